@@ -25,7 +25,7 @@ def convex(problem, ours: np.ndarray) -> Check:
 
     def row_losses(coef: np.ndarray) -> np.ndarray:
         weights = 1.0 if problem.weights is None else problem.weights
-        return weights * problem.shape.loss(problem.y - problem.X @ coef)
+        return weights * problem.loss(problem.y - problem.X @ coef)
 
     certificate, losses, penalty = cr.certify(problem, ours), row_losses(ours), problem.penalty
 

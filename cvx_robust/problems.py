@@ -1,13 +1,13 @@
 """The optimisation problems: validated, immutable data with an objective."""
 
 import copy
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from cvx_robust.arrays import Floats, Matrix, is_sparse
-from cvx_robust.kernels.compiling import kernel
-from cvx_robust.kernels.linear import clip
 from cvx_robust.penalties import Penalty, checked_penalty
 from cvx_robust.rows import Rows, checked_rows
 from cvx_robust.rows.memory import Block
@@ -18,37 +18,14 @@ class Shape(NamedTuple):
     """A convex loss in dual form: factor · max of u·r − softness·u²/2 over low ≤ u ≤ high.
 
     The interval is 2 wide. The loss is quadratic for r between softness·low and softness·high,
-    and linear outside.
+    and linear outside. This is the fast side's own statement of a problem: neither the objective,
+    the exact side nor the checker reads it.
     """
 
     low: float
     high: float
     softness: float
     factor: float
-
-    def loss(self, residuals: Floats) -> Floats:
-        """The loss of each residual."""
-        out = np.empty(len(residuals))
-        _losses(*self, residuals, out)
-        return out
-
-    def total_loss(self, block: Block, residuals: Floats) -> float:
-        """The weighted sum of a block's losses."""
-        if block.weights is None:
-            return _losses(*self, residuals, np.empty(len(residuals)))
-        return float(np.add.reduce(self.loss(residuals) * block.weights))
-
-
-@kernel
-def _losses(
-    low: float, high: float, softness: float, factor: float, residuals: Floats, out: Floats
-) -> float:
-    stiffness, total = 1.0 / softness if softness else 1e300, 0.0
-    for i in range(len(out)):
-        u = clip(residuals[i] * stiffness, low, high)
-        out[i] = factor * u * (residuals[i] - 0.5 * softness * u)
-        total += out[i]
-    return total
 
 
 class Problem:
@@ -120,6 +97,7 @@ class ConvexProblem(Problem):
     """Σ weight·loss(r) + Σ l1·|coef| + ½ Σ l2·coef² within bounds, where r = y − X·coef."""
 
     shape: Shape
+    loss: Callable[[Floats], Floats]  # of each residual, by the textbook formula
 
     def _hold_data(self, X: Any, y: Any, weights: Any, l1: Any, l2: Any, bounds: Any) -> None:
         rows = self._hold(X, y, weights)
@@ -128,7 +106,7 @@ class ConvexProblem(Problem):
         self._set(rows=rows, penalty=penalty)
 
     def objective_from(self, residuals: Floats, coef: Floats) -> float:
-        total = sum(self.rows.map(self.shape.total_loss, residuals))
+        total = sum(self.rows.map(partial(_total_loss, self.loss), residuals))
         return total if self.penalty is None else total + self.penalty.value(coef)
 
     def _hold_threshold(self, name: str, value: float | None) -> None:
@@ -137,7 +115,23 @@ class ConvexProblem(Problem):
 
             value = default_threshold(self.rows)
         value = number_in(value, name)
-        self._set(**{name: value}, shape=Shape(-1.0, 1.0, value, value))
+        shape = Shape(-1.0, 1.0, value, value)
+        self._set(**{name: value}, shape=shape, loss=partial(_huber_loss, value))
+
+
+def _pinball_loss(tau: float, r: Floats) -> Floats:
+    return r * (tau - (r < 0))
+
+
+def _huber_loss(threshold: float, r: Floats) -> Floats:
+    size = np.abs(r)
+    inner = np.minimum(size, threshold)
+    return inner * (size - inner / 2)
+
+
+def _total_loss(loss: Callable[[Floats], Floats], block: Block, residuals: Floats) -> float:
+    losses = loss(residuals)
+    return float(np.add.reduce(losses if block.weights is None else losses * block.weights))
 
 
 class LAD(ConvexProblem):
@@ -162,6 +156,7 @@ class LAD(ConvexProblem):
     """
 
     shape = Shape(-1.0, 1.0, 0.0, 1.0)
+    loss = np.abs
 
     def __init__(
         self,
@@ -203,7 +198,8 @@ class Quantile(ConvexProblem):
     ) -> None:
         tau = number_in(tau, "tau", 0.0, 1.0)
         self._hold_data(X, y, weights, l1, l2, bounds)
-        self._set(tau=tau, shape=Shape(2 * tau - 2, 2 * tau, 0.0, 0.5))
+        shape = Shape(2 * tau - 2, 2 * tau, 0.0, 0.5)
+        self._set(tau=tau, shape=shape, loss=partial(_pinball_loss, tau))
 
 
 class Huber(ConvexProblem):

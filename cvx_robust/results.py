@@ -26,6 +26,9 @@ class Answer(NamedTuple):
     history: tuple[Iterate, ...] = ()
     polish: float | None = None
     lower_bound: float | None = None
+    raw_coef: Floats | None = None
+    author: str | None = None  # who found `coef`, if the solver that was asked did not
+    fragile: bool = False  # the design lost rank or digits, so the status needs a certificate
 
 
 # A solver's status is one of these, or a sentence that says what went wrong.
@@ -48,17 +51,20 @@ class Solution:
     delta : array of shape (N,), or None
         The outlier vector of BPDN and L0.
     converged : bool
-        Whether the optimality conditions were met. For L0 by "irls" that is a local optimum;
-        "bnb" and "SCIP" prove the global one.
+        Whether the optimality conditions were checked, and hold. For L0 by "irls" that is a local
+        optimum; "bnb" and "SCIP" prove the global one.
     n_iter : int
     seconds : float
     solver : str
+        Who found `coef`. It is "pilot", the exact side's rough start, if a solver gave no point.
     status : str
         "converged", or why not.
     history : tuple of Iterate
         Each step's `coef` and `objective`, with ``accelerate=False``.
     polish : float or None
-        How far the exact side's last linear solve moved the fit, in robust scales.
+        How far our finishing moved a CVXPY solver's fit, in robust scales: at most 0.01.
+    raw_coef : array of shape (p,), or None
+        That solver's own last point, before the finishing.
     lower_bound : float or None
         What an exact L0 solver proved about the optimum, also when its time ran out.
     """
@@ -75,16 +81,17 @@ class Solution:
     history: tuple[Iterate, ...] = field(default=(), repr=False)
     polish: float | None = field(default=None, repr=False)
     lower_bound: float | None = field(default=None, repr=False)
+    raw_coef: Floats | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Certificate:
-    """The evidence on whether some coefficients are optimal.
+    """The evidence on whether some coefficients are optimal. `print` shows it in words.
 
     Attributes
     ----------
     status : "optimal", "suboptimal" or "unproved"
-        "suboptimal" is proved too. "unproved" means that a limit stopped the search for a proof.
+        "suboptimal" is proved too. "unproved" means that a limit or rounding stopped the proof.
     objective : float
     lower_bound : float
         No coefficients have a smaller objective.
@@ -92,6 +99,18 @@ class Certificate:
         objective − lower_bound, summed row by row so that huge outliers cannot swamp it.
     tolerance : float
         The largest gap that counts as optimal.
+    relative_gap : float
+        gap/objective, where a row over 1,000 robust scales from the optimum counts as one scale.
+    distance : float
+        The largest difference in fitted values from the best coefficients found, in robust scales.
+        It is NaN if the search for them ended early.
+    reason : str
+        Why the status is not "optimal", and what to do about it. Otherwise empty.
+    violation : float
+        How far the coefficients lie outside their bounds. They are judged after clipping.
+    redundant : tuple of int
+        The columns that are combinations of others, to their last digits. The proof leaves them
+        out.
     dual : array of shape (N,), or None
         The dual point of a convex problem: one value per row of data.
     """
@@ -101,12 +120,36 @@ class Certificate:
     lower_bound: float
     gap: float
     tolerance: float
+    relative_gap: float
+    distance: float
+    reason: str = ""
+    violation: float = 0.0
+    redundant: tuple[int, ...] = ()
     dual: Floats | None = field(default=None, repr=False)
 
     @property
     def optimal(self) -> bool:
         """Whether the coefficients are proved optimal."""
         return self.status == "optimal"
+
+    @property
+    def notes(self) -> list[str]:
+        """What the proof set aside, in words."""
+        notes = []
+        if self.violation:
+            notes.append(f"judged after clipping to the bounds, missed by {self.violation:.2g}")
+        if self.redundant:
+            notes.append(f"left out as redundant: column {', '.join(map(str, self.redundant))}")
+        return notes
+
+    def __str__(self) -> str:
+        figures = (
+            f"objective {self.objective:.10g}, lower bound {self.lower_bound:.10g}",
+            f"gap {self.gap:.2g}, tolerance {self.tolerance:.2g}, "
+            f"relative gap {self.relative_gap:.2g}, distance {self.distance:.2g} robust scales",
+        )
+        heading = f"{self.status}: {self.reason}" if self.reason else self.status
+        return "\n  ".join([heading, *figures, *self.notes])
 
 
 class CollinearityWarning(UserWarning):

@@ -252,7 +252,7 @@ def _solve_by_proof(options: dict[str, Any], problem: Problem) -> Answer:
         small = problem.rows.n <= 40  # there the proof is quicker than the search for a start
         start = np.zeros(problem.rows.p) if small else solve_trimmed(problem, n_starts=20).coef
     limits = options.get("time_limit", _PROOF_TIME_LIMIT), options.get("max_nodes")
-    return prove_l0(problem, start, *limits)
+    return prove_l0(problem, start, *limits).answer
 
 
 def to_cvxpy(problem: Problem) -> Any:

@@ -2,26 +2,33 @@
 
 from typing import Any
 
-from cvx_robust.certificates.duality import certify_convex
+from cvx_robust.certificates.convex import certify_convex
 from cvx_robust.certificates.l0 import TIME_LIMIT, certify_l0
 from cvx_robust.problems import L0, ConvexProblem, Problem, require_problem
 from cvx_robust.results import Certificate
-from cvx_robust.validation import coefficients
+from cvx_robust.validation import coefficients, number_in
 
 
 def certify(
-    problem: Problem, coef: Any, *, time_limit: float = TIME_LIMIT, max_nodes: int | None = None
+    problem: Problem,
+    coef: Any,
+    tol: float | None = None,
+    *,
+    time_limit: float = TIME_LIMIT,
+    max_nodes: int | None = None,
 ) -> Certificate:
     """Judge whether anyone's coefficients are optimal.
 
-    A convex problem gets a dual point, which bounds the optimum from below. The gap counts as zero
-    within a millionth of one typical inlier's loss, plus the rounding error of the residuals. L0
-    gets a branch and bound.
+    A convex problem gets a dual point, which bounds the optimum from below. L0 gets a branch and
+    bound.
 
     Parameters
     ----------
     problem : LAD, Quantile, Huber, BPDN or L0
     coef : array of shape (p,)
+    tol : float, optional
+        The relative gap to accept. Left out, the gap must be within a millionth of one typical
+        inlier's loss, or for L0 within 1e-8 of the objective.
     time_limit, max_nodes
         The budget of L0's branch and bound, in seconds and nodes. Past it the status is "unproved".
 
@@ -33,9 +40,12 @@ def certify(
     True
     >>> round(cr.certify(median, [2.5]).gap, 6)
     0.5
+    >>> cr.certify(median, [2.0001]).optimal, cr.certify(median, [2.0001], tol=1e-3).optimal
+    (False, True)
     """
     coef = coefficients(coef, require_problem(problem).rows.p)
+    tol = None if tol is None else number_in(tol, "tol", 0.0, 1.0)
     if isinstance(problem, L0):
-        return certify_l0(problem, coef, time_limit, max_nodes)
+        return certify_l0(problem, coef, tol, time_limit, max_nodes)
     assert isinstance(problem, ConvexProblem)
-    return certify_convex(problem, coef)
+    return certify_convex(problem, coef, tol)

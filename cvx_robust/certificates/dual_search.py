@@ -1,135 +1,194 @@
-"""The search for a dual point. It is a heuristic: `duality` checks whatever it finds."""
+"""The search for a dual point, and for better coefficients. The checker judges what it finds."""
 
+import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Matrix
-from cvx_robust.kernels.linear import factorise, substitute, weighted_gram
+from cvx_robust.arrays import Floats, Matrix, dense
+from cvx_robust.certificates import checker
+from cvx_robust.certificates.checker import DualPoint, Frame, Loss
+from cvx_robust.certificates.softened import DualRows, candidates
+from cvx_robust.certificates.yardstick import Yardstick
+from cvx_robust.conditioning.anchoring import penalty_weight, whiten_problem
+from cvx_robust.conditioning.whitening import Basis, basis_of
+from cvx_robust.kernels import compensated
+from cvx_robust.kernels.linear import weighted_gram
+from cvx_robust.kernels.order import quantile
+from cvx_robust.problems import ConvexProblem, Shape
+from cvx_robust.rows.memory import Block, stack_rows, totals
+from cvx_robust.screening import Screen
 
-_STAGES = 14
+_SLACK = 1e-12  # the imbalance, over the sum of its terms, at which Newton's method stops
+_SETTLED = 1e-3  # the share of the gap that a better dual point could still remove
+_NEGLIGIBLE = 1e-10  # the share of the data's slopes under which a bound's u is noise
+_PRESSING = 1e3  # in the data's slopes: a ridge this steep would swamp them
 
 
-class DualRows(NamedTuple):
-    """Rows that each cost weight·max(u·r − softness·u²/2) over low ≤ u ≤ high.
+class Guess(NamedTuple):
+    """A dual point; a move towards the optimum; and the least gap there is, or 0 if unknown."""
 
-    All fields but Qt and r may be numbers.
+    point: DualPoint
+    move: Floats
+    least_gap: float
+
+
+class DualSearch:
+    """The problem as seen from `coef`, in the basis of a `sample` of its rows.
+
+    Inside, the data's u ranges over an interval 2 wide, and `factor` turns it into the checker's.
     """
 
-    Qt: Matrix
-    r: Floats
-    weight: Any
-    low: Any
-    high: Any
-    softness: Any
-    centre: Any
+    def __init__(
+        self, problem: ConvexProblem, coef: Floats, r: Matrix, sample: Block, yardstick: Yardstick
+    ) -> None:
+        self.problem, self.coef, self.residuals, self.sample = problem, coef, r, sample
+        self.yardstick, self.loss = yardstick, checker.loss_of(problem)
+        self.level = yardstick.row_loss * problem.rows.n_weighted
+        self.factor = factor = (self.loss.high - self.loss.low) / 2
+        low, high, softness = self.loss
+        self.shape = Shape(low / factor, high / factor, softness * factor, factor)
+        self.basis, self.Qt, _ = whiten_problem(problem, sample, coef)
+        self.near = sample._replace(y=compensated.residuals(sample.X, sample.y, coef))
+        self.sizes = np.sort(np.abs(self.near.y[sample.row_weights() > 0]))
+        self.column, self.target, self.penalty = checker.penalty_of(problem)
+        self.extra, self.units, self.tangents = self._penalty_rows()
 
-    def dual(self, r: Floats, width: float) -> tuple[Floats, Floats]:
-        """u for the loss softened to `width`, and its derivative in r."""
-        total = np.maximum(self.softness, width)
-        free = (r + (total - self.softness) * self.centre) / total
-        u = np.minimum(np.maximum(free, self.low), self.high)
-        return u, (u == free) / total
-
-    def gaps(self, r: Floats, u: Floats) -> Floats:
-        """Each row's share of the gap: exactly zero for an outlier whose u is at its end."""
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            best = np.minimum(np.maximum(r / self.softness, self.low), self.high)
-        best = np.where(np.isfinite(best), best, u)  # at a kink, or a hair outside a bound
-        return self.weight * (best - u) * (r - self.softness * (best + u) / 2)
-
-    def rounding_gaps(self, noise: Floats | float) -> Floats:
-        """Each row's gap that errors of `noise` in the residuals can cause."""
-        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-            lower, upper = (np.nan_to_num(self.softness * end) for end in (self.low, self.high))
-            ends = np.abs([self.low, self.high])
-            slope = np.where(np.isfinite(ends), ends, 0.0).sum(axis=0)
-            kinked = slope * noise
-            curved = noise * noise / np.asarray(self.softness, dtype=float)
-        cost = np.where(
-            self.softness > 0, np.where(slope > 0, np.minimum(kinked, curved), curved), kinked
-        )
-        exposed = (self.r >= lower - noise) & (self.r <= upper + noise)
-        return self.weight * cost * exposed
-
-
-def candidates(
-    groups: list[DualRows], folded: Floats, width: float, reach: float, slack: float
-) -> Iterator[tuple[Floats, float]]:
-    """Shifts of b, each with a width, at which the softened losses' u is about feasible.
-
-    `folded` holds the Hessian of the rows that were screened out, above their descent direction.
-    """
-    shift = np.zeros(len(folded) - 1)
-    for _ in range(_STAGES):
-        shift, predicted = _minimise(groups, folded, shift, width, reach, slack)
-        yield shift, width
-        if np.linalg.norm(shift) >= reach or all(np.all(g.softness >= width) for g in groups):
+    def guesses(self) -> Iterator[Guess]:
+        """First as if the coefficients were optimal, then from afar."""
+        rows, p, noise = self.problem.rows, self.Qt.shape[0], self.yardstick.noise
+        if len(self.sample.y) == rows.n:
+            yield from self._descend(self.Qt, self.near, np.zeros((p + 1, p)), math.inf)
             return
-        shift, width = shift + 0.9 * predicted, width / 10
+        untied = self.sizes[self.sizes > noise]
+        for count in (1000 + 30 * p, min(rows.n // 8, 200_000)):
+            radius = quantile(untied, min(count / rows.n, 0.5)) if len(untied) else 0.0
+            radius = max(0.0 if self.yardstick.exact else radius, 100 * noise)
+            screen = Screen(self.shape, self.basis, radius, by_leverage=False, residuals_for_y=True)
+            near, folded = screen.fold(rows, self.residuals)
+            yield from self._descend(self.basis.transposed(near.X), near, folded, radius / 4)
+
+    def rebalanced(self, point: DualPoint) -> DualPoint:
+        """The point with its imbalance moved onto the rows whose u is free to take it."""
+        rows, T, u = self.problem.rows, point.frame.T, point.penalty_u
+        basis, picked = Basis(T, math.inf, None, np.arange(T.shape[1])), dense(T[self.column])
+        room = self._room()
+        rooms = checker.penalty_rooms(self.penalty, u, self.level)
+        leeway = _leeway(self.penalty, u, rooms) / room
+        parts = rows.map(partial(_imbalance, self.loss, room, basis), point.u)
+        imbalance, gram = totals([*parts, (u @ picked, weighted_gram(picked, leeway**2))])
+        lengths = np.sqrt(np.diag(gram))
+        lengths = np.maximum(lengths, 1e-7 * lengths.max(initial=0.0)) + (not lengths.any())
+        change = np.linalg.lstsq(gram / np.outer(lengths, lengths), imbalance / lengths, 1e-13)[0]
+        change /= lengths
+        moved = rows.per_row(partial(_rebalanced, self.loss, room, basis, change), point.u)
+        return DualPoint(moved, u - leeway**2 * (picked @ change), point.frame)
+
+    def _descend(self, Qt: Matrix, near: Block, folded: Floats, reach: float) -> Iterator[Guess]:
+        low, high, softness, _ = self.shape
+        weight = 1.0 if near.weights is None else near.weights
+        data = DualRows(Qt, near.y, weight, low, high, softness, (low + high) / 2)
+        groups, p = [data, self.extra] if len(self.column) else [data], len(folded) - 1
+        sizes = np.abs(np.concatenate([near.y[near.row_weights() > 0], self.extra.r]))
+        vertex = quantile(sizes, min(max(p - 0.5, 0.5) / len(sizes), 1 - 0.5 / len(sizes)))
+        floor = max(4 * self.yardstick.noise, 1e-9 * self.yardstick.fine_scale, 1e-150)
+        fine = floor if softness > 100 * floor else max(4 * vertex, floor)
+        coarse = max(float(self.sizes[len(self.sizes) // 2]), 10 * fine)
+        for first, farthest in ((fine, min(reach, 100 * fine + softness)), (coarse, reach)):
+            for shift, width in candidates(groups, folded, min(first, reach), farthest, _SLACK):
+                yield self._guess(groups, folded, shift, width)
+
+    def _guess(self, groups: list[DualRows], folded: Floats, shift: Floats, width: float) -> Guess:
+        moved = [g.r - shift @ g.Qt for g in groups]
+        slopes = [g.dual(r, width)[0] for g, r in zip(groups, moved, strict=True)]
+        here = sum(g.gap(g.r, u) for g, u in zip(groups, slopes, strict=True))
+        there = sum(g.gap(r, u) for g, r, u in zip(groups, moved, slopes, strict=True))
+        here += shift @ folded[:-1] @ shift / 2
+        least_gap = self.factor * here if there <= _SETTLED * here else 0.0
+
+        penalty_u = np.zeros(0)
+        if len(self.column):
+            typical = np.abs(groups[0].weight * slopes[0]).sum() + np.abs(folded[-1]).sum()
+            noise = np.isinf(self.extra.high - self.extra.low) & (self.extra.softness == 0)
+            noise &= np.abs(self.extra.weight * slopes[1]) < _NEGLIGIBLE * typical
+            penalty_u = _in_range(self.penalty, self.extra, slopes[1], self.units) + self.tangents
+            penalty_u[noise & (self.tangents == 0)] = 0.0
+        slope_of = partial(_slopes, self.loss, groups[0]._replace(Qt=None, r=None, weight=None))
+        u = self.problem.rows.per_row(partial(slope_of, self.basis, shift, width), self.residuals)
+        point = DualPoint(u, penalty_u, self._frame(penalty_u))
+        return Guess(point, self.basis.T @ shift, least_gap)
+
+    def _room(self) -> float:
+        steepest = float(self.sizes[-1])
+        return checker.data_room(self.loss, steepest, self.level / self.problem.rows.total_weight)
+
+    def _frame(self, penalty_u: Floats) -> Frame:
+        """Coordinates that whiten the rows as the checker weighs them."""
+        rows, basis, weights = self.problem.rows, self.basis, self.sample.row_weights()
+        if len(self.column) or rows.weights is not None:
+            weights *= math.sqrt(rows.n / len(weights))
+            rooms = checker.penalty_rooms(self.penalty, penalty_u, self.level) / self._room()
+            sizes = np.concatenate([weights, rooms.clip(max=1e100 * weights.max())])
+            X = stack_rows([self.sample.X, np.eye(rows.p)[self.column]])
+            basis = basis_of(X, (sizes / weights.max()) ** 2)
+        return frame_of(basis)
+
+    def _penalty_rows(self) -> tuple[DualRows, Floats, Floats]:
+        """The rows at length 1; what turns their u into the checker's; and what to add to that."""
+        Q, column = dense(self.basis.T[self.column]), self.column
+        weight = penalty_weight(self.problem, self.sample) if len(column) else 1.0
+        length = np.linalg.norm(Q, axis=1)
+        units = weight * self.factor / length
+        r = (self.target - self.coef[column]) / length
+        low, high = self.penalty.low / units, self.penalty.high / units
+        softness, tangents = self.penalty.softness * units / length, np.zeros(len(r))
+        # A ridge that presses hard on a bound is replaced by its tangent, which lies below it and
+        # only shifts the range of the bound's u.
+        for ridge in np.flatnonzero((softness > 0) & (np.abs(r) > _PRESSING * softness)):
+            stops = (column == column[ridge]) & (r == 0) & np.isinf(high - low)
+            slope = r[ridge] / softness[ridge]
+            for bound in np.flatnonzero(stops & np.isinf(np.where(slope < 0, high, low)))[:1]:
+                low[bound], high[bound] = low[bound] + slope, high[bound] + slope
+                low[ridge] = high[ridge] = 0.0
+                tangents[[ridge, bound]] = slope * units[ridge], -slope * units[ridge]
+        rows = DualRows((Q / length[:, None]).T, r, weight, low, high, softness, 0.0)
+        return rows, units, tangents
 
 
-def _minimise(
-    groups: list[DualRows], folded: Floats, shift: Floats, width: float, reach: float, slack: float
+def frame_of(basis: Basis) -> Frame:
+    """A basis as the checker takes it."""
+    return Frame(basis.T, np.zeros((basis.T.shape[0], 0)) if basis.null is None else basis.null)
+
+
+def _in_range(loss: Loss, rows: DualRows, u: Floats, units: Floats | float) -> Floats:
+    """u·units, and exactly at an end of the loss's range wherever u is at the end of its own."""
+    two_sided = np.isfinite(loss.high - loss.low)
+    below = np.where(two_sided & (u == rows.low), loss.low, u * units)
+    return np.where(two_sided & (u == rows.high), loss.high, below)
+
+
+def _slopes(
+    loss: Loss, rows: DualRows, basis: Basis, shift: Floats, width: float, block: Block, r: Floats
+) -> Floats:
+    u = rows.dual(r - shift @ basis.transposed(block.X), width)[0]
+    return _in_range(loss, rows, u, (loss.high - loss.low) / 2)
+
+
+def _leeway(loss: Loss, u: Floats, room: Floats | float) -> Floats:
+    return np.minimum(np.minimum(u - loss.low, loss.high - u), room)
+
+
+def _imbalance(
+    loss: Loss, room: float, basis: Basis, block: Block, u: Floats
 ) -> tuple[Floats, Floats]:
-    """Newton's method. Also returns the further shift that would zero the softened rows."""
-    p = len(shift)
-    factor, step, predicted = np.empty((p, p + 1)), np.empty(p), np.zeros(p)
-    residuals = [g.r - shift @ g.Qt for g in groups]
-    curvature_floor = 1e-13 * np.mean(groups[0].weight) / max(width, groups[0].softness)
-    previous = np.inf
-    for _ in range(60 + 5 * p):
-        pull, hessian = folded[-1] - folded[:-1] @ shift, folded[:-1].copy()
-        descent, force, towards_zero = pull.copy(), np.abs(folded[-1]).sum(), np.zeros(p)
-        for g, r in zip(groups, residuals, strict=True):
-            u, slope = g.dual(r, width)
-            descent += g.Qt @ (g.weight * u)
-            force += np.abs(g.weight * u).sum()
-            hessian += weighted_gram(g.Qt.T, g.weight * slope)
-            towards_zero += g.Qt @ (g.weight * slope * r * (g.softness < width))
-        factorise(hessian, 1e-13, curvature_floor, factor)
-        left = float(np.linalg.norm(descent))
-        if left <= slack * force or previous <= left <= 1e-8 * force:  # or only rounding is left
-            substitute(factor, towards_zero, predicted)
-            break
-        previous = left
-        substitute(factor, descent, step)
-        moves = [step @ g.Qt for g in groups]
-        bend = float(step @ folded[:-1] @ step)
-        longest = 2 * reach / np.linalg.norm(step)
-        length = _line_search(groups, residuals, moves, width, (pull @ step, bend), longest)
-        moved = shift + length * step
-        if (moved == shift).all() or np.linalg.norm(moved) >= reach:
-            return moved, predicted
-        shift, residuals = moved, [r - length * v for r, v in zip(residuals, moves, strict=True)]
-    return shift, predicted
+    Qt, weights = basis.transposed(block.X), block.row_weights()
+    return Qt @ (weights * u), weighted_gram(Qt.T, (weights * _leeway(loss, u, room) / room) ** 2)
 
 
-def _line_search(
-    groups: list[DualRows],
-    residuals: list[Floats],
-    moves: list[Floats],
-    width: float,
-    folded: tuple[float, float],
-    longest: float,
-) -> float:
-    """Bisect, on a log scale, for a length at which little of the descent is left."""
-
-    def descent(length: float) -> float:
-        rows = zip(groups, residuals, moves, strict=True)
-        pushes = ((g.weight * v) @ g.dual(r - length * v, width)[0] for g, r, v in rows)
-        return sum(pushes) + folded[0] - length * folded[1]
-
-    initial, short, long, length, stride = descent(0.0), 0.0, np.inf, min(1.0, longest), 2.0
-    for _ in range(80 if initial > 0 else 0):
-        left = descent(length)
-        if abs(left) <= 0.03 * initial or (left > 0 and length >= longest):
-            return length
-        short, long = (length, long) if left > 0 else (short, length)
-        stride = min(stride * stride, 1e4)
-        if short > 0 and long < np.inf:
-            length = np.sqrt(short) * np.sqrt(long)
-        else:
-            length = min(short * stride, longest) if short > 0 else long / stride
-    return short
+def _rebalanced(
+    loss: Loss, room: float, basis: Basis, change: Floats, block: Block, u: Floats
+) -> Floats:
+    share = block.row_weights() * (_leeway(loss, u, room) / room) ** 2
+    return (u - share * (change @ basis.transposed(block.X))).clip(loss.low, loss.high)

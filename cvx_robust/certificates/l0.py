@@ -1,13 +1,18 @@
 """The branch and bound, applied to an L0 problem."""
 
 import time
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from cvx_robust import results
 from cvx_robust.arrays import EPS, Floats
 from cvx_robust.certificates.branch_and_bound import search
+from cvx_robust.certificates.dual_search import frame_of
+from cvx_robust.certificates.yardstick import NOISE, Findings, Yardstick
 from cvx_robust.conditioning.leverage import EqualRows
+from cvx_robust.kernels import compensated
 from cvx_robust.problems import L0
 from cvx_robust.results import Answer, Certificate
 from cvx_robust.validation import number_in, whole_number
@@ -15,17 +20,33 @@ from cvx_robust.validation import number_in, whole_number
 TIME_LIMIT = 10.0
 
 _RELATIVE_TOLERANCE = 1e-8
+_OFFSET = 1e4  # scales: a larger response is centred, so that its rounding cannot blur the bounds
+_NOT_REDUNDANT = "a column was left out that is not a combination of the others"
 
 
-def prove_l0(problem: L0, start: Floats, time_limit: float, max_nodes: int | None) -> Answer:
-    """The best coefficients that the search finds from `start`, and its lower bound."""
+class Proof(NamedTuple):
+    """The best answer found, with its lower bound, and the columns that the search left out."""
+
+    answer: Answer
+    redundant: tuple[int, ...]
+
+
+def prove_l0(problem: L0, start: Floats, time_limit: float, max_nodes: int | None) -> Proof:
+    """Search from `start` for the optimum, and for a lower bound."""
     time_limit = number_in(time_limit, "time_limit")
     max_nodes = None if max_nodes is None else whole_number(max_nodes, "max_nodes")
     began = time.perf_counter()
     rows = EqualRows.of(problem.X, problem.weights)
-    y, b = rows.responses(problem.y), rows.basis.coordinates(start)
+    centre = start if _has_offset(problem, start) else np.zeros(len(start))
+    y = rows.responses(compensated.residuals(problem.X, problem.y, centre))
+    b = rows.basis.coordinates(start - centre)
     found = search(rows.Qt.T, y, problem.k, b, time_limit=time_limit, max_nodes=max_nodes)
-    if found.proved:
+    bound = found.lower_bound * problem.rows.total_weight / problem.rows.n_weighted
+    frame = frame_of(rows.basis)
+    redundant = frame.redundant()
+    if redundant is None or frame.unexplained(problem.X[rows.used]):
+        status, bound, redundant = _NOT_REDUNDANT, 0.0, np.empty(0, np.intp)
+    elif found.proved:
         status = results.CONVERGED
     elif max_nodes is not None and found.nodes >= max_nodes:
         status = "node limit reached: raise max_nodes"
@@ -33,30 +54,50 @@ def prove_l0(problem: L0, start: Floats, time_limit: float, max_nodes: int | Non
         status = results.TIME_LIMIT
     else:
         status = "precision limit reached: rounding hides whether a better fit exists"
-    bound = found.lower_bound * problem.rows.total_weight / problem.rows.n_weighted
-    coef = rows.basis.T @ found.coef
-    return Answer(coef, status, found.nodes, rows.basis.collinear(), lower_bound=bound)
+    coef = centre + rows.basis.T @ found.coef
+    answer = Answer(coef, status, found.nodes, rows.basis.collinear(), lower_bound=bound)
+    return Proof(answer, tuple(redundant.tolist()))
 
 
-def certify_l0(problem: L0, coef: Floats, time_limit: float, max_nodes: int | None) -> Certificate:
+def certify_l0(
+    problem: L0, coef: Floats, tol: float | None, time_limit: float, max_nodes: int | None
+) -> Certificate:
     """Search for something better than `coef`."""
-    return judge_l0(problem, coef, prove_l0(problem, coef, time_limit, max_nodes))
+    return judge_l0(problem, coef, prove_l0(problem, coef, time_limit, max_nodes), tol)
 
 
-def judge_l0(problem: L0, coef: Floats, proof: Answer) -> Certificate:
+def judge_l0(problem: L0, coef: Floats, proof: Proof, tol: float | None = None) -> Certificate:
     """Hold `coef` against what a search found and proved."""
-    assert proof.lower_bound is not None
-    residuals = problem.rows.residuals(proof.coef)
-    best, kept = problem.objective_from(residuals, proof.coef), problem.kept(residuals)
-    terms = np.abs(problem.X[kept]) @ np.abs(proof.coef)
-    noise = 16 * EPS * (terms + np.median(terms) + np.abs(problem.y[kept]))
-    rounding = problem.rows.whole().row_weights()[kept] @ (
-        noise * (2 * np.abs(residuals[kept]) + noise)
-    )
-    tolerance, objective = float(_RELATIVE_TOLERANCE * best + rounding), problem.objective(coef)
-    bound = min(best if proof.status == results.CONVERGED else proof.lower_bound, objective)
-    gap = objective - bound
-    if gap <= tolerance:
-        return Certificate("optimal", objective, bound, gap, tolerance)
-    beaten = objective - best > tolerance
-    return Certificate("suboptimal" if beaten else "unproved", objective, bound, gap, tolerance)
+    X, y, _ = whole = problem.rows.whole()
+    found, weights = proof.answer, whole.row_weights()
+    assert found.lower_bound is not None
+    objective = _objective(problem, coef)
+    best = min(coef, found.coef, key=partial(_objective, problem))
+    r = compensated.residuals(X, y, best)
+    least, kept = problem.objective_from(r, best), problem.kept(r) & (weights > 0)
+    yardstick = Yardstick.at(np.square, whole.take(np.flatnonzero(kept)), best)
+
+    def cost(noise: Floats) -> float:
+        return float(weights[kept] @ (noise * (2 * np.abs(r[kept]) + noise)))
+
+    own_noise = NOISE * (np.abs(X[kept]) @ np.abs(best) + np.abs(y[kept]))
+    shared = cost(yardstick.noise + np.minimum(own_noise, 100 * yardstick.noise))
+    rounding, harmless = cost(yardstick.noise + own_noise), shared * yardstick.well_scaled
+    moved = compensated.residuals(X, 0 * y, coef, -best)[weights > 0]
+    bound = min(found.lower_bound, least)
+    proved = objective, bound, objective - bound, objective - least
+    findings = Findings(*proved, np.abs(moved).max() / yardstick.scale, least, rounding, harmless)
+    default = _RELATIVE_TOLERANCE * least
+    return findings.certificate(default, tol, found.status, redundant=proof.redundant)
+
+
+def _objective(problem: L0, coef: Floats) -> float:
+    return problem.objective_from(compensated.residuals(problem.X, problem.y, coef), coef)
+
+
+def _has_offset(problem: L0, start: Floats) -> bool:
+    """Whether the response is far larger than residuals that are more than its rounding."""
+    r = compensated.residuals(problem.X, problem.y, start)
+    kept = problem.kept(r)
+    size, residual = (np.median(np.abs(values[kept])) for values in (problem.y, r))
+    return bool(100 * EPS * size < residual < size / _OFFSET)

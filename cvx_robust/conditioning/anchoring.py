@@ -6,10 +6,11 @@ holds in place are what determines the fit. Each gets an anchor: one more row to
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Mask, Matrix
+from cvx_robust.arrays import EPS, Floats, Mask, Matrix, dense
 from cvx_robust.conditioning.whitening import Basis, basis_of, whiten
+from cvx_robust.kernels.linear import weighted_gram
 from cvx_robust.kernels.order import quantile
-from cvx_robust.penalties import Penalty, ScaledRows
+from cvx_robust.penalties import Penalty
 from cvx_robust.problems import ConvexProblem
 from cvx_robust.rows.memory import Block, stack_rows
 
@@ -19,7 +20,7 @@ _WELL_CONDITIONED = 100.0
 def whiten_problem(
     problem: ConvexProblem, block: Block, coef: Floats | None
 ) -> tuple[Basis, Matrix, bool]:
-    """The basis, Qᵀ, and whether they depend on what holds at `coef`; at None, all may hold."""
+    """The basis, Qᵀ, and whether they depend on which coefficients are pinned at `coef`."""
     (n, p), penalty = block.X.shape, problem.penalty
     if penalty is None or n >= p:
         basis, Qt = whiten(block.X, block.weights)
@@ -29,26 +30,44 @@ def whiten_problem(
     sizes = np.sqrt(share @ block.X**2)
     sizes[sizes == 0] = 1.0
     anchors = sizes * penalty.reaches()
-    if coef is not None and n >= p:
-        typical = quantile(np.abs(block.y - block.X @ coef), 0.5, block.weights)
+    if n >= p:
+        r = block.y - (quantile(block.y, 0.5) if coef is None else block.X @ coef)
+        typical = max(quantile(np.abs(r), 0.5, block.weights), problem.shape.softness)
         stiffness = problem.rows.total_weight * problem.shape.factor
-        ridge = np.sqrt(penalty.l2 * max(typical, problem.shape.softness) / stiffness)
-        basis = _anchored(block.X, share, np.maximum(sizes * pinned(penalty, coef), ridge))
+        anchors = np.sqrt(penalty.l2 * typical / stiffness)
+        if coef is not None and (held := pinned(penalty, coef)).any():
+            anchors[held] = np.maximum(anchors[held], own_lengths(block.X, share, held))
+        basis = _anchored(block.X, share, anchors)
         if basis.null is None or not basis.null[penalty.reaches()].any():
             return basis, basis.transposed(block.X), True
-        anchors = np.maximum(anchors, ridge)
+        anchors = np.maximum(anchors, sizes * penalty.reaches() * basis.null.any(axis=1))
     basis = _anchored(block.X, share, anchors)
     return basis, basis.transposed(block.X), n >= p
 
 
-def penalty_rows(problem: ConvexProblem, block: Block, basis: Basis) -> ScaledRows:
-    """The penalty in this basis, as rows about as stiff as all the data together."""
-    assert problem.penalty is not None
+def own_lengths(X: Matrix, share: Floats, held: Mask) -> Floats:
+    """The length of each held column that the other columns cannot make up for, if there is any.
+
+    With an anchor of this size, bounds on nearly collinear columns meet at a wide angle.
+    """
+    columns = X[:, np.flatnonzero(held)]
+    whole = np.sqrt(share @ columns**2)
+    if held.all():
+        return whole
+    others = X[:, np.flatnonzero(~held)]
+    Qt = basis_of(others, share).transposed(others)
+    left, inverse = dense(columns), np.linalg.pinv(weighted_gram(Qt.T, share), hermitian=True)
+    for _ in range(2):
+        left = left - Qt.T @ (inverse @ (Qt @ (share[:, None] * left)))
+    own = np.sqrt(share @ left**2)
+    return np.where(own > 4 * EPS * whole, own, whole)
+
+
+def penalty_weight(problem: ConvexProblem, block: Block) -> float:
+    """The weight that makes a penalty row of length 1 about as stiff as all the data together."""
     weight, softness = problem.rows.total_weight, problem.shape.softness
     spread = quantile(np.abs(block.y - quantile(block.y, 0.5)), 0.5) or np.abs(block.y).max()
-    if 0 < spread < softness:  # a far threshold makes the data's slopes small
-        weight *= spread / softness
-    return problem.penalty.scaled_rows(basis.T, weight, problem.shape.factor)
+    return weight * spread / softness if 0 < spread < softness else weight  # far thresholds flatten
 
 
 def pinned(penalty: Penalty, coef: Floats) -> Mask:

@@ -55,7 +55,9 @@ def _apart(basis: Basis, X: Floats, weights: Floats | None, remote: Floats) -> B
             T = np.eye(X.shape[1])[:, columns] @ found
         blocks.append(T[:, len(tame) :] if blocks else T)
     T = np.hstack(blocks)
-    return basis._replace(T=T, centring=None) if T.shape == basis.T.shape else basis
+    if T.shape != basis.T.shape:
+        return basis
+    return basis._replace(T=T, delicate=np.arange(T.shape[1] if len(basis.delicate) else 0))
 
 
 def _sample_of(X: Floats) -> Floats:

@@ -11,7 +11,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Matrix, dense
+from cvx_robust.arrays import Floats, Matrix
+from cvx_robust.kernels import compensated
 from cvx_robust.kernels.compiling import kernel
 from cvx_robust.rows.memory import Block, Rows
 from cvx_robust.screening import spanning_sample
@@ -75,12 +76,4 @@ def _swamped(y: Floats, residuals: Floats) -> bool:
 
 
 def _exact_residuals(parts: tuple[Floats, Floats], block: Block) -> Floats:
-    """y − X·(sum of parts) by Knuth's two-sum: small terms survive when huge ones cancel."""
-    total, lost = np.array(block.y), np.zeros(len(block.y))
-    for part, j in np.argwhere(parts):
-        term = -parts[part][j] * dense(block.X[:, [j]])[:, 0]
-        summed = total + term
-        share = summed - total
-        lost += (total - (summed - share)) + (term - share)
-        total = summed
-    return total + lost
+    return compensated.residuals(block.X, block.y, *parts)

@@ -1,10 +1,12 @@
 """A change of variables, coef = T·b, that makes the design well conditioned and of full rank."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Matrix, dense, is_sparse
+from cvx_robust.arrays import EPS, Floats, Indices, Mask, Matrix, dense, is_sparse
+from cvx_robust.kernels import compensated
 from cvx_robust.kernels.compiling import allocating_kernel
 from cvx_robust.kernels.linear import (
     add_gram,
@@ -17,10 +19,12 @@ from cvx_robust.kernels.linear import (
 )
 from cvx_robust.validation import MAX_MAGNITUDE
 
-_COLLINEAR = 1e-14  # a combination of columns that cancels to this share of its terms is zero
+_COLLINEAR = 0.4 * EPS  # a combination of columns that cancels to this share of its terms is zero
+_SUSPECT = 1e-8  # under this share, it is formed again in compensated arithmetic
 _GRAM_LIMIT = 1e4  # the cancellation up to which a Gram matrix is accurate enough
 _SMALL = 250_000  # entries up to which one kernel does it all, and wakes no BLAS thread
 _NO_WEIGHTS = np.empty(0)
+_NO_COLUMNS = np.empty(0, np.intp)
 
 
 class Basis(NamedTuple):
@@ -34,22 +38,20 @@ class Basis(NamedTuple):
     cancellation : float
         How far the terms of X·T exceed their sum: the factor by which rounding grows.
     null : array of shape (p, p − rank), or None at full rank
-        Combinations of the columns that are zero on every row.
-    centring : (offset, T), or None
-        Q is also (X − offset)·T with this T, which avoids cancelling large offsets.
+        Combinations of the columns that are zero on every row. Each has a 1 for the column that
+        it makes redundant, whose row of T is zero.
+    delicate : array of indices
+        The columns of T whose products cancel too far for plain arithmetic.
     """
 
     T: Matrix
     cancellation: float
     null: Floats | None = None
-    centring: tuple[Floats, Floats] | None = None
+    delicate: Indices = _NO_COLUMNS
 
     def transposed(self, X: Matrix) -> Matrix:
         """Qᵀ for these rows, of shape (rank, N)."""
-        if self.centring is None:
-            return (X @ self.T).T if is_sparse(X) else self.T.T @ X.T
-        offset, T = self.centring
-        return T.T @ (X - offset).T
+        return compensated.product(X, self.T, self.delicate)
 
     def is_benign(self, X: Matrix) -> bool:
         """Whether sums over these rows may be transformed afterwards, which is quicker."""
@@ -100,17 +102,13 @@ def basis_of(X: Matrix, weights: Floats | None = None) -> Basis:
 
 
 def _dense_basis(X: Floats, share: Floats, sizes: Floats) -> Basis:
+    """A first QR factorisation finds the sound directions, and a second one judges the others."""
     p = X.shape[1]
-    offset, uncentre = np.zeros(p), np.eye(p)
-    for j in np.flatnonzero(X[0]):
-        if (X[:, j] == X[0, j]).all():
-            offset = share @ X
-            offset[j] = 0.0
-            uncentre[j] -= offset / X[0, j]
-            break
-    triangle = _triangle((X[span] - offset, share[span]) for span in _spans(X))
-    T, null = _orthonormalise(triangle, uncentre, sizes)
-    return _finish(uncentre @ T, uncentre @ null, sizes)._replace(centring=(offset, T))
+    triangle = _triangle((X[span], share[span]) for span in _spans(X))
+    combinations, sound = _orthonormalise(triangle, np.eye(p), sizes, _SUSPECT)
+    if not sound.all():
+        combinations, sound = _settle(X, share, combinations, sizes)
+    return _finish(X, share, combinations[:, sound], combinations[:, ~sound], sizes)
 
 
 def _sparse_basis(X: Matrix, share: Floats, T: Floats, weak: Matrix, sizes: Floats) -> Basis:
@@ -119,14 +117,33 @@ def _sparse_basis(X: Matrix, share: Floats, T: Floats, weak: Matrix, sizes: Floa
     scaled = np.eye(len(sizes))[:, ~weak] / sizes[~weak]
     mixed, null = T[:, weak], T[:, :0]
     if weak.any():
-        sound = T[:, ~weak]
-        overlap = sum(X[span].T @ (share[span, None] * (X[span] @ mixed)) for span in _spans(X))
-        mixed = mixed - sound @ (sound.T @ overlap)
-        triangle = _triangle((X[span] @ mixed, share[span]) for span in _spans(X))
-        kept, lost = _orthonormalise(triangle, mixed, sizes)
-        mixed, null = mixed @ kept, mixed @ lost
-    basis = _finish(np.hstack([scaled, mixed]), null, sizes)
+        strong = T[:, ~weak]
+        for _ in range(2):  # one projection leaves the Gram matrix's own error
+            parts = zip(_spans(X), _products(X, share, mixed, sizes), strict=True)
+            overlap = sum(X[span].T @ (share[span, None] * part) for span, part in parts)
+            mixed = mixed - strong @ (strong.T @ overlap)
+        combinations, sound = _settle(X, share, mixed, sizes)
+        mixed, null = combinations[:, sound], combinations[:, ~sound]
+    basis = _finish(X, share, np.hstack([scaled, mixed]), null, sizes)
     return basis._replace(T=csr_array(basis.T))
+
+
+def _settle(X: Matrix, share: Floats, combinations: Floats, sizes: Floats) -> tuple[Floats, Mask]:
+    """`_orthonormalise` on these combinations of the columns, formed to full precision."""
+    parts = zip(_products(X, share, combinations, sizes), _spans(X), strict=True)
+    triangle = _triangle((part, share[span]) for part, span in parts)
+    return _orthonormalise(triangle, combinations, sizes, _COLLINEAR)
+
+
+def _products(X: Matrix, share: Floats, T: Floats, sizes: Floats) -> Iterator[Floats]:
+    """X·T for each span of rows, compensated in the columns that cancel."""
+    delicate = np.flatnonzero(sizes @ np.abs(T) > _GRAM_LIMIT * _lengths(X, share, T))
+    return (compensated.product(X[span], T, delicate).T for span in _spans(X))
+
+
+def _lengths(X: Matrix, share: Floats, T: Floats) -> Floats:
+    """The root mean square of each column of X·T."""
+    return np.sqrt(sum(share[span] @ (X[span] @ T) ** 2 for span in _spans(X)))
 
 
 def _spans(X: Matrix) -> list[slice]:
@@ -142,30 +159,54 @@ def _triangle(blocks: Matrix) -> Floats:
     return parts[0]
 
 
-def _orthonormalise(triangle: Floats, to_coef: Floats, sizes: Floats) -> tuple[Floats, Floats]:
-    """Gram-Schmidt from the left: the combinations that are kept, and those that vanish."""
+def _orthonormalise(
+    triangle: Floats, to_coef: Floats, sizes: Floats, cutoff: float
+) -> tuple[Floats, Mask]:
+    """Gram-Schmidt from the left: a combination of the columns of X for each, and which are sound.
+
+    The sound ones are orthonormal. The others cancel to `cutoff` of their terms.
+    """
     count = triangle.shape[1]
-    units, kept, lost, rank = np.zeros((count, len(triangle))), np.zeros((count, count)), [], 0
+    units, kept, rank = np.zeros((count, len(triangle))), np.zeros((count, len(sizes))), 0
+    combinations, sound = np.empty((len(sizes), count)), np.zeros(count, dtype=bool)
     for j in range(count):
-        column, combination = triangle[:, j], np.eye(1, count, j)[0]
+        column, combination = triangle[:, j], to_coef[:, j]
         for _ in range(2):
             overlap = units[:rank] @ column
             column = column - overlap @ units[:rank]
             combination = combination - overlap @ kept[:rank]
         length = np.linalg.norm(column)
-        if length > _COLLINEAR * (sizes @ np.abs(to_coef @ combination)):
-            units[rank], kept[rank] = column / length, combination / length
+        terms = sizes * np.abs(combination)
+        roundings = 1 + np.sqrt(np.count_nonzero(terms > _SUSPECT * terms.sum())) / 4
+        sound[j] = length > cutoff * roundings * terms.sum()
+        combinations[:, j] = combination / length if sound[j] else combination
+        if sound[j]:
+            units[rank], kept[rank] = column / length, combinations[:, j]
             rank += 1
-        else:
-            lost.append(combination)
-    return kept[:rank].T, np.reshape(lost, (-1, count)).T
+    return combinations, sound
 
 
-def _finish(T: Floats, null: Floats, sizes: Floats) -> Basis:
+def _finish(X: Matrix, share: Floats, T: Floats, null: Floats, sizes: Floats) -> Basis:
+    if null.size:  # the last column of each combination is the redundant one
+        redundant = len(null) - 1 - np.argmax(null[::-1] != 0, axis=0)
+        null = null / null[redundant, np.arange(len(redundant))]
+        for k, j in enumerate(redundant):
+            for others in (T, null[:, k + 1 :]):
+                if others[j].any():
+                    others -= np.outer(null[:, k], others[j])
+        null -= _traces(X, share, null, sizes)
+    cancellations = sizes @ np.abs(T)
+    delicate = np.flatnonzero(cancellations > _GRAM_LIMIT)
+    return Basis(T, float(cancellations.max(initial=1.0)), null if null.size else None, delicate)
+
+
+def _traces(X: Matrix, share: Floats, null: Floats, sizes: Floats) -> Floats:
+    """The tiny parts of these combinations that only fit the rounding of the others."""
     terms = np.abs(null) * sizes[:, None]
-    null = np.where(terms < 1e-11 * terms.max(axis=0, initial=0.0), 0.0, null)
-    cancellation = float((sizes @ np.abs(T)).max(initial=1.0))
-    return Basis(T, cancellation, null if null.size else None)
+    total = terms.sum(axis=0)
+    tiny = np.where(terms < _SUSPECT * total, null, 0.0)
+    needed = _lengths(X, share, tiny) > _COLLINEAR * total
+    return np.where(needed & (terms > _COLLINEAR * total), 0.0, tiny)
 
 
 @allocating_kernel

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from cvx_robust.arrays import EPS, Floats, Matrix, is_sparse
-from cvx_robust.conditioning.anchoring import penalty_rows, whiten_problem
+from cvx_robust.conditioning.anchoring import penalty_weight, whiten_problem
 from cvx_robust.conditioning.whitening import Basis
 from cvx_robust.irls.newton import OPTIMAL, OUT_OF_REACH, OUT_OF_STEPS, ROUGH, newton_for
 from cvx_robust.irls.penalised import NO_EXTRA, ExtraRows, extra_rows
@@ -18,6 +18,7 @@ from cvx_robust.screening import Screen, outweighing
 NOTHING_FOLDED = np.empty((0, 0))
 WILD = -1  # a status: the basis is blind to rows that outweigh all others
 
+_FRAGILE = 1e7  # the cancellation from which rounding the coefficients may matter
 _SCREEN_FROM = 1500  # rows from which a round of screening repays its overhead
 
 
@@ -32,8 +33,9 @@ class Search:
     def set_up(self, block: Block, start: Floats | None) -> tuple[Basis, Matrix, Floats]:
         """The basis and Qᵀ of these rows, and the first b."""
         basis, Qt, self.anchored = whiten_problem(self.problem, block, start)
-        if self.problem.penalty is not None:
-            self.extra = extra_rows(penalty_rows(self.problem, block, basis))
+        if (penalty := self.problem.penalty) is not None:
+            weight = penalty_weight(self.problem, block)
+            self.extra = extra_rows(penalty.scaled_rows(basis.T, weight, self.shape.factor))
         return basis, Qt, np.zeros(Qt.shape[0]) if start is None else basis.coordinates(start)
 
     def answer(self, basis: Basis, b: Floats, status: int) -> Answer:
@@ -42,7 +44,8 @@ class Search:
         if self.problem.penalty is not None:
             coef = self.extra.snapped(coef, b, self.noise, self.problem.penalty)
         outcome = CONVERGED if status == OPTIMAL else ITERATION_LIMIT
-        return Answer(coef, outcome, self.steps, basis.collinear())
+        fragile = basis.null is not None or basis.cancellation > _FRAGILE or self.anchored
+        return Answer(coef, outcome, self.steps, basis.collinear(), fragile=fragile)
 
     def newton(
         self,
@@ -57,10 +60,13 @@ class Search:
         Qt = self.extra.appended_to(Qt)
         weights = UNWEIGHTED if block.weights is None else np.array(block.weights)
         y, limits = np.array(block.y), (enough, reach, self.max_steps - self.steps)
+        start = b.copy()
         status, steps, width = newton_for(Qt)(
             Qt, y, weights, self.shape[:3], self.extra.table, folded, b, *limits
         )
         self.steps += steps
+        if not math.isfinite(b @ b):  # a direction without curvature was followed out of range
+            b[:], status = start, OUT_OF_STEPS
         if self.extra is not NO_EXTRA:  # how near to its kink `newton` brings a penalty row
             self.noise = 16 * EPS * math.sqrt(len(b)) * least_size(y)
         return status, width

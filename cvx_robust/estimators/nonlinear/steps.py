@@ -164,7 +164,7 @@ class Linearised(Steps):
         reach = np.abs(change) + problem.shape.softness
         with np.errstate(all="ignore"):
             r = r.clip(-reach, reach)
-            return float(self.weights @ (problem.shape.loss(r) - problem.shape.loss(r - change)))
+            return float(self.weights @ (problem.loss(r) - problem.loss(r - change)))
 
 
 def least_squares(
