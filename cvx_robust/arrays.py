@@ -28,3 +28,12 @@ def is_sparse(values: object) -> bool:
 def dense(block: Matrix) -> Floats:
     """A small block of rows as a NumPy array."""
     return block.toarray() if is_sparse(block) else block
+
+
+def side_by_side(left: Matrix, right: Floats) -> Matrix:
+    """[left, right], sparse if `left` is."""
+    if is_sparse(left):
+        from scipy.sparse import csr_array, hstack
+
+        return hstack([left, csr_array(right)], format="csr")
+    return np.hstack([left, right])

@@ -11,6 +11,7 @@ import numpy as np
 from cvx_robust import scale as scales
 from cvx_robust import solving, validation
 from cvx_robust.arrays import Floats, Indices, Mask, is_sparse
+from cvx_robust.certificates import conic
 from cvx_robust.estimators.fitting import fit_rows
 from cvx_robust.estimators.formulations import SKIP, least_squares_problem
 from cvx_robust.estimators.thresholding import threshold_rule
@@ -61,10 +62,9 @@ class Path(Tabular):
         solver: str,
         seconds: float,
         reference: Reference | None,
-        penalty: Any = None,
     ) -> None:
         self.problems, self.solver, self.seconds = problems, solver, seconds
-        self._answers, self._reference, self._penalty = answers, reference, penalty
+        self._answers, self._reference = answers, reference
         (self.parameter,) = problems[0].parameters
         self.values = np.array([problem.parameters[self.parameter] for problem in problems])
         self.coef = np.array([answer.coef for answer in answers])
@@ -79,12 +79,7 @@ class Path(Tabular):
 
     def __getitem__(self, index: int) -> Solution:
         problem, seconds = self.problems[index], self.seconds / len(self)
-        solution = solving.completed(problem, self._answers[index], self.solver, seconds)
-        if self._penalty is not None:
-            from cvx_robust.exact import penalty_value
-
-            solution.objective += penalty_value(self._penalty, solution.coef)
-        return solution
+        return solving.completed(problem, self._answers[index], self.solver, seconds)
 
     @property
     def best_index(self) -> int:
@@ -231,7 +226,7 @@ def path(problem: Problem, values: Any = None, solver: str | None = None, **opti
     began = time.perf_counter()
     answers = _solve_all(problems, solver, modelled, options)
     seconds = time.perf_counter() - began
-    found = Path(problems, answers, solver, seconds, reference, options.get("penalty"))
+    found = Path(problems, answers, solver, seconds, reference)
     if answers[0].collinear:
         warn_collinear(answers[0].collinear)
     if not found.converged.all():
@@ -249,20 +244,18 @@ def _solve_all(
     if not own and solving.remote_pull(problems[0]) is None:
         from cvx_robust.exact import solve_exact_path
 
-        found = zip(problems, solve_exact_path(problems, solver, **options), strict=True)
-        checked = (a if modelled else solving.confirmed(p, a, solver) for p, a in found)
+        found = solve_exact_path(problems, solver, referee=conic, **options)
+        pairs = zip(problems, found, strict=True)
+        checked = (a if modelled else solving.confirmed(p, a, solver) for p, a in pairs)
         return [answer._replace(residuals=None) for answer in checked]
     answers: list[Answer] = []
     options = {name: value for name, value in options.items() if value is not None}
     side = options.pop("constraints", None), options.pop("penalty", None)
     for problem in problems:
-        solution, collinear = solving.solve_quietly(problem, solver, True, *side, options)
-        answer = Answer(
-            solution.coef, solution.status, solution.n_iter, tuple(map(tuple, collinear))
-        )
-        answers.append(answer._replace(lower_bound=solution.lower_bound))
+        answer = solving.answer_to(problem, solver, True, *side, options)[0]
+        answers.append(answer._replace(residuals=None))
         if own:
-            options = options | {"start": solution.coef}
+            options = options | {"start": answer.coef}
     return answers
 
 

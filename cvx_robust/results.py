@@ -28,6 +28,7 @@ class Answer(NamedTuple):
     lower_bound: float | None = None
     raw_coef: Floats | None = None
     author: str | None = None  # who found `coef`, if the solver that was asked did not
+    side_cost: float = 0.0  # the value of the user's own penalty
     fragile: bool = False  # the design lost rank or digits, so the status needs a certificate
 
 
@@ -35,6 +36,9 @@ class Answer(NamedTuple):
 CONVERGED = "converged"
 ITERATION_LIMIT = "iteration limit reached: raise max_iter"
 TIME_LIMIT = "time limit reached: raise time_limit"
+NEEDS_PROOF = "this is only a candidate: try solver='bnb'"  # the end of a longer status
+
+PILOT = "pilot"  # the author of an answer for which a CVXPY solver gave no point
 
 
 @dataclass(slots=True, eq=False)
@@ -133,14 +137,16 @@ class Certificate:
         return self.status == "optimal"
 
     @property
-    def notes(self) -> list[str]:
-        """What the proof set aside, in words."""
-        notes = []
-        if self.violation:
-            notes.append(f"judged after clipping to the bounds, missed by {self.violation:.2g}")
-        if self.redundant:
-            notes.append(f"left out as redundant: column {', '.join(map(str, self.redundant))}")
-        return notes
+    def clipping(self) -> str:
+        """The `violation` in words, or nothing."""
+        words = f"judged after clipping to the bounds, which it missed by {self.violation:.2g}"
+        return words if self.violation else ""
+
+    @property
+    def redundancy(self) -> str:
+        """The `redundant` columns in words, or nothing."""
+        listed = ", ".join(map(str, self.redundant))
+        return f"the proof leaves out as redundant: column {listed}" if listed else ""
 
     def __str__(self) -> str:
         figures = (
@@ -149,7 +155,7 @@ class Certificate:
             f"relative gap {self.relative_gap:.2g}, distance {self.distance:.2g} robust scales",
         )
         heading = f"{self.status}: {self.reason}" if self.reason else self.status
-        return "\n  ".join([heading, *figures, *self.notes])
+        return "\n  ".join(filter(None, [heading, *figures, self.clipping, self.redundancy]))
 
 
 class CollinearityWarning(UserWarning):

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from cvx_robust.arrays import Floats
-from cvx_robust.certificates import certify
-from cvx_robust.certificates.l0 import prove_l0
+from cvx_robust.certificates import certify, conic
+from cvx_robust.certificates.l0 import judge_l0, prove_l0
 from cvx_robust.conditioning.leverage import outlyingness
-from cvx_robust.conditioning.refinement import refined, swamped
+from cvx_robust.conditioning.refinement import exact_residuals, near_rounding, refined, swamped
 from cvx_robust.irls.convex import solve_convex
 from cvx_robust.irls.textbook import solve_textbook
 from cvx_robust.irls.trimmed import solve_trimmed
@@ -20,7 +20,9 @@ from cvx_robust.penalties import MovedPenalty
 from cvx_robust.problems import L0, ConvexProblem, Huber, Problem, require_problem
 from cvx_robust.results import (
     CONVERGED,
+    NEEDS_PROOF,
     Answer,
+    Certificate,
     ConvergenceWarning,
     Solution,
     warn_collinear,
@@ -85,9 +87,23 @@ def solve_quietly(
     options: dict[str, Any] | None = None,
 ) -> tuple[Solution, Sequence[Sequence[int]]]:
     """`solve`, returning the groups of collinear columns in place of any warning."""
-    options = _checked(require_problem(problem), options) if options else {}
     modelled = constraints is not None or penalty is not None
     solver = solver_name(require_problem(problem), solver, modelled, accelerate)
+    answer, seconds = answer_to(problem, solver, accelerate, constraints, penalty, options)
+    return completed(problem, answer, solver, seconds), answer.collinear
+
+
+def answer_to(
+    problem: Problem,
+    solver: str,
+    accelerate: bool,
+    constraints: Callable[[Any], Any] | None,
+    penalty: Callable[[Any], Any] | None,
+    options: dict[str, Any] | None,
+) -> tuple[Answer, float]:
+    """A solver's answer with a status that has been checked, and the seconds that it took."""
+    options = _checked(problem, options) if options else {}
+    modelled = constraints is not None or penalty is not None
     if solver not in ("irls", "bnb"):
         from cvx_robust import exact  # before the clock starts
     began = time.perf_counter()
@@ -96,9 +112,8 @@ def solve_quietly(
     elif solver == "bnb":
         run = partial(_solve_by_proof, options)
     else:
-        run = partial(
-            exact.solve_exact, solver=solver, constraints=constraints, penalty=penalty, **options
-        )
+        side = {"constraints": constraints, "penalty": penalty, "referee": conic}
+        run = partial(exact.solve_exact, solver=solver, **side, **options)
     if accelerate and solver != "bnb" and (pull := remote_pull(problem)) is not None:
         run = partial(_solve_pulled_in, run, pull, solver == "irls", modelled)
     answer = run(problem)
@@ -109,12 +124,17 @@ def solve_quietly(
         options.pop("start", None)
         answer = _refine(problem, answer, run)
     seconds = time.perf_counter() - began
-    if doubtful or (not modelled and (solver not in ("irls", "bnb") or not accelerate)):
+    checked = solver == "bnb" or (solver == "irls" and accelerate)
+    if not modelled and (doubtful or not checked or _is_fragile(problem, answer)):
         answer = confirmed(problem, answer, solver)
-    solution = completed(problem, answer, solver, seconds)
-    if penalty is not None:
-        solution.objective += exact.penalty_value(penalty, solution.coef)
-    return solution, answer.collinear
+    return answer, seconds
+
+
+def _is_fragile(problem: Problem, answer: Answer) -> bool:
+    """Whether rounding or a rank decision could make the fast side's status wrong."""
+    if isinstance(problem, L0) or problem.rows.lazy:
+        return answer.fragile
+    return answer.fragile or near_rounding(problem.y, answer.residuals)
 
 
 def completed(problem: Problem, answer: Answer, solver: str, seconds: float) -> Solution:
@@ -124,32 +144,43 @@ def completed(problem: Problem, answer: Answer, solver: str, seconds: float) -> 
         residuals = problem.rows.residuals(coef)
     return Solution(
         coef,
-        problem.objective_from(residuals, coef),
+        problem.objective_from(residuals, coef) + answer.side_cost,
         residuals,
         problem.delta(residuals),
         answer.status == CONVERGED,
         answer.n_iter,
         seconds,
-        solver,
+        answer.author or solver,
         answer.status,
         answer.history,
         answer.polish,
         answer.lower_bound,
+        answer.raw_coef,
     )
 
 
 def confirmed(problem: Problem, answer: Answer, solver: str) -> Answer:
-    """The answer with the status that its certificate gives, as solvers' own can be wrong."""
+    """The answer with the status that its certificate gives, and with compensated residuals.
+
+    A CVXPY solver that gave up stays unconverged even at an optimum, which may be the pilot's.
+    """
+    rows, claimed = problem.rows, answer.status == CONVERGED
+    residuals = rows.per_row(partial(exact_residuals, (answer.coef,)))
+    answer = answer._replace(residuals=residuals)
     if isinstance(problem, L0):
-        unproved = solver not in ("irls", "bnb") and "limit" not in answer.status
-        if answer.status == CONVERGED or not unproved:
-            return answer
-    certificate = certify(problem, answer.coef)
+        provable = solver != "irls" and (claimed or answer.status.endswith(NEEDS_PROOF))
+    else:
+        provable = claimed or solver == "irls"
+    return _judged(answer, certify(problem, answer.coef)) if provable else answer
+
+
+def _judged(answer: Answer, certificate: Certificate) -> Answer:
     if certificate.optimal:
         return answer._replace(status=CONVERGED)
     if answer.status != CONVERGED:
         return answer
-    return answer._replace(status=f"stopped at a duality gap of {certificate.gap:.3g}")
+    status = f"stopped at a duality gap of {certificate.gap:.3g}: {certificate.reason}"
+    return answer._replace(status=status)
 
 
 def _refine(problem: Problem, answer: Answer, run: Callable[[Problem], Answer]) -> Answer:
@@ -167,7 +198,8 @@ def _refine(problem: Problem, answer: Answer, run: Callable[[Problem], Answer]) 
     base, last = refined(problem.rows, answer.coef, refit)
     coef = base + last.coef
     coef = coef if penalty is None else coef.clip(penalty.low, penalty.high)
-    return last._replace(coef=coef, residuals=None, n_iter=answer.n_iter + last.n_iter)
+    raw = None if last.raw_coef is None else base + last.raw_coef
+    return last._replace(coef=coef, raw_coef=raw, residuals=None, n_iter=answer.n_iter + last.n_iter)
 
 
 def remote_pull(problem: Problem) -> Floats | None:
@@ -198,7 +230,7 @@ def _solve_pulled_in(
         return answer
     if local:
         return min(answer, run(problem), key=lambda each: problem.objective(each.coef))
-    unproved = "rows far out in X leave this only a candidate: try solver='bnb'"
+    unproved = f"rows lie far out in X, so {NEEDS_PROOF}"
     return answer._replace(status=unproved) if answer.status == CONVERGED else answer
 
 
@@ -252,7 +284,8 @@ def _solve_by_proof(options: dict[str, Any], problem: Problem) -> Answer:
         small = problem.rows.n <= 40  # there the proof is quicker than the search for a start
         start = np.zeros(problem.rows.p) if small else solve_trimmed(problem, n_starts=20).coef
     limits = options.get("time_limit", _PROOF_TIME_LIMIT), options.get("max_nodes")
-    return prove_l0(problem, start, *limits).answer
+    proof = prove_l0(problem, start, *limits)
+    return _judged(proof.answer, judge_l0(problem, proof.answer.coef, proof))
 
 
 def to_cvxpy(problem: Problem) -> Any:

@@ -1,24 +1,25 @@
 """`verify`: both sides of a problem, each certified, and a verdict."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
 from cvx_robust.arrays import EPS, Floats
-from cvx_robust.certificates import certify
+from cvx_robust.certificates import certify, excess
 from cvx_robust.certificates.l0 import judge_l0, prove_l0
 from cvx_robust.problems import L0, Problem, require_problem
-from cvx_robust.results import Answer, Certificate, Solution, warn_collinear
+from cvx_robust.results import PILOT, TIME_LIMIT, Answer, Certificate, Solution, warn_collinear
 from cvx_robust.rows import Rows
 from cvx_robust.scale import residual_scale
 from cvx_robust.solving import completed, solve_quietly, solver_name
 from cvx_robust.tables import Table, Tabular
-from cvx_robust.validation import coefficients
+from cvx_robust.validation import coefficients, number_in
 
 Verdict = Literal["agree", "disagree", "inconclusive"]
 
+_GIVEN = "given"  # the status of a candidate
 _SAME_FIT = 1e-3  # robust scales; optimal fits that lie further apart are distinct minimisers
 
 
@@ -29,8 +30,9 @@ class Verification(Tabular):
     Attributes
     ----------
     verdict : str
-        "agree": every answer is proved optimal. "disagree": one is proved not to be.
-        "inconclusive": a limit stopped a proof.
+        "agree": each solver reached an answer of its own, and each answer is proved optimal.
+        "disagree": one is proved not to be. "inconclusive": a limit, rounding or a solver's failure
+        stopped a proof.
     solutions : dict of Solution
     certificates : dict of Certificate
     distances : dict of float
@@ -39,6 +41,8 @@ class Verification(Tabular):
         The reasons for the verdict.
     stationarity : float or None
         For a fit without a certificate, the scales by which one more step would move it.
+    raw_gaps : dict of float
+        The gap of each CVXPY solver's own last point, before our finishing.
     """
 
     title: str
@@ -48,21 +52,23 @@ class Verification(Tabular):
     distances: dict[str, float]
     notes: tuple[str, ...]
     stationarity: float | None = None
+    raw_gaps: dict[str, float] = field(default_factory=dict)
 
     def report(self) -> Table:
-        header = ["solver", "objective", "gap", "distance", "polish", "iterations", "ms", "proof"]
+        header = ["solver", "objective", "gap", "relative", "distance", "raw gap", "polish"]
+        header += ["iterations", "ms", "proof"]
         rows = []
         for name, solution in self.solutions.items():
-            certificate = self.certificates.get(name)
+            proof = self.certificates.get(name)
+            figures = (proof.gap, proof.relative_gap) if proof else (None, None)
+            figures += self.distances[name], self.raw_gaps.get(name), solution.polish
             rows.append([
-                name,
-                f"{solution.objective:.10g}",
-                f"{certificate.gap:.1e}" if certificate else "-",
-                f"{self.distances[name]:.1e}",
-                "-" if solution.polish is None else f"{solution.polish:.1e}",
+                f"{PILOT}, not {name}" if solution.solver == PILOT != name else name,
+                f"{(proof or solution).objective:.10g}",
+                *("-" if figure is None else f"{figure:.1e}" for figure in figures),
                 str(solution.n_iter),
                 f"{1e3 * solution.seconds:.2f}",
-                certificate.status if certificate else "-",
+                proof.status if proof else "-",
             ])  # fmt: skip
         return Table([self.title], header, rows, [*self.notes, f"verdict: {self.verdict}"])
 
@@ -77,11 +83,18 @@ class Verification(Tabular):
                 "n_iter": solution.n_iter,
                 "seconds": solution.seconds,
                 "status": solution.status,
+                "solved_by": solution.solver,
+                "raw_gap": self.raw_gaps.get(name),
             }
             for name, solution in self.solutions.items()
         }
         for name, certificate in self.certificates.items():
-            solvers[name] |= {"gap": certificate.gap, "certificate": certificate.status}
+            solvers[name] |= {
+                "gap": certificate.gap,
+                "certificate": certificate.status,
+                "relative_gap": certificate.relative_gap,
+                "reason": certificate.reason,
+            }
         return {"verdict": self.verdict, "solvers": solvers, "notes": list(self.notes)}
 
 
@@ -91,6 +104,7 @@ def verify(
     *,
     candidates: Mapping[str, Any] | None = None,
     options: Mapping[str, Mapping[str, Any]] | None = None,
+    tol: float | None = None,
     time_limit: float = 20.0,
 ) -> Verification:
     """Solve a problem on both sides, certify each answer, and compare.
@@ -104,6 +118,8 @@ def verify(
         Other people's coefficients, by name, to be judged beside the solvers'.
     options : dict, optional
         For each solver's name, its options for `solve`, such as ``{"irls": {"max_iter": 2}}``.
+    tol : float, optional
+        The relative gap to accept, as in `certify`.
     time_limit : float
         Seconds for L0's mixed-integer program, and again for its branch and bound.
 
@@ -117,6 +133,7 @@ def verify(
     'disagree'
     """
     problem = require_problem(problem)
+    tol = None if tol is None else number_in(tol, "tol", 0.0, 1.0)
     notes: list[str] = []
     if solvers is None:
         solvers = _default_solvers(problem, notes)
@@ -139,43 +156,69 @@ def verify(
     for name, coef in (candidates or {}).items():
         if name in solutions:
             raise ValueError(f"the candidate {name!r} has the name of a solver")
-        answer = Answer(coefficients(coef, problem.rows.p, name), "given", 0)
+        answer = Answer(coefficients(coef, problem.rows.p, name), _GIVEN, 0)
         solutions[name] = completed(problem, answer, name, 0.0)
     if not solutions:
         raise ValueError("nothing to verify: give a solver or a candidate")
     if collinear:
         warn_collinear(collinear)
-    return compare(problem, solutions, time_limit, notes)
+    return compare(problem, solutions, tol, time_limit, notes)
 
 
 def compare(
-    problem: Problem, solutions: dict[str, Solution], time_limit: float, notes: list[str]
+    problem: Problem,
+    solutions: dict[str, Solution],
+    tol: float | None,
+    time_limit: float,
+    notes: list[str],
 ) -> Verification:
     """Certify the solutions and give the verdict."""
     if isinstance(problem, L0):
         best = min(solutions.values(), key=lambda solution: solution.objective)
         proof = prove_l0(problem, best.coef, time_limit, None)
-        certificates = {name: judge_l0(problem, s.coef, proof) for name, s in solutions.items()}
+        certificates = {name: judge_l0(problem, s.coef, proof, tol) for name, s in solutions.items()}
     else:
-        certificates = {name: certify(problem, s.coef) for name, s in solutions.items()}
+        certificates = {name: certify(problem, s.coef, tol) for name, s in solutions.items()}
     distances = distances_from_first(problem.rows, solutions)
-    verdict: Verdict = "agree"
+    raw_gaps = {
+        name: max(certificates[name].gap + excess(problem, solution.coef, solution.raw_coef), 0.0)
+        for name, solution in solutions.items()
+        if solution.raw_coef is not None
+    }
+    verdicts = []
     for name, certificate in certificates.items():
-        status = solutions[name].status
-        if certificate.optimal:
-            continue
-        if certificate.status == "suboptimal" and not status.startswith("time limit"):
-            verdict = "disagree"
-        elif verdict == "agree":
-            verdict = "inconclusive"
-        why = "" if solutions[name].converged or status == "given" else f" ({status})"
-        if certificate.status == "suboptimal":
-            notes.append(f"{name} is not optimal{why}")
-        else:
-            notes.append(f"{name} is neither proved nor refuted within the limits{why}")
-    if verdict == "agree" and max(distances.values()) > _SAME_FIT:
+        verdict, why = _verdict_on(solutions[name], certificate)
+        verdicts.append(verdict)
+        notes += [f"{name} {why}"] if why else []
+        notes += [f"{name}: {certificate.clipping}"] if certificate.violation else []
+    notes += sorted({each.redundancy for each in certificates.values() if each.redundant})
+    verdict = worst(verdicts)
+    if verdict == "agree" and tol is None and max(distances.values()) > _SAME_FIT:
         notes.append("the minimiser is not unique: these fits differ, and each is optimal")
-    return Verification(repr(problem), verdict, solutions, certificates, distances, tuple(notes))
+    found = solutions, certificates, distances, tuple(notes)
+    return Verification(repr(problem), verdict, *found, raw_gaps=raw_gaps)
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """The verdict on several checks together."""
+    return max(verdicts, key=("agree", "inconclusive", "disagree").index)
+
+
+def _verdict_on(solution: Solution, certificate: Certificate) -> tuple[Verdict, str]:
+    """The verdict on one answer, and why it is not "agree"."""
+    finished = solution.converged or solution.status == _GIVEN
+    repeats = certificate.reason and solution.status.endswith(certificate.reason)
+    status = "" if finished or repeats else f" ({solution.status})"
+    if solution.solver == PILOT and not finished:
+        return "inconclusive", f"gave no answer{status}: its row shows our own rough start"
+    if certificate.status == "suboptimal":
+        verdict: Verdict = "inconclusive" if solution.status == TIME_LIMIT else "disagree"
+        return verdict, f"is not optimal{status}: {certificate.reason}"
+    if not certificate.optimal:
+        return "inconclusive", f"is neither proved nor refuted{status}: {certificate.reason}"
+    if finished or solution.polish is not None or solution.solver in ("irls", "bnb"):
+        return "agree", ""
+    return "inconclusive", f"did not converge{status}, so this optimum may be our start's"
 
 
 def distances_from_first(rows: Rows, solutions: Mapping[str, Solution]) -> dict[str, float]:

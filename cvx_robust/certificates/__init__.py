@@ -1,9 +1,13 @@
 """Proofs of optimality from the original data alone. Nothing here imports a solver."""
 
+from functools import partial
 from typing import Any
 
+from cvx_robust.arrays import Floats
+from cvx_robust.certificates import checker
 from cvx_robust.certificates.convex import certify_convex
 from cvx_robust.certificates.l0 import TIME_LIMIT, certify_l0
+from cvx_robust.conditioning.refinement import exact_residuals
 from cvx_robust.problems import L0, ConvexProblem, Problem, require_problem
 from cvx_robust.results import Certificate
 from cvx_robust.validation import coefficients, number_in
@@ -49,3 +53,13 @@ def certify(
         return certify_l0(problem, coef, tol, time_limit, max_nodes)
     assert isinstance(problem, ConvexProblem)
     return certify_convex(problem, coef, tol)
+
+
+def excess(problem: Problem, coef: Floats, other: Floats) -> float:
+    """How much higher the objective is at `other`, clipped to any bounds, than at `coef`."""
+    rows, penalty = problem.rows, problem.penalty
+    other = other if penalty is None else other.clip(penalty.low, penalty.high)
+    r, moved = (rows.per_row(partial(exact_residuals, [each])) for each in (coef, other))
+    if isinstance(problem, ConvexProblem):
+        return -checker.decrease(problem, coef, r, other - coef)
+    return problem.objective_from(moved, other) - problem.objective_from(r, coef)

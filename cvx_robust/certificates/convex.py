@@ -11,6 +11,7 @@ from cvx_robust.certificates import checker
 from cvx_robust.certificates.checker import BALANCED, Bound, DualPoint, Loss
 from cvx_robust.certificates.dual_search import DualSearch
 from cvx_robust.certificates.yardstick import GROSS, NOISE, Findings, Yardstick
+from cvx_robust.conditioning.refinement import exact_residuals
 from cvx_robust.kernels import compensated
 from cvx_robust.problems import ConvexProblem
 from cvx_robust.results import Certificate
@@ -48,7 +49,7 @@ class _Trial:
         self, problem: ConvexProblem, coef: Floats, sample: Block, tol: float | None
     ) -> None:
         self.problem, self.coef, self.sample, self.tol = problem, coef, sample, tol
-        self.r = problem.rows.per_row(partial(_residuals, coef))
+        self.r = problem.rows.per_row(partial(exact_residuals, [coef]))
         self.yardstick = Yardstick.at(problem.loss, sample, coef)
         self.move, self.decrease, self.settled = np.zeros(len(coef)), 0.0, False
         self.bound: Bound | None = None
@@ -103,8 +104,8 @@ class _Trial:
         problem, point, yardstick, rows = self.problem, self.point, self.yardstick, self.problem.rows
         assert self.bound is not None
         u = 0 * self.r if point is None else point.u
-        measure = partial(_measure, problem.loss, checker.loss_of(problem), yardstick)
-        parts = rows.map(partial(measure, self.coef, self.move), self.r, u)
+        standard = problem.loss, checker.loss_of(problem), yardstick
+        parts = rows.map(partial(measure, *standard, self.coef, self.move), self.r, u)
         bulk, shared, rounding = totals(part[1:] for part in parts)
         if problem.penalty is not None:
             best = (self.coef + self.move).clip(problem.penalty.low, problem.penalty.high)
@@ -130,11 +131,7 @@ class _Trial:
         return float((_rounding_gaps(loss, r, noise[column]) * (r != 0)).sum())
 
 
-def _residuals(coef: Floats, block: Block) -> Floats:
-    return compensated.residuals(block.X, block.y, coef)
-
-
-def _measure(
+def measure(
     textbook: Any,
     loss: Loss,
     yardstick: Yardstick,

@@ -15,6 +15,7 @@ from cvx_robust.problems import ConvexProblem
 from cvx_robust.rows.memory import Block, stack_rows
 
 _WELL_CONDITIONED = 100.0
+_BATCH_ENTRIES = 1 << 22  # of a sparse X that are made dense at a time
 
 
 def whiten_problem(
@@ -50,16 +51,18 @@ def own_lengths(X: Matrix, share: Floats, held: Mask) -> Floats:
 
     With an anchor of this size, bounds on nearly collinear columns meet at a wide angle.
     """
-    columns = X[:, np.flatnonzero(held)]
-    whole = np.sqrt(share @ columns**2)
+    columns = np.flatnonzero(held)
+    whole = np.sqrt(share @ X[:, columns] ** 2)
     if held.all():
         return whole
-    others = X[:, np.flatnonzero(~held)]
+    others, own = X[:, np.flatnonzero(~held)], []
     Qt = basis_of(others, share).transposed(others)
-    left, inverse = dense(columns), np.linalg.pinv(weighted_gram(Qt.T, share), hermitian=True)
-    for _ in range(2):
-        left = left - Qt.T @ (inverse @ (Qt @ (share[:, None] * left)))
-    own = np.sqrt(share @ left**2)
+    inverse = np.linalg.pinv(weighted_gram(Qt.T, share), hermitian=True)
+    for batch in np.array_split(columns, 1 + len(share) * len(columns) // _BATCH_ENTRIES):
+        left = dense(X[:, batch])
+        for _ in range(2):
+            left = left - Qt.T @ (inverse @ (Qt @ (share[:, None] * left)))
+        own.extend(np.sqrt(share @ left**2))
     return np.where(own > 4 * EPS * whole, own, whole)
 
 

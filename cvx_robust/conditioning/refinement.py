@@ -5,7 +5,7 @@ the others. All unpenalised fits are regression equivariant, so fitting the resi
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -36,7 +36,7 @@ def refined(
     for _ in range(_ROUNDS):
         base = _sum_of(changes)
         parts = base, _sum_of([*changes, -base])  # the second is what the first cannot hold
-        change, result = refit(rows.with_response(rows.per_row(partial(_exact_residuals, parts))))
+        change, result = refit(rows.with_response(rows.per_row(partial(exact_residuals, parts))))
         changes.append(change)
         before, moved = moved, np.abs(X @ change).max()
         terms = np.quantile(abs(X) @ np.abs(base) + np.abs(y), 0.25)
@@ -75,5 +75,15 @@ def _swamped(y: Floats, residuals: Floats) -> bool:
     return 10 * stride * lost > len(y)
 
 
-def _exact_residuals(parts: tuple[Floats, Floats], block: Block) -> Floats:
+@kernel
+def near_rounding(y: Floats, residuals: Floats) -> bool:
+    """Whether many residuals are under 1e-8 of their responses, so that rounding may show."""
+    stride, count = (len(y) >> 10) | 1, 0
+    for i in range(0, len(y), stride):
+        count += abs(residuals[i]) < 1e-8 * abs(y[i])
+    return 2 * stride * count > len(y)
+
+
+def exact_residuals(parts: Sequence[Floats], block: Block) -> Floats:
+    """y − X·(sum of parts), in which small terms survive when huge ones cancel."""
     return compensated.residuals(block.X, block.y, *parts)

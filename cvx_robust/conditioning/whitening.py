@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import EPS, Floats, Indices, Mask, Matrix, dense, is_sparse
+from cvx_robust.arrays import EPS, Floats, Indices, Mask, Matrix, dense, is_sparse, side_by_side
 from cvx_robust.kernels import compensated
 from cvx_robust.kernels.compiling import allocating_kernel
 from cvx_robust.kernels.linear import (
@@ -99,6 +99,16 @@ def basis_of(X: Matrix, weights: Floats | None = None) -> Basis:
     if is_sparse(X):
         return _sparse_basis(X, share / total, T, weak > 0, sizes)
     return _dense_basis(X, share / total, sizes)
+
+
+def with_null_directions(basis: Basis) -> Matrix:
+    """T and the directions that no row sees, these of a size like that of the others."""
+    if basis.null is None:
+        return basis.T
+    sizes = np.sqrt((basis.T * basis.T).sum(axis=1))
+    relative = np.abs(basis.null[sizes > 0]) / sizes[sizes > 0, None]
+    largest = relative.max(axis=0, initial=0.0)
+    return side_by_side(basis.T, basis.null / np.where(largest > 0, largest, 1.0))
 
 
 def _dense_basis(X: Floats, share: Floats, sizes: Floats) -> Basis:

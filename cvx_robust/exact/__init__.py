@@ -3,7 +3,6 @@
 from cvx_robust.exact.mixed_integer import MAX_SCIP_ROWS, NO_VALID_BOUND, suits_scip
 from cvx_robust.exact.plain import Model, to_cvxpy
 from cvx_robust.exact.proposal2 import solve_proposal2
-from cvx_robust.exact.side_conditions import penalty_value
 from cvx_robust.exact.smooth import solve_loss
 from cvx_robust.exact.solving import solve_exact, solve_exact_path
 
@@ -11,7 +10,6 @@ __all__ = [
     "MAX_SCIP_ROWS",
     "NO_VALID_BOUND",
     "Model",
-    "penalty_value",
     "solve_exact",
     "solve_exact_path",
     "solve_loss",

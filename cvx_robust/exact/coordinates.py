@@ -3,12 +3,14 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from cvx_robust.arrays import Floats, Mask, Matrix, dense, is_sparse
-from cvx_robust.conditioning.whitening import Basis, basis_of
+from cvx_robust.arrays import Floats, Mask, Matrix, dense, is_sparse, side_by_side
+from cvx_robust.conditioning.anchoring import own_lengths
+from cvx_robust.conditioning.whitening import Basis, basis_of, with_null_directions
 from cvx_robust.exact import pilot
+from cvx_robust.exact.formulations import Slopes, slopes_of
 from cvx_robust.exact.window import Window
-from cvx_robust.penalties import Penalty
-from cvx_robust.problems import ConvexProblem, Shape
+from cvx_robust.penalties import Penalty, PenaltyRows
+from cvx_robust.problems import ConvexProblem
 from cvx_robust.rows.memory import stack_rows
 
 
@@ -17,16 +19,18 @@ class Coordinates:
 
     The rows of A have length 1, so a target is the distance in b to the row's kink. The rows of
     data come first, less those that no coefficient affects. The coordinates suit the neighbourhood
-    of `start`, by default a rough robust fit.
+    of `start`, by default a rough robust fit. With a `penalty`, even one that does nothing, they
+    include the directions that no row of data sees.
     """
 
     def __init__(
-        self, problem: ConvexProblem, keep_null: bool, start: Floats | None = None
+        self, problem: ConvexProblem, penalty: Penalty | None, start: Floats | None = None
     ) -> None:
         data, p = problem.rows.whole(), problem.rows.p
-        self.penalty = problem.penalty or Penalty(*np.tile([[0], [0], [-np.inf], [np.inf]], p))
-        self.extra = extra = self.penalty.rows()
-        data = data.take(np.flatnonzero((data.row_weights() > 0) & (abs(data.X).sum(axis=1) > 0)))
+        self.penalty = penalty or no_penalty(p)
+        self.extra = extra = _penalty_rows(self.penalty)
+        self.used = np.flatnonzero((data.row_weights() > 0) & (abs(data.X).sum(axis=1) > 0))
+        data = data.take(self.used)
         self.n, self.weights = len(data.y), data.row_weights()
         count = len(extra.column)
         units = csr_array((np.ones(count), (np.arange(count), extra.column)), shape=(count, p))
@@ -41,28 +45,28 @@ class Coordinates:
         self.T = np.eye(p)
         self.A = self.X
         if self.n:
-            self._whiten(problem.shape, keep_null or count > 0, start)
+            self._whiten(slopes_of(problem), penalty is not None, start)
         self.norms = pilot.row_norms(self.A)
         self.norms[self.norms == 0] = 1.0
         self.A = pilot.scale_rows(self.A, 1 / self.norms)
 
-    def _whiten(self, shape: Shape, keep_null: bool, start: Floats | None) -> None:
+    def _whiten(self, slopes: Slopes, keep_null: bool, start: Floats | None) -> None:
         X, y = self.X[: self.n], self.y[: self.n]
         basis = basis_of(X)
-        self.start = self._cheaper(_pilot(basis, X, y), shape) if start is None else start
+        self.start = self._cheaper(_pilot(basis, X, y), slopes) if start is None else start
         spread = float(np.median(np.abs(y - X @ self.start)))
         if len(self.y) > self.n or np.ptp(self.weights):
-            X, share = self.X, self._shares(shape, spread)
+            X, share = self.X, self._shares(slopes, spread)
             basis = basis_of(X[share > 0], share[share > 0])
         self.T, self.collinear = basis.T, basis.collinear()
         self.A = pilot.whitened(basis, self.X[: self.n])
         if keep_null:
-            self.T = pilot.with_null_directions(basis, self.T)
+            self.T = with_null_directions(basis)
             unseen = np.zeros((self.n, self.T.shape[1] - self.A.shape[1]))
-            self.A = pilot.side_by_side(self.A, unseen)
+            self.A = side_by_side(self.A, unseen)
         self.A = stack_rows([self.A, self.T[self.extra.column]])
 
-    def _cheaper(self, coef: Floats, shape: Shape) -> Floats:
+    def _cheaper(self, coef: Floats, slopes: Slopes) -> Floats:
         """`coef`, or a fit without the penalised columns if these cannot repay their penalty."""
         X, y, penalty = self.X[: self.n], self.y[: self.n], self.penalty
         cost = penalty.l1 @ np.abs(coef) + (penalty.l2 * coef) @ coef / 2
@@ -71,26 +75,27 @@ class Coordinates:
         other, free = np.zeros(len(coef)), np.flatnonzero(penalty.l1 + penalty.l2 == 0)
         if len(free):
             other[free] = _pilot(basis_of(X[:, free]), X[:, free], y)
-        steepest = shape.factor * max(shape.high, -shape.low)
+        steepest = max(slopes.high, -slopes.low)
         return other if cost > steepest * (self.weights @ np.abs(X @ (coef - other))) else coef
 
-    def _shares(self, shape: Shape, spread: float) -> Floats:
+    def _shares(self, slopes: Slopes, spread: float) -> Floats:
         """Each row's say in the whitening: its curvature, or its squared slope if it has a kink."""
         typical = float(np.median(self.weights))
-        slope = typical * shape.factor
+        slope = typical * slopes.size
         share = np.zeros(len(self.y))
-        share[: self.n] = (self.weights / typical) ** (1 if shape.softness > 0.1 * spread else 2)
-        reach = max(spread, shape.softness) or float(np.abs(self.y[: self.n]).mean()) or 1.0
+        share[: self.n] = (self.weights / typical) ** (1 if slopes.threshold > 0.1 * spread else 2)
+        reach = max(spread, slopes.threshold) or float(np.abs(self.y[: self.n]).mean()) or 1.0
         share[self.ridge] = reach / slope / self.extra.softness[self.ridge - self.n]
         if len(self.lasso):
             l1 = self.extra.high[self.lasso - self.n]
-            if shape.softness:
-                slope *= min(max(spread, self._least_residual() / typical) / shape.softness, 1.0)
+            if slopes.threshold:
+                slope *= min(max(spread, self._least_residual() / typical) / slopes.threshold, 1.0)
             share[self.lasso] = (l1 / (slope or 1.0)) ** 2
         held = self.held(self.start)
         if held.any():
             columns, first = np.unique(self.extra.column[self.bounds - self.n], return_index=True)
-            share[self.bounds[first[held[columns]]]] = _anchors(self.X, share, held)
+            lengths = own_lengths(self.X[share > 0], share[share > 0], held)
+            share[self.bounds[first[held[columns]]]] = lengths**2
         return share
 
     def _least_residual(self) -> float:
@@ -103,22 +108,45 @@ class Coordinates:
         """The coefficients that are on or past a bound."""
         return (coef <= self.penalty.low) | (coef >= self.penalty.high)
 
-    def window(self, shape: Shape, centre: Floats) -> Window:
+    def window(self, slopes: Slopes, centre: Floats) -> Window:
         """The problem as seen from `centre`."""
         residuals, rounding = pilot.rounded_residuals(self.X, self.y, centre)
         rounding /= self.norms
         if self.n:
             rounding += np.median(rounding[: self.n])
-        slope = self.weights * shape.factor
-        low = np.concatenate([slope * shape.low, self.extra.low])
-        high = np.concatenate([slope * shape.high, self.extra.high])
-        softness = np.concatenate([shape.softness / slope, self.extra.softness])
+        low = np.concatenate([self.weights * slopes.low, self.extra.low])
+        high = np.concatenate([self.weights * slopes.high, self.extra.high])
+        softness = np.concatenate([slopes.smooth / self.weights, self.extra.softness])
         norms = self.norms
         return Window(residuals / norms, low * norms, high * norms, softness / norms**2, rounding)
 
-    def settled(self, shape: Shape, coef: Floats) -> Floats:
+    def spread(self, window: Window) -> float:
+        """A robust size of the data's residuals, in b."""
+        return window.spread(self.n, self.A.shape[1])
+
+    def violation(self, window: Window) -> float:
+        """The distance in b to the bound that is broken most."""
+        beyond = np.where(window.low[self.bounds] == 0, 1, -1) * window.target[self.bounds]
+        return float(beyond.max(initial=0.0))
+
+    def least_scale(self, window: Window) -> float:
+        """Below this scale, a solver's tolerance asks for more than the coefficients can hold."""
+        return 1e7 * float(np.median(window.rounding[: self.n])) if self.n else 0.0
+
+    def first_scale(self, window: Window) -> float:
+        """The scale of a first round from this window."""
+        scale = max(self.spread(window), self.violation(window))
+        if scale <= self.least_scale(window):
+            scale = max(scale, np.abs(window.target[self.lasso]).max(initial=0.0))
+        return scale or self.least_scale(window) or 1.0
+
+    def distance(self, coef: Floats, other: Floats) -> float:
+        """How far the fitted values of `other` lie from those of `coef`, in its robust scales."""
+        return pilot.distance(self.X[: self.n], self.y[: self.n], coef, other)
+
+    def settled(self, slopes: Slopes, coef: Floats) -> Floats:
         """`coef` exactly on the kinks and bounds that it misses by less than a solver is shown."""
-        window, coef = self.window(shape, coef), coef.copy()
+        window, coef = self.window(slopes, coef), coef.copy()
         on = (np.abs(window.target) <= window.rounding)[self.n :] & (self.extra.softness == 0)
         coef[self.extra.column[on]] = self.extra.target[on]
         return coef
@@ -132,20 +160,20 @@ class Coordinates:
         return coef.clip(self.penalty.low, self.penalty.high)
 
 
-def _anchors(X: Matrix, share: Floats, held: Mask) -> Floats:
-    """The sum of squares of each held column that the other columns cannot make up for.
+def no_penalty(p: int) -> Penalty:
+    """A penalty that does nothing."""
+    return Penalty(*np.tile([[0], [0], [-np.inf], [np.inf]], p))
 
-    With this say in the whitening, bounds on nearly collinear columns meet at a wide angle.
-    """
-    X, share = X[share > 0], share[share > 0]
-    columns = X[:, np.flatnonzero(held)]
-    whole = left = share @ (columns * columns)
-    if not held.all():
-        others = X[:, np.flatnonzero(~held)]
-        Q = pilot.whitened(basis_of(others, share), others)
-        overlap = dense(Q.T @ pilot.scale_rows(columns, share))
-        left = whole - (overlap * (pilot.inverse_gram(Q, share) @ overlap)).sum(axis=0)
-    return np.where(left > 1e-14 * whole, left, whole)
+
+def _penalty_rows(penalty: Penalty) -> PenaltyRows:
+    """A row for each |coef|, each coef²/2 and each bound, with the range of its derivative."""
+    l1, l2, low, high = penalty
+    rows = [(j, 0.0, -l1[j], l1[j], 0.0) for j in np.flatnonzero(l1)]
+    rows += [(j, 0.0, -np.inf, np.inf, 1 / l2[j]) for j in np.flatnonzero(l2)]
+    rows += [(j, low[j], 0.0, np.inf, 0.0) for j in np.flatnonzero(np.isfinite(low))]
+    rows += [(j, high[j], -np.inf, 0.0, 0.0) for j in np.flatnonzero(np.isfinite(high))]
+    column, *fields = np.reshape(rows, (-1, 5)).T
+    return PenaltyRows(column.astype(np.intp), *fields)
 
 
 def _pilot(basis: Basis, X: Matrix, y: Floats) -> Floats:

@@ -6,7 +6,9 @@ Weights and parameters are numbers or CVXPY parameters; a threshold may differ f
 from typing import Any, NamedTuple
 
 import cvxpy as cp
+import numpy as np
 
+from cvx_robust.penalties import Penalty
 from cvx_robust.problems import BPDN, LAD, ConvexProblem, Huber, Quantile
 
 
@@ -16,6 +18,48 @@ class Formula(NamedTuple):
     objective: Any
     delta: cp.Variable | None = None
     constraints: tuple[cp.Constraint, ...] = ()
+
+
+class Slopes(NamedTuple):
+    """A loss's derivative: r within `low` and `high` if it is `smooth`, and else one of the two."""
+
+    low: float
+    high: float
+    smooth: bool
+
+    @property
+    def size(self) -> float:
+        """The mean size of the two ends."""
+        return (self.high - self.low) / 2
+
+    @property
+    def threshold(self) -> float:
+        """The residual up to which the loss is quadratic."""
+        return self.high * self.smooth
+
+
+def slopes_of(problem: ConvexProblem) -> Slopes:
+    """The derivative of this problem's formulation, by which its data are clipped and scaled."""
+    if isinstance(problem, Quantile):
+        return Slopes(problem.tau - 1, problem.tau, False)
+    if isinstance(problem, Huber | BPDN):
+        (threshold,) = problem.parameters.values()
+        return Slopes(-threshold, threshold, True)
+    return Slopes(-1.0, 1.0, False)
+
+
+def penalised(penalty: Penalty, coef: Any) -> Formula:
+    """Σ l1·|coef| + ½ Σ l2·coef², with the bounds."""
+    objective, constraints = cp.Constant(0.0), []
+    if (used := penalty.l1 > 0).any():
+        objective += penalty.l1[used] @ cp.abs(coef[used])
+    if (used := penalty.l2 > 0).any():
+        objective += penalty.l2[used] @ cp.square(coef[used]) / 2
+    if (used := np.isfinite(penalty.low)).any():
+        constraints.append(coef[used] >= penalty.low[used])
+    if (used := np.isfinite(penalty.high)).any():
+        constraints.append(coef[used] <= penalty.high[used])
+    return Formula(objective, None, tuple(constraints))
 
 
 def lad(r: Any, weights: Any) -> Formula:

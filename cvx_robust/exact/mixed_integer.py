@@ -1,28 +1,34 @@
 """The L0 problem as a mixed-integer program, with bounds that cannot cut its optimum off."""
 
 import math
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
-from cvx_robust.arrays import Floats, Mask
+from cvx_robust.arrays import Floats, Mask, side_by_side
+from cvx_robust.conditioning.spread import response_spread
+from cvx_robust.conditioning.whitening import with_null_directions
+from cvx_robust.cones import Referee
+from cvx_robust.exact import formulations
 from cvx_robust.exact.big_m import fitted_limits
-from cvx_robust.exact.convex import ConvexSolver
-from cvx_robust.exact.formulations import l0
-from cvx_robust.exact.pilot import side_by_side, with_null_directions
+from cvx_robust.exact.conic import ConicModel
+from cvx_robust.exact.constrained import Constrained, ConstrainedSolver
+from cvx_robust.exact.pilot import MAX_POLISH, distance
 from cvx_robust.exact.side_conditions import SideConditions
 from cvx_robust.exact.solvers import Outcome, Runner
 from cvx_robust.exact.trimming import TrimmedFit, Trimming
 from cvx_robust.problems import L0, Huber
-from cvx_robust.results import CONVERGED, ITERATION_LIMIT, TIME_LIMIT, Answer
+from cvx_robust.results import CONVERGED, ITERATION_LIMIT, NEEDS_PROOF, PILOT, TIME_LIMIT, Answer
 
 MAX_SCIP_ROWS = 500
 DEFAULT_TIME_LIMIT = 20.0
-NO_VALID_BOUND = "no valid big-M bound is known, so this is only a candidate: try solver='bnb'"
+NO_VALID_BOUND = f"no valid big-M bound is known, so {NEEDS_PROOF}"
 
 _MATCH = 1e-6  # how near the refitted objective must be to the solver's bound, relatively
 _NO_THRESHOLD = 1e150  # makes Huber's loss least squares
 _MAX_REFITS = 5
+_MAX_RERUNS = 3
 
 
 def suits_scip(problem: L0) -> bool:
@@ -41,115 +47,161 @@ def suits_scip(problem: L0) -> bool:
     return fit.rss <= fit.rounding or choices <= (1e6 if 5 * problem.k <= len(fit.kept) else 1e5)
 
 
-class MixedIntegerSolver:
-    """Solves L0 problems on the same data. With `reuse`, all share one compilation."""
+class Candidate(NamedTuple):
+    """A trimmed fit; under side conditions, also the convex solve that it came from."""
 
-    def __init__(self, problem: L0, side: SideConditions | None, reuse: bool = False) -> None:
+    fit: TrimmedFit
+    solve: Constrained | None = None
+
+    @property
+    def side_cost(self) -> float:
+        """The user's penalty."""
+        return self.solve.answer.side_cost if self.solve else 0.0
+
+    @property
+    def total(self) -> float:
+        """The objective, or infinity if the side conditions are not known to hold."""
+        holds = self.solve is None or self.solve.answer.status == CONVERGED
+        return self.fit.rss + self.side_cost if holds else math.inf
+
+
+class MixedIntegerSolver:
+    """Solves L0 problems on the same data. With `reuse`, all share one compilation.
+
+    A pilot fit centres the data and bounds the big-M constants. The solver chooses the outliers
+    and the coefficients, and least squares on its kept rows removes its tolerances.
+    """
+
+    def __init__(
+        self, problem: L0, side: tuple[SideConditions, Referee] | None, reuse: bool = False
+    ) -> None:
         if problem.rows.n_weighted > MAX_SCIP_ROWS:
             raise ValueError(
                 f"the mixed-integer program takes at most {MAX_SCIP_ROWS} rows, not "
                 f"{problem.rows.n_weighted:,}: use solver='bnb' or 'irls'"
             )
         self.trimming, self.side, self.reuse = Trimming(problem), side, reuse
-        basis, Q = self.trimming.basis, self.trimming.Q
-        n, self.T = len(Q), with_null_directions(basis, basis.T)
-        self.unit = float(np.linalg.norm(Q)) / math.sqrt(n * max(Q.shape[1], 1)) or 1.0
-        self.b = cp.Variable(self.T.shape[1], name="b")
-        self.k = cp.Parameter()
+        Q = self.trimming.Q
+        n, unit = len(Q), float(np.linalg.norm(Q)) / math.sqrt(Q.size or 1) or 1.0
+        self.T = with_null_directions(self.trimming.basis) / unit
+        self.b, self.k = cp.Variable(self.T.shape[1], name="b"), cp.Parameter()
         self.target, self.low, self.high, self.certain = (cp.Parameter(n) for _ in range(4))
-        A = side_by_side(Q / self.unit, np.zeros((n, self.b.size - Q.shape[1])))
+        A = side_by_side(Q / unit, np.zeros((n, self.b.size - Q.shape[1])))
         r = self.target - A @ self.b
-        self.formula = l0(r, 1.0, self.k, self.low, self.high, self.certain)
+        self.formula = formulations.l0(r, 1.0, self.k, self.low, self.high, self.certain)
         self.program = cp.Problem(
             cp.Minimize(self.formula.objective), list(self.formula.constraints)
         )
 
     def solve(self, problem: L0, runner: Runner) -> Answer:
-        """The best fit found, which is `CONVERGED` only if it is proved optimal."""
-        k, collinear = problem.k, self.trimming.basis.collinear()
-        best, settled = self.trimming.pilot(k), True
-        if self.side is not None:
-            best, settled = self._constrained(best.kept, k)
-        most = self._total(best) - (0.0 if self.side is None else self.side.least_penalty())
-        if settled and most <= best.rounding:
-            self._load(best, k, np.zeros((2, len(best.kept))), 1.0, most)
-            runner.compile(self.program, self.reuse)
-            return Answer(best.coef, CONVERGED, 0, collinear, lower_bound=self._total(best) - most)
-
-        most = most if settled else np.inf
-        limits = fitted_limits(self.trimming.Q, best.residuals, best.kept, most, self.side is None)
-        size = most if math.isfinite(most) else best.rss
-        scale = math.sqrt(size / best.kept.sum()) or 1.0
-        self._load(best, k, np.array([limits.low, limits.high]), scale, most)
-        if (
-            self.side is None
-            and limits.valid
-            and np.count_nonzero(np.asarray(self.certain.value)) == k
-        ):
-            # No row is left to choose, and SCIP's presolving can make that case look nonconvex.
-            runner.compile(self.program, self.reuse)
-            best = self.trimming.concentrated(self.trimming.refit(best.coef, best.kept), k)
-            return Answer(best.coef, CONVERGED, 0, collinear, lower_bound=best.rss)
-        outcome = runner.run(self._with_side(best.coef, scale), reuse=self.reuse)
-        if outcome.has_point:
-            found, solved = self._refit(best.coef, k)
-            if solved and (not settled or self._total(found) <= self._total(best)):
-                best, settled = found, True
-
+        """The solver's fit, which is `CONVERGED` only if it meets the solver's valid bound."""
+        k, trimming = problem.k, self.trimming
+        pilot = self._pilot(k)
+        most = pilot.total - (self.side[0].least_penalty() if self.side else 0.0)
+        is_exact = most <= pilot.fit.rounding  # no fit is better, so no wider limits are needed
+        limits, valid, scale = self._limits(pilot.fit, most, is_exact)
+        certain = _certain(pilot.fit.residuals, *limits, most) & ~pilot.fit.kept
+        outcome = self._run(pilot, k, limits, certain, scale, runner)
         bound, status = _verdict(outcome, runner)
-        bound, total = bound * scale**2, self._total(best)
-        allowed = _MATCH * max(best.rss, scale**2) + 2 * math.sqrt(best.rss * best.rounding)
-        if status == CONVERGED and not limits.valid:
-            status = NO_VALID_BOUND
-        elif status == CONVERGED and not (settled and abs(total - bound) <= allowed):
-            status = f"the refitted objective {total:.9g} misses the solver's bound {bound:.9g}"
-        proved = limits.valid and -np.inf < bound <= total + allowed
-        lower_bound = min(bound, total) if proved else None
-        return Answer(best.coef, status, runner.n_iter, collinear, lower_bound=lower_bound)
+        bound = pilot.total - most if is_exact else bound * scale**2 + pilot.side_cost
 
-    def _load(self, fit: TrimmedFit, k: int, limits: Floats, scale: float, most: float) -> None:
+        found, raw, polish = self._finish(pilot, k, scale, runner) if outcome.has_point else (None,) * 3
+        if found is None or (status != CONVERGED and pilot.total < found.total):
+            found, raw, polish = pilot, None, None
+        allowed = _MATCH * max(found.fit.rss, scale**2)
+        allowed += 2 * math.sqrt(found.fit.rss * found.fit.rounding)
+        if status == CONVERGED and (polish is None or polish > MAX_POLISH):
+            status = runner.failure(outcome)
+        elif status == CONVERGED and not valid:
+            status = NO_VALID_BOUND
+        elif status == CONVERGED and not abs(found.total - bound) <= allowed:
+            status = f"the refitted objective {found.total:.9g} misses the bound {bound:.9g}"
+        least = min(found.total, pilot.total)
+        proved = valid and -np.inf < bound <= least + allowed
+        return Answer(
+            found.fit.coef,
+            status,
+            runner.n_iter,
+            trimming.basis.collinear(),
+            polish=polish,
+            lower_bound=min(bound, least) if proved else None,
+            raw_coef=raw,
+            author=PILOT if raw is None else None,
+            side_cost=found.side_cost,
+        )
+
+    def _pilot(self, k: int) -> Candidate:
+        """A good trimmed fit, refitted under any side conditions until its kept rows settle."""
+        pilot = Candidate(self.trimming.pilot(k))
+        for _ in range(_MAX_REFITS if self.side else 0):
+            kept = pilot.fit.kept
+            pilot = self._refit(pilot.fit.coef, kept, k)
+            if (pilot.fit.kept == kept).all():
+                break
+        return pilot
+
+    def _limits(self, fit: TrimmedFit, most: float, is_exact: bool) -> tuple[Floats, bool, float]:
+        """The range of each fitted value about `fit`, whether it is valid, and the scale."""
+        if is_exact:
+            scale = 1e-3 * response_spread(self.trimming.y * self.trimming.root_weights) or 1.0
+            return np.outer([-scale, scale], np.ones(len(fit.kept))), True, scale
+        *limits, valid = fitted_limits(self.trimming.Q, fit.residuals, fit.kept, most, not self.side)
+        size = most if math.isfinite(most) else fit.rss
+        return np.array(limits), valid, math.sqrt(size / fit.kept.sum()) or 1.0
+
+    def _run(
+        self, centre: Candidate, k: int, limits: Floats, certain: Mask, scale: float, runner: Runner
+    ) -> Outcome:
         """A certain outlier is fixed, and its response, which no longer matters, set to zero."""
-        low, high = limits
-        certain = _certain(fit.residuals, low, high, most) & ~fit.kept
-        target = np.where(certain, 0.0, fit.residuals)
+        (low, high), target = limits, np.where(certain, 0.0, centre.fit.residuals)
         self.k.value, self.certain.value, self.target.value = k, 1.0 * certain, target / scale
         self.low.value = np.minimum(target - high, 0.0) / scale
         self.high.value = np.maximum(target - low, 0.0) / scale
+        if centre.solve is None:
+            return runner.run(self.program, reuse=self.reuse)
+        side = ConicModel(centre.solve.form, self.T, self.b, centre.solve.x, scale)
+        constraints = [*self.formula.constraints, *side.constraints()]
+        objective = cp.Minimize(self.formula.objective + side.cost(1 / scale))
+        return runner.run(cp.Problem(objective, constraints))
 
-    def _with_side(self, centre: Floats, scale: float) -> cp.Problem:
-        if self.side is None:
-            return self.program
-        cost, constraints = self.side.conditioned(self.b, centre, self.T * (scale / self.unit))
-        # The solver's bound leaves out a constant term of the objective, so there must be none.
-        price = cp.Variable(name="penalty")
-        constraints += [*self.formula.constraints, cost / scale**2 <= price]
-        return cp.Problem(cp.Minimize(self.formula.objective + price), constraints)
+    def _finish(
+        self, centre: Candidate, k: int, scale: float, runner: Runner
+    ) -> tuple[Candidate | None, Floats | None, float | None]:
+        """The refit on the solver's kept rows, the solver's own point, and their distance.
 
-    def _total(self, fit: TrimmedFit) -> float:
-        return fit.rss if self.side is None else fit.rss + self.side.penalty_at(fit.coef)
-
-    def _refit(self, centre: Floats, k: int) -> tuple[TrimmedFit, bool]:
-        """Least squares on the rows that the solver kept, free of its integrality tolerance."""
+        A large M lets the solver's point drift. It then runs again from there, on the same rows.
+        """
+        trimming = self.trimming
         outlier = next(v for v in self.program.variables() if v.attributes["boolean"])
         kept = np.asarray(outlier.value) < 0.5
-        if self.side is not None:
-            return self._constrained(kept, k)
-        return self.trimming.concentrated(self.trimming.refit(centre, kept), k), True
-
-    def _constrained(self, kept: Mask, k: int) -> tuple[TrimmedFit, bool]:
-        """Refit under the side conditions until the kept rows settle; and whether they hold."""
-        assert self.side is not None
-        trimming = self.trimming
-        for _ in range(_MAX_REFITS):
-            weights = 2 * trimming.root_weights**2 * kept
-            squares = Huber(trimming.X, trimming.y, _NO_THRESHOLD, weights)
-            solver = ConvexSolver(squares, keep_null=True)
-            answer = solver.solve_with(squares, Runner("CLARABEL"), self.side)
-            fit = trimming.at(answer.coef, k)
-            if (fit.kept == kept).all():
+        found = self._refit(centre.fit.coef, kept, k)
+        X, y = (trimming.root_weights[:, None] * trimming.X)[kept], trimming.y * trimming.root_weights
+        for rerun in range(_MAX_RERUNS + 1):
+            raw = centre.fit.coef + scale * (self.T @ self.b.value)
+            polish = distance(X, y[kept], found.fit.coef, raw)
+            if polish <= MAX_POLISH or rerun == _MAX_RERUNS or (~kept).sum() > k:
                 break
-            kept = fit.kept
-        return fit, answer.status == CONVERGED
+            centre = self._moved(centre, raw, k)
+            scale = float(np.abs(X @ (raw - found.fit.coef)).max())
+            limits = np.outer([-1e3, 1e3], scale * np.linalg.norm(trimming.Q, axis=1))
+            if not self._run(centre, int((~kept).sum()), limits, ~kept, scale, runner).has_point:
+                break
+        return found, raw, polish
+
+    def _moved(self, centre: Candidate, coef: Floats, k: int) -> Candidate:
+        solve = centre.solve
+        if solve is not None:
+            solve = solve._replace(x=np.concatenate([coef, solve.x[len(coef) :]]))
+        return Candidate(self.trimming.at(coef, k), solve)
+
+    def _refit(self, near: Floats, kept: Mask, k: int) -> Candidate:
+        """Least squares on the kept rows, under any side conditions."""
+        trimming = self.trimming
+        if self.side is None:
+            return Candidate(trimming.at(trimming.refit(near, kept), k))
+        squares = Huber(trimming.X, trimming.y, _NO_THRESHOLD, 2 * trimming.root_weights**2 * kept)
+        solve = ConstrainedSolver(squares, *self.side).solve(squares, Runner("CLARABEL"))
+        return Candidate(trimming.at(solve.answer.coef, k), solve)
 
 
 def _certain(residuals: Floats, low: Floats, high: Floats, most: float) -> Mask:

@@ -4,10 +4,15 @@ import numpy as np
 from scipy.linalg import pinvh
 
 from cvx_robust.arrays import EPS, Floats, Matrix, is_sparse
+from cvx_robust.conditioning.spread import response_spread
 from cvx_robust.conditioning.whitening import Basis
 from cvx_robust.kernels.linear import weighted_gram
+from cvx_robust.scale import NORMAL_MAD
+
+MAX_POLISH = 0.01  # robust scales by which our finishing may move a solver's fitted values
 
 _MAX_STEPS = 200
+_EXACT_SCALE = 1e-3  # of the response's spread: what stands in for the scale of an exact fit
 
 
 def pilot_step(Q: Matrix, y: Floats, weights: Floats) -> Floats:
@@ -53,6 +58,18 @@ def rounded_residuals(X: Matrix, y: Floats, coef: Floats) -> tuple[Floats, Float
     return y - X @ coef, 2 * EPS * (np.abs(y) + abs(X) @ np.abs(coef))
 
 
+def distance(X: Matrix, y: Floats, coef: Floats, other: Floats) -> float:
+    """The largest difference in fitted values, beyond rounding, in robust scales of `coef`'s fit."""
+    if not len(y):
+        return 0.0
+    residuals, rounding = rounded_residuals(X, y, coef)
+    sizes = np.sort(np.where(np.abs(residuals) > 8 * rounding, np.abs(residuals), 0.0))
+    typical = float(np.median(sizes[min(len(coef), len(y) // 2) :]))
+    scale = typical / NORMAL_MAD or _EXACT_SCALE * response_spread(y) or 1.0
+    moved = np.abs(X @ (other - coef)) - 8 * (rounding + np.median(rounding))
+    return float(max(moved.max(), 0.0) / scale)
+
+
 def whitened(basis: Basis, X: Matrix) -> Matrix:
     """X·T, sparse if X is."""
     Q = basis.transposed(X).T
@@ -67,22 +84,3 @@ def scale_rows(X: Matrix, factors: Floats) -> Matrix:
 def row_norms(X: Matrix) -> Floats:
     """The length of each row."""
     return np.sqrt((X * X).sum(axis=1))
-
-
-def with_null_directions(basis: Basis, T: Matrix) -> Matrix:
-    """T and the directions that no row sees, these of a size like that of the others."""
-    if basis.null is None:
-        return T
-    sizes = row_norms(T)
-    relative = np.abs(basis.null[sizes > 0]) / sizes[sizes > 0, None]
-    largest = relative.max(axis=0, initial=0.0)
-    return side_by_side(T, basis.null / np.where(largest > 0, largest, 1.0))
-
-
-def side_by_side(left: Matrix, right: Floats) -> Matrix:
-    """[left, right], sparse if `left` is."""
-    if is_sparse(left):
-        from scipy.sparse import csr_array, hstack
-
-        return hstack([left, csr_array(right)], format="csr")
-    return np.hstack([left, right])

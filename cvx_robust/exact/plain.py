@@ -8,9 +8,8 @@ import numpy as np
 
 from cvx_robust.arrays import Floats
 from cvx_robust.exact.big_m import fitted_limits
-from cvx_robust.exact.formulations import Formula, convex_formula, l0
+from cvx_robust.exact.formulations import convex_formula, l0, penalised
 from cvx_robust.exact.trimming import Trimming
-from cvx_robust.penalties import Penalty
 from cvx_robust.problems import L0, ConvexProblem, Problem, require_problem
 
 
@@ -45,9 +44,11 @@ def to_cvxpy(problem: Problem) -> Model:
         assert isinstance(problem, L0)
         low, high = _delta_limits(problem)
         formula = l0(r, np.sqrt(weights), problem.k, low, high, certain=0)
+    objective, constraints = formula.objective, formula.constraints
     if problem.penalty is not None:
-        formula = _penalised(formula, problem.penalty, coef)
-    model = cp.Problem(cp.Minimize(formula.objective), list(formula.constraints))
+        cost, _, bounds = penalised(problem.penalty, coef)
+        objective, constraints = objective + cost, constraints + bounds
+    model = cp.Problem(cp.Minimize(objective), list(constraints))
     return Model(model, coef, formula.delta)
 
 
@@ -57,19 +58,6 @@ def require_in_memory(problem: Problem) -> None:
         raise ValueError(
             "CVXPY is not supported on Dask data: call .compute() if it fits in memory"
         )
-
-
-def _penalised(formula: Formula, penalty: Penalty, coef: cp.Variable) -> Formula:
-    objective, constraints = formula.objective, list(formula.constraints)
-    if penalty.l1.any():
-        objective += penalty.l1 @ cp.abs(coef)
-    if penalty.l2.any():
-        objective += penalty.l2 @ cp.square(coef) / 2
-    if (bounded := np.isfinite(penalty.low)).any():
-        constraints.append(coef[bounded] >= penalty.low[bounded])
-    if (bounded := np.isfinite(penalty.high)).any():
-        constraints.append(coef[bounded] <= penalty.high[bounded])
-    return Formula(objective, formula.delta, tuple(constraints))
 
 
 def _delta_limits(problem: L0) -> tuple[Floats, Floats]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from cvx_robust.arrays import Floats
 from cvx_robust.exact.coordinates import Coordinates
-from cvx_robust.exact.formulations import convex_formula, lad
+from cvx_robust.exact.formulations import convex_formula, lad, slopes_of
 from cvx_robust.exact.window import RADIUS, Window
 from cvx_robust.problems import ConvexProblem
 
@@ -40,11 +40,12 @@ class Program:
         self.problem = cp.Problem(cp.Minimize(self.objective), self.constraints)
 
     def _add_data(self, problem: ConvexProblem, rows: Any) -> None:
-        if problem.shape.softness:
+        slopes = slopes_of(problem)
+        if slopes.smooth:
             weights = self._parameter(rows, lambda window: 1 / window.softness, nonneg=True)
             own = self._parameter(rows, lambda window: window.softness * window.high, nonneg=True)
         else:
-            share = 1 / (2 * problem.shape.factor)
+            share = 1 / (slopes.high - slopes.low)
             weights = self._parameter(rows, lambda w: share * (w.high - w.low), nonneg=True)
             own = self._parameter(rows, lambda w: w.high / (w.high - w.low), nonneg=True)
         self.objective += convex_formula(problem, self._residuals(rows), weights, own).objective
@@ -64,6 +65,10 @@ class Program:
         """Give the parameters this window's values."""
         for parameter, source in self._sources:
             parameter.value = source(window)
+
+    def lacks_duals(self) -> bool:
+        """Whether the last solver gave no multipliers, as SCIP does not."""
+        return any(link.dual_value is None for _, link in self._links)
 
     def dual(self, window: Window) -> Floats:
         """The solver's slope u for each row. Where it gives none, the slope at its residual."""

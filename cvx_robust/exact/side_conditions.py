@@ -1,168 +1,101 @@
-"""Users' own constraints and penalties, rescaled for the solver and checked at the answer."""
+"""Users' own constraints and penalty: checked, and put in conic form on the original coefficients."""
 
 from collections.abc import Callable
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.affine_atom import AffAtom
-from cvxpy.constraints import Equality, Inequality
+from scipy.sparse import csr_array
 
-from cvx_robust.arrays import EPS, Floats, Matrix, dense
+from cvx_robust.arrays import Floats
+from cvx_robust.cones import Cones, ConicForm
+from cvx_robust.exact.formulations import penalised
 from cvx_robust.exact.solvers import Runner
-from cvx_robust.exact.window import RADIUS
+from cvx_robust.problems import Problem
 
-_TOLERANCE = 1e-7  # the violation allowed, as a share of what one scale's move changes
 _POWER: Any = type(cp.square(1.0))
-_DEGREE_ONE = (cp.abs, cp.norm1, cp.norm_inf, cp.Pnorm, cp.max, cp.min, cp.maximum, cp.minimum)
 
 
 class SideConditions:
-    """`constraints(coef)` and `penalty(coef)`, each called once on a CVXPY variable."""
+    """`constraints(coef)` and `penalty(coef)`, each called once on a CVXPY variable.
+
+    The problem's own l1, l2 and bounds join them in the conic form.
+    """
 
     def __init__(
-        self, p: int, constraints: Callable[..., Any] | None, penalty: Callable[..., Any] | None
+        self,
+        problem: Problem,
+        constraints: Callable[..., Any] | None,
+        penalty: Callable[..., Any] | None,
     ) -> None:
-        self.coef = cp.Variable(p, name="coef")
+        self.coef = cp.Variable(problem.rows.p, name="coef")
         self.penalty = _checked_penalty(penalty, self.coef)
         self.constraints = _checked_constraints(constraints, self.coef)
+        if problem.penalty is not None:
+            cost, _, bounds = penalised(problem.penalty, self.coef)
+            self.penalty, self.constraints = self.penalty + cost, [*self.constraints, *bounds]
+        if cp.Problem(cp.Minimize(self.penalty), self.constraints).is_mixed_integer():
+            raise ValueError("constraints and penalty must be convex: no integer variables")
 
-    def conditioned(self, b: cp.Variable, centre: Floats, T: Matrix) -> tuple[Any, list[Any]]:
-        """The penalty and constraints at coef = centre + T·b, each of a size near 1 in b."""
-        coef, constraints = centre + T @ b, []
-        for constraint in self.constraints:
-            if not self._measurable(constraint):
-                constraints.append(self._substituted(constraint, coef, centre, T))
-                continue
-            value, change = self._probe(constraint.expr, centre, T)
-            size = np.maximum(change, np.abs(value) / RADIUS)
-            scaled = cp.multiply(
-                1 / np.where(size > 0, size, 1.0),
-                self._substituted(constraint.expr, coef, centre, T),
-            )
-            constraints.append(scaled == 0 if isinstance(constraint, Equality) else scaled <= 0)
-        return self._substituted(self.penalty, coef, centre, T), constraints
+    def conic_form(self, near: Floats) -> ConicForm:
+        """The form that CVXPY gives SCS, with its squares scaled for coefficients like `near`.
 
-    def distance(self, centre: Floats, T: Matrix) -> float:
-        """Roughly how far in b the constraints lie from `centre`."""
-        distance = 0.0
-        step = float(np.abs(centre).max() / abs(T).max()) * 1e-4 or 1.0
-        for constraint in filter(self._measurable, self.constraints):
-            value, change = self._probe(constraint.expr, centre, step * T)
-            excess = np.abs(value) if isinstance(constraint, Equality) else value
-            ratios = excess[change > 0] / change[change > 0]
-            distance = max(distance, step * float(ratios.max(initial=0.0)))
-        return distance
+        SCS takes no bounds on variables, so those that CVXPY infers, at times wrongly, stay out.
+        """
+        self.coef.value, p = near, self.coef.size
+        constraints = [self._rescaled(constraint) for constraint in self.constraints]
+        # This first row shows where CVXPY puts the coefficients, and gives SCS the cone it needs.
+        marker = np.arange(1.0, p + 1) @ self.coef == 0
+        model = cp.Problem(cp.Minimize(self.penalty), [marker, *constraints])
+        data, _, inverse = Runner("SCS").compile(model)
+        G, dims = csr_array(data["A"]), data["dims"]
+        first = data[cp.settings.PARAM_PROB].var_id_to_col[self.coef.id]
+        order = np.r_[first : first + p, :first, first + p : G.shape[1]]
+        (row,) = np.flatnonzero((abs(G[:, order[:p]]) != np.arange(1.0, p + 1)).sum(axis=1) == 0)[:1]
+        rows = np.delete(np.arange(G.shape[0]), row)
+        P = csr_array(data.get("P") if data.get("P") is not None else (len(order), len(order)))
+        cones = Cones(dims.zero - 1, dims.nonneg, dims.soc, dims.psd, dims.exp, dims.p3d)
+        offset = float(inverse[-1][cp.settings.OFFSET])
+        G, h = G[rows][:, order], data["b"][rows]
+        return ConicForm(P[order][:, order], data["c"][order], offset, G, h, cones)
 
-    def hold(self, coef: Floats, T: Matrix) -> bool:
-        """Whether `coef` meets the constraints, to a small share of what a unit of b changes."""
-        for constraint in self.constraints:
-            allowed: Any = 0.0
-            for side in constraint.args:
-                value, change = self._probe(side, coef, T)
-                allowed = allowed + _TOLERANCE * change + 64 * EPS * np.abs(value)
-                allowed = allowed + self._probe(side, coef, np.diag(64 * EPS * coef))[1]
-                if not self._own(side):
-                    allowed = allowed + _TOLERANCE * (1 + np.abs(value))
-            self.coef.value = coef
-            with np.errstate(all="ignore"):
-                violation = constraint.residual
-            if not np.all(
-                violation <= (allowed if self._measurable(constraint) else np.max(allowed))
-            ):
-                return False
-        return True
+    def penalty_at(self, form: ConicForm, x: Floats) -> float:
+        """The penalty as it was written, or its conic form if it has variables of its own."""
+        if not self._is_own(self.penalty):
+            return form.cost(x)
+        self.coef.value = x[: self.coef.size]
+        with np.errstate(all="ignore"):
+            return float(np.sum(self.penalty.value))
 
     def least_penalty(self) -> float:
         """A lower bound on the penalty wherever the constraints hold."""
         if self.penalty.is_nonneg():
             return 0.0
-        problem = cp.Problem(cp.Minimize(self.penalty), self.constraints)
-        outcome = Runner("CLARABEL").run(problem)
+        outcome = Runner("CLARABEL").run(cp.Problem(cp.Minimize(self.penalty), self.constraints))
         if outcome.status != cp.OPTIMAL:
             return -np.inf
         return float(outcome.value - 1e-7 * abs(outcome.value))
 
-    def penalty_at(self, coef: Floats) -> float:
-        """The penalty, at the best values of any variables of the user's own."""
-        if self._own(self.penalty):
-            self.coef.value = coef
-            with np.errstate(all="ignore"):
-                return float(np.sum(self.penalty.value))
-        problem = cp.Problem(cp.Minimize(self.penalty), [*self.constraints, self.coef == coef])
-        outcome = Runner("CLARABEL").run(problem)
-        return float(outcome.value) if outcome.has_point else np.nan
-
-    def _own(self, expression: Any) -> bool:
+    def _is_own(self, expression: Any) -> bool:
         return all(variable is self.coef for variable in expression.variables())
 
-    def _measurable(self, constraint: cp.Constraint) -> bool:
-        return isinstance(constraint, Equality | Inequality) and self._own(constraint)
-
-    def _probe(self, expression: Any, centre: Floats, T: Matrix) -> tuple[Floats, Floats]:
-        """The value at `centre` and its largest change along a column of T; 0 off its domain."""
-        values = []
-        with np.errstate(all="ignore"):
-            for coef in (centre, *(centre + dense(T).T)):
-                self.coef.value = coef
-                values.append(np.asarray(dense(expression.value), dtype=float))
-            changes = np.abs(np.array(values[1:]) - values[0])
-        value, changes = (np.where(np.isfinite(x), x, 0.0) for x in (values[0], changes))
-        return value, changes.max(axis=0)
-
-    def _substituted(self, node: Any, coef: Any, centre: Floats, T: Matrix) -> Any:
-        """`node` at `coef`, with f(x) as sizeᵈ·f(x/size) for each homogeneous atom f.
-
-        That keeps the variables that CVXPY adds for f near 1, whatever the units.
-        """
-        if node is self.coef:
-            return coef
+    def _rescaled(self, node: Any) -> Any:
+        """`node` with each square(x) as size²·square(x/size), since its cone compares x with 1."""
         if not node.args or not node.variables():
             return node
-        args = [self._substituted(arg, coef, centre, T) for arg in node.args]
-        if isinstance(node, AffAtom | cp.Constraint):
+        args = [self._rescaled(arg) for arg in node.args]
+        if not (_is_square(node) and self._is_own(node)):
             return node.copy(args)
-        degree, size = _degree(node), 1.0
-        if degree is not None and self._own(node):
-            scaled = node.args[:1] if isinstance(node, cp.quad_over_lin) else node.args
-            size = max(float(np.abs(self._probe(arg, centre, T)).max()) for arg in scaled) or 1.0
-            args[: len(scaled)] = [arg / size for arg in args[: len(scaled)]]
-        return size ** (degree or 0) * node.copy([_of_unknown_range(arg, coef) for arg in args])
+        with np.errstate(all="ignore"):
+            size = float(np.max(np.abs(node.args[0].value)))
+        size = size if 0 < size < np.inf else 1.0
+        return size**2 * node.copy([args[0] / size, *args[1:]])
 
 
-def penalty_value(penalty: Callable[..., Any] | None, coef: Floats) -> float:
-    """The value of a user's `penalty` at these coefficients."""
-    return SideConditions(len(coef), None, penalty).penalty_at(np.asarray(coef, dtype=float))
-
-
-def refuse_impossible(status: str) -> None:
-    """Turn a solver's proof that there is no optimum into a ValueError."""
-    if status == cp.INFEASIBLE:
-        raise ValueError("the model is infeasible: no coefficients meet all of the constraints")
-    if status == cp.UNBOUNDED:
-        raise ValueError("the model is unbounded: the penalty falls faster than the loss rises")
-    if status == cp.settings.INFEASIBLE_OR_UNBOUNDED:
-        raise ValueError("the model is infeasible or unbounded: check the constraints and penalty")
-
-
-def _of_unknown_range(arg: Any, coef: Any) -> Any:
-    """`arg` plus a zero whose range CVXPY cannot tell.
-
-    CVXPY 1.10 gives a multiple of a matrix product the range [0, 0] (it takes 0·∞ for zero), and
-    hands that to SCIP and HiGHS as bounds, which then solve the wrong model.
-    """
-    if arg.is_constant() or not arg.is_affine() or arg.is_nonneg() or arg.is_nonpos():
-        return arg
-    free = coef.variables()[0][0]
-    return 1.0 * arg + (free - free)
-
-
-def _degree(node: Any) -> float | None:
-    if isinstance(node, _DEGREE_ONE):
-        return 1.0
-    if isinstance(node, cp.quad_over_lin) and node.args[1].is_constant():
-        return 2.0
-    return 2.0 if isinstance(node, _POWER) and node.p.value == 2 else None
+def _is_square(node: Any) -> bool:
+    if isinstance(node, cp.quad_over_lin):
+        return node.args[1].is_constant()
+    return isinstance(node, _POWER) and node.p.value == 2
 
 
 def _called(function: Any, name: str, example: str, coef: cp.Variable) -> Any:

@@ -52,6 +52,11 @@ _TIME_OPTIONS = {
     "HIGHS": "time_limit",
     "SCIP": "limits/time",
 }
+_SCIP_CLAIMS = {
+    "infeasible": cp.INFEASIBLE,
+    "unbounded": cp.UNBOUNDED,
+    "inforunbd": cp.settings.INFEASIBLE_OR_UNBOUNDED,
+}
 _FIRST_ORDER = ("SCS", "OSQP")
 _FIRST_ORDER_BUDGET = 200_000
 
@@ -76,6 +81,8 @@ class Runner:
         **options: Any,
     ) -> None:
         self.solver, self.options, self.n_iter = str(solver).upper(), options, 0
+        for name in _ITERATION_OPTIONS.get(self.solver, ()):  # its own limit counts all rounds too
+            max_iter = options.pop(name, max_iter)
         self.max_iter = _FIRST_ORDER_BUDGET if self.solver in _FIRST_ORDER else math.inf
         if max_iter is not None:
             self.max_iter = whole_number(max_iter, "max_iter")
@@ -105,6 +112,8 @@ class Runner:
 
         try:
             raw = interruptible(self.solver, solve, options)
+            if self.solver == "SCIP" and not raw["model"].getNSols():  # CVXPY would look for one
+                return Outcome(_SCIP_CLAIMS.get(raw["scip_status"], cp.USER_LIMIT), False, raw)
             solution = chain.invert(raw, inverse)
         except (cp.SolverError, TypeError, KeyError) as error:
             cause = error.__context__ if isinstance(error, cp.SolverError) else error

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from cvx_robust.arrays import is_sparse
+from cvx_robust.cones import Referee
+from cvx_robust.exact.constrained import ConstrainedSolver
 from cvx_robust.exact.convex import ConvexSolver
 from cvx_robust.exact.mixed_integer import DEFAULT_TIME_LIMIT, MixedIntegerSolver
 from cvx_robust.exact.plain import require_in_memory
@@ -26,6 +28,7 @@ def solve_exact_path(
     *,
     constraints: Callable[..., Any] | None = None,
     penalty: Callable[..., Any] | None = None,
+    referee: Referee | None = None,
     max_iter: int | None = None,
     time_limit: float | None = None,
     **solver_options: Any,
@@ -42,6 +45,8 @@ def solve_exact_path(
         An installed CVXPY solver that suits them.
     constraints, penalty : functions of a CVXPY expression `coef`, optional
         They return a list of convex constraints, and a convex expression to add to the objective.
+    referee : Referee
+        Needed with these, to check each claim of the solver.
     max_iter, time_limit : optional
         For each problem: the solver's iterations (SCIP's nodes) and seconds. L0 gets 20 seconds.
     **solver_options
@@ -56,7 +61,8 @@ def solve_exact_path(
             raise ValueError("the problems of a path may differ only in tau, threshold, lam or k")
     side = None
     if constraints is not None or penalty is not None:
-        side = SideConditions(first.rows.p, constraints, penalty)
+        assert referee is not None
+        side = SideConditions(first, constraints, penalty), referee
     reuse = len(problems) > 1 and side is None
     if isinstance(first, L0) and time_limit is None:
         time_limit = DEFAULT_TIME_LIMIT
@@ -64,8 +70,12 @@ def solve_exact_path(
     if isinstance(first, L0):
         mixed_integer = MixedIntegerSolver(first, side, reuse)
         return [mixed_integer.solve(*run) for run in runs]
-    convex = ConvexSolver(problems[len(problems) // 2], side is not None, reuse)
-    return [convex.solve(*run) if side is None else convex.solve_with(*run, side) for run in runs]
+    middle = problems[len(problems) // 2]
+    if side is not None:
+        constrained = ConstrainedSolver(middle, *side)
+        return [constrained.solve(*run).answer for run in runs]
+    convex = ConvexSolver(middle, reuse)
+    return [convex.solve(*run) for run in runs]
 
 
 def _same_data(a: Problem, b: Problem) -> bool:

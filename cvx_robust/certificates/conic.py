@@ -1,0 +1,106 @@
+"""The checks of a problem with users' own constraints and penalty: an optimum, or that none exists.
+
+The problem is to minimise Σ weight·loss(y − X·coef) + xᵀPx/2 + c·x, with s = h − G·x in a cone K,
+where x is coef and any helper variables. Each check works on the original data, in its own units.
+This module is the `Referee` of `cvx_robust.cones`.
+"""
+
+import numpy as np
+
+from cvx_robust.arrays import Floats, Matrix
+from cvx_robust.certificates import checker
+from cvx_robust.certificates.convex import TOLERANCE, measure
+from cvx_robust.certificates.dual_search import frame_of
+from cvx_robust.certificates.yardstick import MATERIAL, NOISE, Yardstick
+from cvx_robust.conditioning.spread import response_spread
+from cvx_robust.conditioning.whitening import basis_of, with_null_directions
+from cvx_robust.cones import ConicForm, ConicPoint
+from cvx_robust.kernels import compensated
+from cvx_robust.problems import ConvexProblem
+
+_RESIDUAL = 1e-8  # of its terms, or of a robust scale's move: an equation or cone that holds
+_RELATIVE_GAP = 1e-9  # of the objective, less its gross outliers
+_CANCELLING = 1e-10  # of the multipliers that cancel each other in one coefficient's equation
+_AT_END = 1e-6  # of its range: a solver's u that is meant to be at the end of it
+
+
+def is_optimal(problem: ConvexProblem, form: ConicForm, point: ConicPoint) -> bool:
+    """Whether s is in K, z in its dual, Xᵀu = P·x + c + Gᵀz, and the duality gap is negligible."""
+    data, loss = problem.rows.whole(), checker.loss_of(problem)
+    used = np.flatnonzero(data.row_weights())
+    data, (x, _, z, penalty) = data.take(used), point
+    weights, coef = data.row_weights(), x[: problem.rows.p]
+    r = compensated.residuals(data.X, data.y, coef)
+    u, slope = (point.u[used] / weights).clip(loss.low, loss.high), loss.slope(r)
+    yardstick = Yardstick.at(problem.loss, data, coef)
+    room = checker.data_room(loss, np.abs(u).max(), yardstick.row_loss / weights.mean())
+    u = np.where(np.abs(u - slope) <= _AT_END * room, slope, u)
+
+    basis = basis_of(data.X, data.weights)
+    if frame_of(basis).unexplained(data.X):
+        return False
+    T = with_null_directions(basis)
+    row_units, helper_units = form.units(T)
+    s, rounding = _slacks(form, x)
+    scale = max(yardstick.scale, 1e-3 * response_spread(data.y))
+    if not form.cones.contain(s, _RESIDUAL * scale * row_units + rounding):
+        return False
+    if not form.cones.contain(z, _RESIDUAL * np.abs(z), dual=True):
+        return False
+    Qt = compensated.product(data.X, T, basis.delicate)
+    sizes = abs(Qt) @ weights * room
+    sizes[basis.T.shape[1] :] = sizes.max() or 1.0
+    if not _is_stationary(form, point, T, helper_units, Qt @ (weights * u), sizes):
+        return False
+
+    gap = weights @ loss.gaps(r, u) + abs(z @ s) + abs(penalty - form.cost(x))
+    _, bulk, shared, own = measure(problem.loss, loss, yardstick, coef, 0 * coef, data, r, u)
+    bulk += abs(penalty - form.offset)
+    noise = np.abs(z) @ rounding + NOISE * (np.abs(form.c) @ np.abs(x) + abs(form.offset))
+    excused = min(own + noise, max(MATERIAL * bulk, (shared + noise) * yardstick.well_scaled))
+    return bool(gap <= TOLERANCE * yardstick.row_loss + _RELATIVE_GAP * bulk + excused)
+
+
+def _is_stationary(
+    form: ConicForm, point: ConicPoint, T: Matrix, units: Floats, pull: Floats, sizes: Floats
+) -> bool:
+    """Whether the data's `pull` on each b, whose terms have these sizes, meets the side's."""
+    p, z = T.shape[0], np.abs(point.z)
+    gradient = form.P @ point.x + form.c + form.G.T @ point.z
+    terms = abs(form.P) @ np.abs(point.x) + np.abs(form.c) + abs(form.G).T @ z
+    allowed = _RESIDUAL * sizes + NOISE * (terms[:p] @ abs(T))
+    allowed += _CANCELLING * (z @ abs(form.G[:, :p] @ T))
+    balanced = np.abs(pull - gradient[:p] @ T) <= allowed
+    helpers = np.abs(gradient[p:]) <= _RESIDUAL * (terms[p:] + sizes.max() / units)
+    return bool(balanced.all() and helpers.all())
+
+
+def is_infeasible(form: ConicForm, x: Floats, z: Floats) -> bool:
+    """Farkas: z is in K's dual and Gᵀz = 0, so z·s is the same at every x; yet it is negative."""
+    s, rounding = _slacks(form, x)
+    imbalance = np.abs(form.G.T @ z)
+    if not form.cones.contain(z, _RESIDUAL * np.abs(z), dual=True):
+        return False
+    balanced = (imbalance <= _RESIDUAL * (abs(form.G).T @ np.abs(z))).all()
+    return bool(balanced and z @ s + np.abs(z) @ rounding + 10 * imbalance @ np.abs(x) < 0)
+
+
+def is_unbounded(problem: ConvexProblem, form: ConicForm, x: Floats, ray: Floats) -> bool:
+    """Whether x is feasible, the ray stays so, and the loss rises more slowly than the cost falls."""
+    s, rounding = _slacks(form, x)
+    if not form.cones.contain(s, _RESIDUAL / NOISE * rounding):
+        return False
+    if not form.cones.contain(-(form.G @ ray), _RESIDUAL * (abs(form.G) @ np.abs(ray))):
+        return False
+    if (np.abs(form.P @ ray) > _RESIDUAL * (abs(form.P) @ np.abs(ray))).any():
+        return False
+    data, loss = problem.rows.whole(), checker.loss_of(problem)
+    r = compensated.residuals(data.X, np.zeros(len(data.y)), ray[: problem.rows.p])
+    rise = data.row_weights() @ np.maximum(loss.low * r, loss.high * r)
+    return bool(rise + form.c @ ray < -10 * _RESIDUAL * (np.abs(form.c) @ np.abs(ray)))
+
+
+def _slacks(form: ConicForm, x: Floats) -> tuple[Floats, Floats]:
+    """h − G·x, and what rounding x can change in it."""
+    s = compensated.residuals(form.G, form.h, x)
+    return s, NOISE * (np.abs(form.h) + abs(form.G) @ np.abs(x))

@@ -1,0 +1,101 @@
+"""A conic form as CVXPY expressions near one point, with every row and variable of a size near 1."""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy.sparse import block_diag, csr_array, diags_array
+
+from cvx_robust.arrays import Floats, Matrix
+from cvx_robust.cones import Cones, ConicForm, triangle
+from cvx_robust.exact.window import RADIUS
+from cvx_robust.kernels import compensated
+
+
+class ConicModel:
+    """x = centre + scale·S·v, where v is b and then the helpers, and S starts with T.
+
+    `slack` is h − G·x, with each cone's rows times a factor that keeps them near 1.
+    """
+
+    def __init__(self, form: ConicForm, T: Matrix, b: Any, centre: Floats, scale: float) -> None:
+        self.form, self.centre, self.scale = form, centre, scale
+        row_units, units = form.units(T)
+        self.S = csr_array(block_diag([csr_array(T), diags_array(units)]))
+        self.v = cp.hstack([b, cp.Variable(len(units), name="helpers")]) if len(units) else b
+        s = compensated.residuals(form.G, form.h, centre) / scale
+        sizes = np.maximum(row_units, form.cones.largest(np.abs(s)) / RADIUS)
+        self.factors = 1 / np.where(sizes > 0, sizes, 1.0)
+        self.A = diags_array(self.factors) @ form.G @ self.S
+        self.slack = self.factors * s - self.A @ self.v if len(s) else None
+        self._duals: list[tuple[Any, cp.Constraint, float]] = []
+
+    def cost(self, gain: float) -> Any:
+        """The cost above that at the centre, times gain/scale."""
+        form, S = self.form, self.S
+        linear = gain * ((form.P @ self.centre + form.c) @ S) @ self.v
+        if not form.P.count_nonzero():
+            return linear
+        curvature = (gain * self.scale / 2) * (S.T @ form.P @ S)
+        return linear + cp.quad_form(self.v, (curvature + curvature.T) / 2, assume_PSD=True)
+
+    def constraints(self, slack: Any = None) -> list[cp.Constraint]:
+        """That the slack, or this one in its place, lies in the cones."""
+        slack, constraints, self._duals = self.slack if slack is None else slack, [], []
+        for kind, entries in self.form.cones.blocks():
+            part = slack[entries[0, 0] : entries[-1, -1] + 1]
+            if kind == "nonneg":
+                link, sign = part >= 0, 1.0
+            elif kind == "zero":
+                link, sign = part == 0, -1.0
+            else:
+                inside, cone = _member(self.form.cones, kind, *entries.shape)
+                link, sign = part - inside == 0, -1.0
+                constraints += cone
+            constraints.append(link)
+            self._duals.append((entries.ravel(), link, sign))
+        return constraints
+
+    def point(self) -> Floats:
+        """The solver's x."""
+        return self.centre + self.scale * (self.S @ self.v.value)
+
+    def multipliers(self) -> Floats | None:
+        """The solver's multipliers of the scaled rows, if it gives any."""
+        z = np.zeros(len(self.factors))
+        for entries, link, sign in self._duals:
+            if link.dual_value is None:
+                return None
+            z[entries] = sign * link.dual_value
+        return z
+
+
+def violation(form: ConicForm, T: Matrix, x: Floats) -> float:
+    """Roughly how far in b, within a factor of 4, the feasible set lies from x."""
+    s = compensated.residuals(form.G, form.h, x)
+    rounding, units = 1e-15 * (np.abs(form.h) + abs(form.G) @ np.abs(x)), form.units(T)[0]
+    if form.cones.contain(s, rounding):
+        return 0.0
+    units = np.where(units > 0, units, np.inf)  # a row without variables cannot be mended
+    near, far = 1e-150, float(np.max(4 * np.sqrt(len(s)) * np.abs(s) / units))
+    while far > 4 * near:
+        middle = np.sqrt(near) * np.sqrt(far)
+        reached = form.cones.contain(s, rounding + middle * np.nan_to_num(units, posinf=1e150))
+        near, far = (near, middle) if reached else (middle, far)
+    return far
+
+
+def _member(cones: Cones, kind: str, count: int, size: int) -> tuple[Any, list[cp.Constraint]]:
+    """A vector that ranges over `count` cones of this kind, and the constraints that say so."""
+    if kind == "psd":
+        rows, columns, factors = triangle(size)
+        matrix = cp.Variable((rows[-1] + 1, rows[-1] + 1), symmetric=True)
+        return cp.multiply(factors, matrix[rows, columns]), [matrix >> 0]
+    lines = cp.Variable((size, count))
+    if kind == "soc":
+        cone = cp.SOC(lines[0], lines[1:], axis=0)
+    elif kind == "exp":
+        cone = cp.ExpCone(*lines)
+    else:
+        cone = cp.PowCone3D(*lines, np.array(cones.power))
+    return cp.vec(lines, order="F"), [cone]

@@ -1,0 +1,70 @@
+"""The search for a proof that a model with side conditions has no optimum."""
+
+import cvxpy as cp
+import numpy as np
+from scipy.sparse import diags_array
+
+from cvx_robust.arrays import Floats
+from cvx_robust.cones import ConicForm, Referee
+from cvx_robust.exact.conic import ConicModel, violation
+from cvx_robust.exact.formulations import slopes_of
+from cvx_robust.exact.solvers import Runner
+from cvx_robust.problems import ConvexProblem
+
+_NOISE = 1e-8  # of the largest entry of a solver's ray: what stands for a zero
+_STEEPEST = 1e6  # of the cost's slope: a loss this steep is as good as a wall
+_ROUNDS = 4
+
+
+def refuse_impossible(problem: ConvexProblem, form: ConicForm, referee: Referee) -> None:
+    """Raise a ValueError if the referee accepts a ray that shows the model to have no optimum."""
+    weights = problem.rows.whole().row_weights()
+    sizes = np.sqrt(weights @ problem.X**2 / weights.sum())
+    T = diags_array(1 / np.where(sizes > 0, sizes, sizes.max() or 1.0)).tocsr()
+    x = np.zeros(len(form.c))
+    for _ in range(_ROUNDS):
+        if not (scale := violation(form, T, x)):
+            break
+        x, z = _least_violation(ConicModel(form, T, cp.Variable(len(sizes)), x, scale))
+        if z is not None and referee.is_infeasible(form, x, z):
+            raise ValueError("the model is infeasible: no coefficients meet all of the constraints")
+    ray = _steepest_ray(problem, ConicModel(form, T, cp.Variable(len(sizes)), 0 * x, np.inf))
+    if ray is not None and referee.is_unbounded(problem, form, x, ray):
+        raise ValueError("the model is unbounded: the penalty falls faster than the loss rises")
+
+
+def _least_violation(model: ConicModel) -> tuple[Floats, Floats | None]:
+    """The x whose worst row is least violated. If one still is, the multipliers are a ray."""
+    cones, worst = model.form.cones, cp.Variable()
+    misses = cp.Variable(len(model.factors))
+    is_equation = np.arange(misses.size) < cones.zero
+    slack = model.slack + worst * cones.interior() + cp.multiply(is_equation, misses)
+    limits = [cp.abs(misses) <= worst] if cones.zero else [worst >= -1, misses == 0]
+    program = cp.Problem(cp.Minimize(worst + 0 * cp.sum(model.v)), model.constraints(slack) + limits)
+    if not Runner("CLARABEL").run(program).has_point:
+        return model.centre, None
+    z = model.multipliers()
+    return model.point(), None if z is None else model.factors * _cleaned(z)
+
+
+def _steepest_ray(problem: ConvexProblem, model: ConicModel) -> Floats | None:
+    """The direction in which the objective falls fastest in the end. `model` has no constants."""
+    form, v, slopes, p = model.form, model.v, slopes_of(problem), problem.rows.p
+    cost = form.c @ model.S
+    if not cost.any():
+        return None
+    unit, r = np.abs(cost).max(), -(problem.X @ model.S[:p, :p]) @ v[:p]
+    ends = np.outer([slopes.high, -slopes.low], problem.rows.whole().row_weights())
+    above, below = np.minimum(ends / unit, _STEEPEST)
+    constraints = [*model.constraints(), v >= -1, v <= 1]
+    if form.P.count_nonzero():
+        curvature = form.P @ model.S
+        constraints.append(curvature / abs(curvature).max() @ v == 0)
+    objective = cp.Minimize(above @ cp.pos(r) + below @ cp.neg(r) + cost / unit @ v)
+    if not Runner("CLARABEL").run(cp.Problem(objective, constraints)).has_point:
+        return None
+    return model.S @ _cleaned(v.value)
+
+
+def _cleaned(ray: Floats) -> Floats:
+    return np.where(np.abs(ray) > _NOISE * np.abs(ray).max(), ray, 0.0)
