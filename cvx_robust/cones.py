@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from scipy.sparse import diags_array, vstack
 
 from cvx_robust.arrays import Floats, Indices, Matrix
 from cvx_robust.problems import ConvexProblem
@@ -120,24 +121,47 @@ class ConicForm(NamedTuple):
         A helper takes its unit from the rows that it shares with variables that have one.
         """
         p = T.shape[0]
-        helpers = abs(self.G[:, p:]).tocoo()
-        rows = np.sqrt(((self.G[:, :p] @ T) ** 2).sum(axis=1))
-        rows, units = self.cones.largest(rows), np.zeros(helpers.shape[1])
-        while (new := (units[helpers.col] == 0) & (rows[helpers.row] * helpers.data > 0)).any():
-            np.maximum.at(units, helpers.col[new], rows[helpers.row[new]] / helpers.data[new])
+        helpers = abs(self.G[:, p:])
+        (row, column), entries = helpers.nonzero(), helpers.data[helpers.data != 0]
+        rows = self.cones.largest(np.sqrt(((self.G[:, :p] @ T) ** 2).sum(axis=1)))
+        units = np.zeros(helpers.shape[1])
+        while (new := (units[column] == 0) & (rows[row] > 0)).any():
+            np.maximum.at(units, column[new], rows[row[new]] / entries[new])
             rows = np.where(rows > 0, rows, self.cones.largest(helpers @ units))
         units[units == 0] = 1.0
-        rows = np.where(rows > 0, rows, self.cones.largest(helpers @ units))
-        return rows, units
+        return np.where(rows > 0, rows, self.cones.largest(helpers @ units)), units
+
+    def anchors(self, sizes: Floats, z: Floats, slope: float, scale: float) -> Matrix:
+        """Rows to whiten with, one for each way in which the side conditions hold coef in place.
+
+        Beside columns of these `sizes`, each is as long as it is stiff beside data whose slopes
+        sum to `slope`: an inequality by its multiplier z, and a square by its curvature.
+        """
+        p = len(sizes)
+        on_coef, helpers = self.G[:, :p], abs(self.G[:, p:])
+        squares = np.sqrt(self.P.diagonal() * scale / slope)
+        squares *= abs(self.P).sum(axis=1) == self.P.diagonal()  # others may have flat directions
+        is_equation, count = np.arange(len(z)) < self.cones.zero, (helpers > 0).sum(axis=1)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            through_helper = (helpers @ squares[p:]) / (helpers * helpers).sum(axis=1)
+            alone = 1 / (abs(on_coef) @ (1 / sizes))
+        fixed = np.select([~is_equation, count == 0, count == 1], [0.0, alone, through_helper])
+        factors = np.maximum(self.cones.largest(np.abs(z)) / slope, np.nan_to_num(fixed, posinf=0))
+        return vstack([diags_array(factors) @ on_coef, diags_array(squares[:p])], format="csr")
 
 
 class ConicPoint(NamedTuple):
-    """x; the weighted slope u of each row of data; the multipliers z; and the penalty as written."""
+    """An answer x with its penalty as the user wrote it, and a dual point.
+
+    That is the weighted slope u of each row of data, the multipliers z, and the point at whose
+    `tangent` the quadratic cost is bounded from below.
+    """
 
     x: Floats
+    penalty: float
     u: Floats
     z: Floats
-    penalty: float
+    tangent: Floats
 
 
 class Referee(Protocol):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cvx_robust.arrays import Floats
-from cvx_robust.certificates import certify, conic
+from cvx_robust.certificates import certify, conic, excess
 from cvx_robust.certificates.l0 import judge_l0, prove_l0
 from cvx_robust.conditioning.leverage import outlyingness
 from cvx_robust.conditioning.refinement import exact_residuals, near_rounding, refined, swamped
@@ -126,7 +126,12 @@ def answer_to(
     seconds = time.perf_counter() - began
     checked = solver == "bnb" or (solver == "irls" and accelerate)
     if not modelled and (doubtful or not checked or _is_fragile(problem, answer)):
-        answer = confirmed(problem, answer, solver)
+        claimed, answer = answer.status == CONVERGED, confirmed(problem, answer, solver)
+        if claimed and answer.status != CONVERGED and solver == "irls" and accelerate:
+            options.pop("start", None)  # rounding is to blame, and a fit of the rest has less
+            again = confirmed(problem, _refine(problem, answer, run), solver)
+            better = excess(problem, answer.coef, again.coef) < 0
+            answer = again if better or again.status == CONVERGED else answer
     return answer, seconds
 
 

@@ -28,7 +28,7 @@ def dot(a, b):
 
 
 def row(x, y, low, high, softness=0):
-    ends = [np.sign(end) * HUGE if abs(end) == np.inf else Fraction(end) for end in (low, high)]
+    ends = [int(np.sign(end)) * HUGE if abs(end) == np.inf else Fraction(end) for end in (low, high)]
     return exact(x), Fraction(float(y)), *ends, Fraction(softness)
 
 

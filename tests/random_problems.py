@@ -6,6 +6,7 @@ import numpy as np
 import cvx_robust as cr
 
 CONVEX = ("LAD", "Quantile", "Huber", "BPDN")
+OFFSETS = ("microsecond clock", "Unix parabola", "calendar years", "start and end")
 
 
 def clean_data(n, p, seed=0, share=0.1, size=50.0):
@@ -116,7 +117,7 @@ def random_problem(seed, kinds=(*CONVEX, "L0"), sizes=(8, 200), penalised=0.25):
 def offset_design(rng, n):
     """Columns that cancel almost wholly, a signal that needs all of them, and the hazard's name."""
     k, ones = np.arange(float(n)), np.ones(n)
-    name = rng.choice(["microsecond clock", "Unix parabola", "calendar years", "start and end"])
+    name = OFFSETS[rng.integers(len(OFFSETS))]
     if name == "microsecond clock":
         return np.column_stack([ones, 1.798e15 + k * 10 ** rng.integers(5)]), 2 * k, name
     if name == "Unix parabola":

@@ -133,7 +133,7 @@ def test_path_over_k():
 
 def test_a_constraint_far_from_the_free_optimum():
     problem = L0(*data(4)[:2], 3)
-    answer = solve_exact(problem, "SCIP", constraints=lambda coef: [coef[1] == -40])
+    answer = solve(problem, "SCIP", constraints=lambda coef: [coef[1] == -40])
     fits = enumerated(problem, lambda X, y: np.array([np.mean(y + 40 * X[:, 1]), -40]))
     assert answer.status == CONVERGED
     np.testing.assert_allclose(answer.coef, min(fits, key=problem.objective), atol=1e-6)
@@ -141,7 +141,7 @@ def test_a_constraint_far_from_the_free_optimum():
 
 def test_a_penalty():
     problem = L0(*data(5)[:2], 3)
-    answer = solve_exact(problem, "SCIP", penalty=lambda coef: 5 * cp.sum_squares(coef) - 30)
+    answer = solve(problem, "SCIP", penalty=lambda coef: 5 * cp.sum_squares(coef) - 30)
     fits = enumerated(problem, lambda X, y: np.linalg.solve(X.T @ X + 5 * np.eye(2), X.T @ y))
     assert answer.status == CONVERGED
     best = min(fits, key=lambda coef: problem.objective(coef) + 5 * coef @ coef)
@@ -150,7 +150,7 @@ def test_a_penalty():
 
 def test_infeasible_constraints():
     with pytest.raises(ValueError, match="infeasible"):
-        solve_exact(L0(*data(0)[:2], 2), "SCIP", constraints=lambda coef: [coef >= 1, coef <= 0])
+        solve(L0(*data(0)[:2], 2), "SCIP", constraints=lambda coef: [coef >= 1, coef <= 0])
 
 
 @pytest.mark.parametrize("seed", [80, 770])

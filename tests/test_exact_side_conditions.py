@@ -4,11 +4,11 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from cvx_robust.exact import penalty_value, solve_exact, to_cvxpy
+from cvx_robust import ConvergenceWarning, solve, to_cvxpy
 from cvx_robust.problems import BPDN, LAD, Huber, Quantile
 from cvx_robust.results import CONVERGED, ITERATION_LIMIT
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::cvx_robust.CollinearityWarning")
 each_solver = pytest.mark.parametrize("solver", ["SCS", "OSQP", "CLARABEL"])
 
 
@@ -29,7 +29,7 @@ def plain(problem, constraints=lambda coef: [], penalty=lambda coef: 0):
 
 
 def solved(problem, solver, **side):
-    answer = solve_exact(problem, solver, **side)
+    answer = solve(problem, solver, **side)
     assert answer.status == CONVERGED
     return answer.coef
 
@@ -101,22 +101,24 @@ def test_a_steep_penalty_is_not_mistaken_for_an_unbounded_one():
 )
 def test_plain_messages(solver, side, message):
     with pytest.raises(ValueError, match=message):
-        solve_exact(LAD(*data()), solver, **side)
+        solve(LAD(*data()), solver, **side)
 
 
 def test_osqp_refuses_a_cone():
     with pytest.raises(ValueError, match=r"not a quadratic program: choose from .*SCS"):
-        solve_exact(LAD(*data()), "OSQP", constraints=lambda coef: [cp.norm(coef) <= 1])
+        solve(LAD(*data()), "OSQP", constraints=lambda coef: [cp.norm(coef) <= 1])
 
 
 def test_an_unfinished_solve_is_not_converged():
-    answer = solve_exact(LAD(*data()), "SCS", constraints=lambda coef: [coef >= 0], max_iter=5)
+    with pytest.warns(ConvergenceWarning):
+        answer = solve(LAD(*data()), "SCS", constraints=lambda coef: [coef >= 0], max_iter=5)
     assert answer.status == ITERATION_LIMIT
 
 
 def test_penalty_value():
-    assert penalty_value(cp.tv, np.array([1.0, 4.0, 2.0])) == 5
-    assert penalty_value(None, np.ones(2)) == 0
+    problem, fixed = LAD(np.eye(3), [1, 4, 2]), {"constraints": lambda coef: [coef == [1, 4, 2]]}
+    assert solve(problem, penalty=cp.tv, **fixed).objective == pytest.approx(5, abs=1e-9)
+    assert solve(problem, **fixed).objective == pytest.approx(0, abs=1e-9)
 
 
 @pytest.mark.parametrize("solver", ["HIGHS", "SCIP"])

@@ -12,15 +12,17 @@ from cvx_robust.certificates import checker
 from cvx_robust.certificates.convex import TOLERANCE, measure
 from cvx_robust.certificates.dual_search import frame_of
 from cvx_robust.certificates.yardstick import MATERIAL, NOISE, Yardstick
+from cvx_robust.conditioning.anchoring import anchored_basis, column_sizes
 from cvx_robust.conditioning.spread import response_spread
-from cvx_robust.conditioning.whitening import basis_of, with_null_directions
+from cvx_robust.conditioning.whitening import basis_of
 from cvx_robust.cones import ConicForm, ConicPoint
 from cvx_robust.kernels import compensated
 from cvx_robust.problems import ConvexProblem
+from cvx_robust.rows.memory import Block
 
 _RESIDUAL = 1e-8  # of its terms, or of a robust scale's move: an equation or cone that holds
 _RELATIVE_GAP = 1e-9  # of the objective, less its gross outliers
-_CANCELLING = 1e-10  # of the multipliers that cancel each other in one coefficient's equation
+_MOST_ROUNDING = 1e-6  # of the slopes: an imbalance that rounding cannot excuse
 _AT_END = 1e-6  # of its range: a solver's u that is meant to be at the end of it
 
 
@@ -28,7 +30,7 @@ def is_optimal(problem: ConvexProblem, form: ConicForm, point: ConicPoint) -> bo
     """Whether s is in K, z in its dual, Xᵀu = P·x + c + Gᵀz, and the duality gap is negligible."""
     data, loss = problem.rows.whole(), checker.loss_of(problem)
     used = np.flatnonzero(data.row_weights())
-    data, (x, _, z, penalty) = data.take(used), point
+    data, (x, penalty, _, z, tangent) = data.take(used), point
     weights, coef = data.row_weights(), x[: problem.rows.p]
     r = compensated.residuals(data.X, data.y, coef)
     u, slope = (point.u[used] / weights).clip(loss.low, loss.high), loss.slope(r)
@@ -36,24 +38,20 @@ def is_optimal(problem: ConvexProblem, form: ConicForm, point: ConicPoint) -> bo
     room = checker.data_room(loss, np.abs(u).max(), yardstick.row_loss / weights.mean())
     u = np.where(np.abs(u - slope) <= _AT_END * room, slope, u)
 
-    basis = basis_of(data.X, data.weights)
-    if frame_of(basis).unexplained(data.X):
-        return False
-    T = with_null_directions(basis)
-    row_units, helper_units = form.units(T)
+    spread = response_spread(data.y) or yardstick.scale
+    sizes, scale = column_sizes(data), np.clip(yardstick.scale, 1e-3 * spread, 10 * spread)
+    row_units, helper_units = form.units(np.diag(1 / sizes))
     s, rounding = _slacks(form, x)
-    scale = max(yardstick.scale, 1e-3 * response_spread(data.y))
-    if not form.cones.contain(s, _RESIDUAL * scale * row_units + rounding):
+    if not form.cones.contain(s, _RESIDUAL * scale * row_units + 1e3 * rounding):
         return False
     if not form.cones.contain(z, _RESIDUAL * np.abs(z), dual=True):
         return False
-    Qt = compensated.product(data.X, T, basis.delicate)
-    sizes = abs(Qt) @ weights * room
-    sizes[basis.T.shape[1] :] = sizes.max() or 1.0
-    if not _is_stationary(form, point, T, helper_units, Qt @ (weights * u), sizes):
+    anchors = form.anchors(sizes, z, room * weights.sum(), yardstick.scale)
+    if not _is_stationary(data, form, point._replace(u=weights * u), room, anchors, helper_units):
         return False
 
     gap = weights @ loss.gaps(r, u) + abs(z @ s) + abs(penalty - form.cost(x))
+    gap += (x - tangent) @ (form.P @ (x - tangent)) / 2
     _, bulk, shared, own = measure(problem.loss, loss, yardstick, coef, 0 * coef, data, r, u)
     bulk += abs(penalty - form.offset)
     noise = np.abs(z) @ rounding + NOISE * (np.abs(form.c) @ np.abs(x) + abs(form.offset))
@@ -62,17 +60,23 @@ def is_optimal(problem: ConvexProblem, form: ConicForm, point: ConicPoint) -> bo
 
 
 def _is_stationary(
-    form: ConicForm, point: ConicPoint, T: Matrix, units: Floats, pull: Floats, sizes: Floats
+    data: Block, form: ConicForm, point: ConicPoint, room: float, anchors: Matrix, units: Floats
 ) -> bool:
-    """Whether the data's `pull` on each b, whose terms have these sizes, meets the side's."""
-    p, z = T.shape[0], np.abs(point.z)
-    gradient = form.P @ point.x + form.c + form.G.T @ point.z
-    terms = abs(form.P) @ np.abs(point.x) + np.abs(form.c) + abs(form.G).T @ z
-    allowed = _RESIDUAL * sizes + NOISE * (terms[:p] @ abs(T))
-    allowed += _CANCELLING * (z @ abs(form.G[:, :p] @ T))
-    balanced = np.abs(pull - gradient[:p] @ T) <= allowed
-    helpers = np.abs(gradient[p:]) <= _RESIDUAL * (terms[p:] + sizes.max() / units)
-    return bool(balanced.all() and helpers.all())
+    """Whether the imbalance is negligible beside the slopes that act in each direction."""
+    *_, u, z, x = point
+    p, weights, own = data.X.shape[1], data.row_weights(), basis_of(data.X, data.weights)
+    basis, slope = anchored_basis(data, own, anchors), room * weights.sum()
+    if basis.null is not None or frame_of(own).unexplained(data.X):
+        return False
+    Qt, T = basis.transposed(data.X), basis.T
+    sizes = room * (abs(Qt) @ weights) + slope * abs(anchors @ T).sum(axis=0)
+    sizes += slope * (abs(own.T).sum(axis=1) == 0) * column_sizes(data) @ abs(T)
+    gradient = form.P @ x + form.c + form.G.T @ z
+    terms = abs(form.P) @ np.abs(x) + np.abs(form.c) + abs(form.G).T @ np.abs(z)
+    rounding = np.minimum(NOISE * (terms[:p] @ abs(T)), _MOST_ROUNDING * sizes)
+    coefficients = np.abs(Qt @ u - gradient[:p] @ T) <= _RESIDUAL * sizes + rounding
+    helpers = np.abs(gradient[p:]) <= _RESIDUAL * (terms[p:] + slope / units)
+    return bool(coefficients.all() and helpers.all())
 
 
 def is_infeasible(form: ConicForm, x: Floats, z: Floats) -> bool:

@@ -6,7 +6,7 @@ holds in place are what determines the fit. Each gets an anchor: one more row to
 
 import numpy as np
 
-from cvx_robust.arrays import EPS, Floats, Mask, Matrix, dense
+from cvx_robust.arrays import EPS, Floats, Mask, Matrix, dense, is_sparse
 from cvx_robust.conditioning.whitening import Basis, basis_of, whiten
 from cvx_robust.kernels.linear import weighted_gram
 from cvx_robust.kernels.order import quantile
@@ -28,8 +28,7 @@ def whiten_problem(
         if penalty is None or (basis.null is None and basis.cancellation < _WELL_CONDITIONED):
             return basis, Qt, False
     share = block.row_weights() / block.row_weights().sum()
-    sizes = np.sqrt(share @ block.X**2)
-    sizes[sizes == 0] = 1.0
+    sizes = column_sizes(block)
     anchors = sizes * penalty.reaches()
     if n >= p:
         r = block.y - (quantile(block.y, 0.5) if coef is None else block.X @ coef)
@@ -44,6 +43,21 @@ def whiten_problem(
         anchors = np.maximum(anchors, sizes * penalty.reaches() * basis.null.any(axis=1))
     basis = _anchored(block.X, share, anchors)
     return basis, basis.transposed(block.X), n >= p
+
+
+def column_sizes(block: Block) -> Floats:
+    """The weighted root mean square of each column, or 1 for a column of zeros."""
+    weights = block.row_weights()
+    sizes = np.sqrt(weights @ block.X**2 / weights.sum())
+    return np.where(sizes > 0, sizes, 1.0)
+
+
+def anchored_basis(block: Block, basis: Basis, anchors: Matrix) -> Basis:
+    """A basis of all directions, from the data's own `basis`, in which `anchors` count too."""
+    unseen = np.diag(column_sizes(block))[abs(basis.T).sum(axis=1) == 0]
+    rows = stack_rows([anchors, unseen])
+    share = np.concatenate([block.row_weights() / block.row_weights().sum(), np.ones(rows.shape[0])])
+    return basis_of(stack_rows([block.X, rows if is_sparse(block.X) else dense(rows)]), share)
 
 
 def own_lengths(X: Matrix, share: Floats, held: Mask) -> Floats:

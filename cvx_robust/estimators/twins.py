@@ -27,7 +27,7 @@ def verify_fit(fit: Fit, **options: Any) -> Verification:
     """See `Fit.verify`."""
     if fit.data.rows.lazy:
         raise ValueError("verify would gather the Dask data for CVXPY: use certify on the problem")
-    check_options(options, ("solvers", "options", "time_limit"), "Fit.verify")
+    check_options(options, ("solvers", "options", "tol", "time_limit"), "Fit.verify")
     problem = _twin_problem(fit)
     if problem is not None:
         solvers = options.pop("solvers", None) or _exact_solvers(problem)
@@ -90,7 +90,7 @@ def _with_joint_scale(fit: Fit, found: Verification) -> Verification:
     ]
     same = abs(scale - fit.scale) <= _SAME_FIT * fit.scale + 100 * fit.rounding
     verdict: Verdict = found.verdict
-    if not (same and (distance <= _SAME_FIT or max(found.distances.values()) > _SAME_FIT)):
+    if not (same and joint.converged and (distance <= _SAME_FIT or max(found.distances.values()) > _SAME_FIT)):
         verdict = "disagree" if joint.converged or verdict == "disagree" else "inconclusive"
     note = f"joint: proposal 2 as one convex problem has scale {scale:.8g}, the fit {fit.scale:.8g}"
     return replace(
@@ -118,7 +118,8 @@ def _by_stationarity(fit: Fit, solvers: list[str]) -> Verification:
         notes.append("the fit is not stationary")
     elif len(solutions) > 1:
         apart = [solutions[name] for name, distance in distances.items() if distance > _SAME_FIT]
-        verdict = "agree" if not apart else "inconclusive"
+        solved = all(solutions[solver].converged for solver in solvers)
+        verdict = "agree" if solved and not apart else "inconclusive"
         verdict = "disagree" if any(solution.converged for solution in apart) else verdict
     else:
         reason = "has no CVXPY twin here" if loss.convex else "is not convex"
@@ -158,5 +159,6 @@ def _conic_twin(fit: Fit, solver: str) -> Solution:
 def _solution(fit: Fit, answer: Answer, solver: str, seconds: float) -> Solution:
     residuals, (weights, spread) = fit.data.rows.residuals(answer.coef), _row_terms(fit)
     objective = float(weights @ fit.score.loss.rho(residuals / spread)) if fit.scale else 0.0
-    outcome = answer.status == CONVERGED, answer.n_iter, seconds, solver, answer.status
+    author = answer.author or solver
+    outcome = answer.status == CONVERGED, answer.n_iter, seconds, author, answer.status
     return Solution(answer.coef, objective, residuals, None, *outcome, polish=answer.polish)

@@ -5,12 +5,14 @@ does each ray.
 """
 
 import os
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
 from cvx_robust.arrays import Floats
+from cvx_robust.conditioning.anchoring import column_sizes
 from cvx_robust.conditioning.spread import response_spread
 from cvx_robust.cones import ConicForm, ConicPoint, Referee
 from cvx_robust.exact.conic import ConicModel, violation
@@ -26,6 +28,8 @@ from cvx_robust.problems import ConvexProblem
 from cvx_robust.results import CONVERGED, PILOT, Answer
 
 _MAX_ROUNDS = 25
+_ROUNDS_TO_DOUBT = 3  # after which a ray is sought, even if the solver claims an optimum
+_ILL_CONDITIONED = 1e3  # the cancellation from which the side conditions share in the whitening
 _PATIENCE = 5.0  # no finishing follows, so a first-order solver must go all the way
 
 
@@ -42,22 +46,27 @@ class ConstrainedSolver:
 
     def __init__(self, problem: ConvexProblem, side: SideConditions, referee: Referee) -> None:
         self.coordinates = Coordinates(problem, no_penalty(problem.rows.p))
-        self.program, self.side, self.referee = Program(problem, self.coordinates), side, referee
+        self.side, self.referee = side, referee
         self.form = side.conic_form(self.coordinates.start)
 
     def solve(self, problem: ConvexProblem, runner: Runner) -> Constrained:
         """The optimum if the referee accepts one, or a ValueError if it accepts a ray."""
-        coordinates, program, form = self.coordinates, self.program, self.form
-        T, p, slopes = coordinates.T, problem.rows.p, slopes_of(problem)
+        coordinates, form = self.coordinates, self.form
+        p, slopes = problem.rows.p, slopes_of(problem)
         x = np.concatenate([coordinates.start, np.zeros(len(form.c) - p)])
         window, author, doubted = coordinates.window(slopes, x[:p]), PILOT, False
         size = coordinates.spread(window) or response_spread(problem.y) or 1.0
-        zoom = Zoom(max(size, violation(form, T, x)), _PATIENCE)
-        for _ in range(_MAX_ROUNDS):
-            scale, crossed = zoom.scale, True
+        z, zoom = self._likely_multipliers(), Zoom(size, _PATIENCE)
+        for count in range(_MAX_ROUNDS):
+            if self.coordinates.cancellation > _ILL_CONDITIONED:
+                coordinates = self._anchored(problem, x[:p], z)
+                window = coordinates.window(slopes, x[:p])
+            least = max(violation(form, coordinates.T, x), coordinates.least_scale(window))
+            zoom.scale = max(zoom.scale, least)
+            scale, crossed, program = zoom.scale, True, Program(problem, coordinates)
             clipped, gain = window.zoomed(scale, coordinates.n)
             program.load(clipped)
-            side = ConicModel(form, T, program.b, x, scale)
+            side = ConicModel(form, coordinates.T, program.b, x, scale)
             objective = cp.Minimize(program.objective + side.cost(gain))
             model = cp.Problem(objective, program.constraints + side.constraints())
             outcome = runner.run(model, zoom.burst)
@@ -65,38 +74,32 @@ class ConstrainedSolver:
                 crossed = window.crossed(clipped, scale, gain, coordinates.A @ program.b.value)
                 x, author = self._within_bounds(problem, side.point()), None
                 window = coordinates.window(slopes, x[:p])
-                if self._is_accepted(problem, x, model, side, clipped, gain):
-                    return self._result(problem, x, CONVERGED, runner, author)
-            if os.environ.get("DBG"): print(runner.solver, outcome.status, runner.n_iter, f"scale {scale:.2g} spread {coordinates.spread(window):.2g}", crossed)
-            if outcome.status != cp.OPTIMAL and not doubted:
+                cost = self.side.penalty_at(form, x)
+                for u, z in _multipliers(model, program, side, clipped, gain, runner):
+                    point = ConicPoint(x, cost, u, z, side.point())
+                    if self.referee.is_optimal(problem, form, point):
+                        return self._result(problem, x, CONVERGED, runner, author)
+            if os.environ.get("DBG"): print(runner.solver, outcome.status, runner.n_iter, f"scale {scale:.2g} spread {coordinates.spread(window):.2g}", crossed, x[:p][:6])
+            if not doubted and (outcome.status != cp.OPTIMAL or count == _ROUNDS_TO_DOUBT):
                 refuse_impossible(problem, form, self.referee)
                 doubted = True
             if runner.limit_reached():
                 break
-            zoom.update(outcome, crossed, coordinates.spread(window), violation(form, T, x))
-            zoom.scale = max(zoom.scale, coordinates.least_scale(window))
-        if not doubted:
-            refuse_impossible(problem, form, self.referee)
+            zoom.update(outcome, crossed, coordinates.spread(window), 0.0)
         x = self._within_bounds(problem, x)
         return self._result(problem, x, runner.failure(outcome), runner, author)
 
-    def _is_accepted(
-        self,
-        problem: ConvexProblem,
-        x: Floats,
-        model: cp.Problem,
-        side: ConicModel,
-        clipped: Window,
-        gain: float,
-    ) -> bool:
-        if self.program.lacks_duals() or side.multipliers() is None:
-            Runner("CLARABEL").run(model)  # for multipliers only: x stays the first solver's
-        if (z := side.multipliers()) is None:
-            return False
-        coordinates, u = self.coordinates, np.zeros(problem.rows.n)
-        u[coordinates.used] = self.program.dual(clipped) / (gain * coordinates.norms)
-        point = ConicPoint(x, u, side.factors * z / gain, self.side.penalty_at(self.form, x))
-        return self.referee.is_optimal(problem, self.form, point)
+    def _likely_multipliers(self) -> Floats:
+        """Before any solve: a row is as dear as the helper variables that it limits."""
+        p = len(self.coordinates.start)
+        return abs(self.form.G[:, p:]) @ np.abs(self.form.c[p:])
+
+    def _anchored(self, problem: ConvexProblem, coef: Floats, z: Floats) -> Coordinates:
+        """Coordinates in which side conditions on nearly collinear columns meet at a wide angle."""
+        data, slopes = problem.rows.whole(), slopes_of(problem)
+        scale = float(np.median(np.abs(problem.rows.residuals(coef)))) or response_spread(data.y)
+        slope = problem.rows.total_weight * min(slopes.size, scale if slopes.smooth else np.inf)
+        return self.coordinates.anchored(self.form.anchors(column_sizes(data), z, slope or 1.0, scale))
 
     def _within_bounds(self, problem: ConvexProblem, x: Floats) -> Floats:
         if (penalty := problem.penalty) is not None:
@@ -111,3 +114,17 @@ class ConstrainedSolver:
         collinear = self.coordinates.collinear
         answer = Answer(coef, status, runner.n_iter, collinear, author=author, side_cost=cost)
         return Constrained(answer, self.form, x)
+
+
+def _multipliers(
+    model: cp.Problem, program: Program, side: ConicModel, window: Window, gain: float, runner: Runner
+) -> Iterator[tuple[Floats, Floats]]:
+    """The solver's u and z; then, as they are only a hint, Clarabel's. SCIP gives none."""
+    coordinates = program.coordinates
+    for hinted in (False, True):
+        if hinted and (runner.solver == "CLARABEL" or not Runner("CLARABEL").run(model).has_point):
+            return
+        if not program.lacks_duals() and (z := side.multipliers()) is not None:
+            u = np.zeros(coordinates.n_rows)
+            u[coordinates.used] = program.dual(window) / (gain * coordinates.norms)
+            yield u, side.factors * z / gain

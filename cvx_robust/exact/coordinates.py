@@ -1,17 +1,20 @@
 """A convex problem in whitened coordinates, with its penalties and bounds as extra rows."""
 
+import copy
+
 import numpy as np
 from scipy.sparse import csr_array
 
 from cvx_robust.arrays import Floats, Mask, Matrix, dense, is_sparse, side_by_side
-from cvx_robust.conditioning.anchoring import own_lengths
+from cvx_robust.conditioning.anchoring import anchored_basis, own_lengths
 from cvx_robust.conditioning.whitening import Basis, basis_of, with_null_directions
 from cvx_robust.exact import pilot
 from cvx_robust.exact.formulations import Slopes, slopes_of
 from cvx_robust.exact.window import Window
+from cvx_robust.kernels import compensated
 from cvx_robust.penalties import Penalty, PenaltyRows
 from cvx_robust.problems import ConvexProblem
-from cvx_robust.rows.memory import stack_rows
+from cvx_robust.rows.memory import Block, stack_rows
 
 
 class Coordinates:
@@ -30,7 +33,7 @@ class Coordinates:
         self.penalty = penalty or no_penalty(p)
         self.extra = extra = _penalty_rows(self.penalty)
         self.used = np.flatnonzero((data.row_weights() > 0) & (abs(data.X).sum(axis=1) > 0))
-        data = data.take(self.used)
+        self.n_rows, data = len(data.y), data.take(self.used)
         self.n, self.weights = len(data.y), data.row_weights()
         count = len(extra.column)
         units = csr_array((np.ones(count), (np.arange(count), extra.column)), shape=(count, p))
@@ -41,11 +44,23 @@ class Coordinates:
         self.bounds = self.n + np.flatnonzero((extra.low == 0) | (extra.high == 0))
 
         self.collinear: tuple[tuple[int, ...], ...] = ()
-        self.start = np.zeros(p)
+        self.start, self.cancellation = np.zeros(p), 1.0
         self.T = np.eye(p)
         self.A = self.X
         if self.n:
             self._whiten(slopes_of(problem), penalty is not None, start)
+        self._normalise()
+
+    def anchored(self, anchors: Matrix) -> "Coordinates":
+        """These coordinates of data alone, changed so that these rows are whitened with them."""
+        data, changed = Block(self.X, self.y, self.weights), copy.copy(self)
+        basis = anchored_basis(data, basis_of(self.X, self.weights), anchors)
+        if basis.null is None:
+            changed.T, changed.A = basis.T, pilot.whitened(basis, self.X)
+            changed._normalise()
+        return changed
+
+    def _normalise(self) -> None:
         self.norms = pilot.row_norms(self.A)
         self.norms[self.norms == 0] = 1.0
         self.A = pilot.scale_rows(self.A, 1 / self.norms)
@@ -58,7 +73,7 @@ class Coordinates:
         if len(self.y) > self.n or np.ptp(self.weights):
             X, share = self.X, self._shares(slopes, spread)
             basis = basis_of(X[share > 0], share[share > 0])
-        self.T, self.collinear = basis.T, basis.collinear()
+        self.T, self.collinear, self.cancellation = basis.T, basis.collinear(), basis.cancellation
         self.A = pilot.whitened(basis, self.X[: self.n])
         if keep_null:
             self.T = with_null_directions(basis)
@@ -138,7 +153,7 @@ class Coordinates:
         scale = max(self.spread(window), self.violation(window))
         if scale <= self.least_scale(window):
             scale = max(scale, np.abs(window.target[self.lasso]).max(initial=0.0))
-        return scale or self.least_scale(window) or 1.0
+        return max(scale, self.least_scale(window)) or 1.0
 
     def distance(self, coef: Floats, other: Floats) -> float:
         """How far the fitted values of `other` lie from those of `coef`, in its robust scales."""
@@ -177,4 +192,7 @@ def _penalty_rows(penalty: Penalty) -> PenaltyRows:
 
 
 def _pilot(basis: Basis, X: Matrix, y: Floats) -> Floats:
-    return basis.T @ pilot.pilot_step(pilot.whitened(basis, X), y, np.ones(len(y)))
+    """A second fit, of the first one's residuals, takes an exact fit to its last digits."""
+    Q, ones = pilot.whitened(basis, X), np.ones(len(y))
+    coef = basis.T @ pilot.pilot_step(Q, y, ones)
+    return coef + basis.T @ pilot.pilot_step(Q, compensated.residuals(X, y, coef), ones)

@@ -63,9 +63,9 @@ def distance(X: Matrix, y: Floats, coef: Floats, other: Floats) -> float:
     if not len(y):
         return 0.0
     residuals, rounding = rounded_residuals(X, y, coef)
-    sizes = np.sort(np.where(np.abs(residuals) > 8 * rounding, np.abs(residuals), 0.0))
-    typical = float(np.median(sizes[min(len(coef), len(y) // 2) :]))
-    scale = typical / NORMAL_MAD or _EXACT_SCALE * response_spread(y) or 1.0
+    typical = float(np.median(np.sort(np.abs(residuals))[min(len(coef), len(y) // 2) :]))
+    is_exact = typical <= min(100 * np.median(rounding), _EXACT_SCALE * response_spread(y))
+    scale = (_EXACT_SCALE * response_spread(y) if is_exact else typical / NORMAL_MAD) or 1.0
     moved = np.abs(X @ (other - coef)) - 8 * (rounding + np.median(rounding))
     return float(max(moved.max(), 0.0) / scale)
 

@@ -5,24 +5,31 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cvx_robust.arrays import Floats
+from cvx_robust.arrays import Floats, Indices
 from cvx_robust.exact.coordinates import Coordinates
 from cvx_robust.exact.formulations import convex_formula, lad, slopes_of
 from cvx_robust.exact.window import RADIUS, Window
+from cvx_robust.kernels.linear import weighted_gram
 from cvx_robust.problems import ConvexProblem
 
 
 class Program:
-    """A model in b for any window on these coordinates, so that it need compile only once."""
+    """A model in b for any window on these coordinates, so that it need compile only once.
 
-    def __init__(self, problem: ConvexProblem, coordinates: Coordinates) -> None:
+    If only the `near` rows of data are wanted, `fold` adds the others.
+    """
+
+    def __init__(
+        self, problem: ConvexProblem, coordinates: Coordinates, near: Indices | None = None
+    ) -> None:
         self.coordinates, A = coordinates, coordinates.A
         self.b: Any = cp.Variable(A.shape[1], name="b")
         self._sources: list[tuple[cp.Parameter, Any]] = []
         self._links: list[tuple[Any, cp.Constraint]] = []
         self.objective: Any = 0 * cp.sum(self.b)
-        if coordinates.n:
-            self._add_data(problem, np.arange(coordinates.n))
+        self.near = np.arange(coordinates.n) if near is None else near
+        if len(self.near):
+            self._add_data(problem, self.near)
         if len(lasso := coordinates.lasso):
             weights = self._parameter(lasso, lambda window: window.high, nonneg=True)
             self.objective += lad(self._residuals(lasso), weights).objective
@@ -65,6 +72,18 @@ class Program:
         """Give the parameters this window's values."""
         for parameter, source in self._sources:
             parameter.value = source(window)
+
+    def fold(self, window: Window) -> None:
+        """Add the far rows' losses, which are linear or quadratic while |b| is under `RADIUS`."""
+        far = np.setdiff1d(np.arange(self.coordinates.n), self.near)
+        A, rows = self.coordinates.A[far], _take(window, far)
+        u = rows.slope(rows.target)
+        objective = self.objective - (u @ A) @ self.b
+        if (inside := (rows.low < u) & (u < rows.high)).any():
+            curvature = weighted_gram(A, inside / rows.softness)
+            objective += cp.quad_form(self.b, curvature / 2, assume_PSD=True)
+        box = [self.b >= -2 * RADIUS, self.b <= 2 * RADIUS]  # without it, no optimum need exist
+        self.problem = cp.Problem(cp.Minimize(objective), self.constraints + box)
 
     def lacks_duals(self) -> bool:
         """Whether the last solver gave no multipliers, as SCIP does not."""

@@ -52,16 +52,18 @@ def solve_proposal2(
         exact, exact_s = _polished(Q, target, weights, c, budget, step, s)
         stationary = _is_stationary(Q, target - Q @ exact, weights, c, budget, exact_s)
         if stationary:
-            polish = float(np.abs(Q @ (exact - step)).max() / exact_s)
-            step, s = exact, exact_s
-        # At s = 0 the equations say nothing, and the solver's status decides.
+            polish = float(max(np.abs(Q @ (exact - step)).max(), abs(exact_s - s)) / exact_s)
+            stationary = polish <= pilot.MAX_POLISH
+        # At s = 0 the equations only ask that enough rows fit exactly.
         vanished = outcome.status == cp.OPTIMAL and s < 1e-6 and not stationary
         settled = np.abs(Q @ step).max() < 1e-6 and not target[np.abs(target) < 1e-3].any()
-        if vanished and settled and not crossed:
+        if vanished and settled and not crossed and c * c * (weights @ (target != 0)) <= budget:
             return Answer(coef, CONVERGED, runner.n_iter, basis.collinear()), 0.0
-        coef, s = coef + scale * (basis.T @ step), scale * s
-        if stationary and not crossed and s > 1e-3 * scale:
-            return Answer(coef, CONVERGED, runner.n_iter, basis.collinear(), polish=polish), s
+        finished, coef = (coef + scale * (basis.T @ each) for each in (exact, step))
+        if stationary and not crossed and exact_s > 1e-3:
+            found = Answer(finished, CONVERGED, runner.n_iter, basis.collinear())
+            return found._replace(polish=polish, raw_coef=coef), scale * exact_s
+        s *= scale
         if runner.limit_reached():
             break
         scale = max(scale * RADIUS, s) if crossed else max(s, scale * 1e-4, noise)

@@ -5,11 +5,15 @@ import numpy as np
 from scipy.sparse import diags_array
 
 from cvx_robust.arrays import Floats
+from cvx_robust.conditioning.anchoring import column_sizes
 from cvx_robust.cones import ConicForm, Referee
 from cvx_robust.exact.conic import ConicModel, violation
 from cvx_robust.exact.formulations import slopes_of
 from cvx_robust.exact.solvers import Runner
 from cvx_robust.problems import ConvexProblem
+
+INFEASIBLE = "the model is infeasible: no coefficients meet all of the constraints"
+UNBOUNDED = "the model is unbounded: the penalty falls faster than the loss rises"
 
 _NOISE = 1e-8  # of the largest entry of a solver's ray: what stands for a zero
 _STEEPEST = 1e6  # of the cost's slope: a loss this steep is as good as a wall
@@ -18,19 +22,18 @@ _ROUNDS = 4
 
 def refuse_impossible(problem: ConvexProblem, form: ConicForm, referee: Referee) -> None:
     """Raise a ValueError if the referee accepts a ray that shows the model to have no optimum."""
-    weights = problem.rows.whole().row_weights()
-    sizes = np.sqrt(weights @ problem.X**2 / weights.sum())
-    T = diags_array(1 / np.where(sizes > 0, sizes, sizes.max() or 1.0)).tocsr()
+    sizes = column_sizes(problem.rows.whole())
+    T = diags_array(1 / sizes).tocsr()
     x = np.zeros(len(form.c))
     for _ in range(_ROUNDS):
         if not (scale := violation(form, T, x)):
             break
         x, z = _least_violation(ConicModel(form, T, cp.Variable(len(sizes)), x, scale))
         if z is not None and referee.is_infeasible(form, x, z):
-            raise ValueError("the model is infeasible: no coefficients meet all of the constraints")
+            raise ValueError(INFEASIBLE)
     ray = _steepest_ray(problem, ConicModel(form, T, cp.Variable(len(sizes)), 0 * x, np.inf))
     if ray is not None and referee.is_unbounded(problem, form, x, ray):
-        raise ValueError("the model is unbounded: the penalty falls faster than the loss rises")
+        raise ValueError(UNBOUNDED)
 
 
 def _least_violation(model: ConicModel) -> tuple[Floats, Floats | None]:

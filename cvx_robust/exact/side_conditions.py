@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from cvx_robust.arrays import Floats
 from cvx_robust.cones import Cones, ConicForm
 from cvx_robust.exact.formulations import penalised
+from cvx_robust.exact.rays import INFEASIBLE
 from cvx_robust.exact.solvers import Runner
 from cvx_robust.problems import Problem
 
@@ -44,20 +45,23 @@ class SideConditions:
         """
         self.coef.value, p = near, self.coef.size
         constraints = [self._rescaled(constraint) for constraint in self.constraints]
-        # This first row shows where CVXPY puts the coefficients, and gives SCS the cone it needs.
-        marker = np.arange(1.0, p + 1) @ self.coef == 0
-        model = cp.Problem(cp.Minimize(self.penalty), [marker, *constraints])
+        always = 0 * cp.sum(self.coef) <= 1  # SCS needs a constraint, and we need every coefficient
+        model = cp.Problem(cp.Minimize(self.penalty), [*constraints, always])
         data, _, inverse = Runner("SCS").compile(model)
         G, dims = csr_array(data["A"]), data["dims"]
         first = data[cp.settings.PARAM_PROB].var_id_to_col[self.coef.id]
         order = np.r_[first : first + p, :first, first + p : G.shape[1]]
-        (row,) = np.flatnonzero((abs(G[:, order[:p]]) != np.arange(1.0, p + 1)).sum(axis=1) == 0)[:1]
-        rows = np.delete(np.arange(G.shape[0]), row)
-        P = csr_array(data.get("P") if data.get("P") is not None else (len(order), len(order)))
-        cones = Cones(dims.zero - 1, dims.nonneg, dims.soc, dims.psd, dims.exp, dims.p3d)
-        offset = float(inverse[-1][cp.settings.OFFSET])
-        G, h = G[rows][:, order], data["b"][rows]
-        return ConicForm(P[order][:, order], data["c"][order], offset, G, h, cones)
+        P = csr_array(data["P"] if "P" in data else (len(order), len(order)))
+        h, row = data["b"], np.arange(G.shape[0])
+        is_equation, is_linear = row < dims.zero, row < dims.zero + dims.nonneg
+        is_constant = is_linear & (abs(G).sum(axis=1) == 0)
+        if (is_constant & ((h < 0) | (is_equation & (h != 0)))).any():
+            raise ValueError(INFEASIBLE)
+        kept = ~is_constant & (h < np.inf)
+        zero, linear = np.count_nonzero(kept & is_equation), np.count_nonzero(kept & is_linear)
+        cones = Cones(zero, linear - zero, dims.soc, dims.psd, dims.exp, dims.p3d)
+        cost = P[order][:, order], data["c"][order], float(inverse[-1][cp.settings.OFFSET])
+        return ConicForm(*cost, G[np.flatnonzero(kept)][:, order], h[kept], cones)
 
     def penalty_at(self, form: ConicForm, x: Floats) -> float:
         """The penalty as it was written, or its conic form if it has variables of its own."""

@@ -10,13 +10,14 @@ from cvx_robust.arrays import Floats, Matrix
 from cvx_robust.conditioning.whitening import basis_of
 from cvx_robust.exact import pilot
 from cvx_robust.exact.solvers import Runner
-from cvx_robust.results import CONVERGED, Answer
+from cvx_robust.results import CONVERGED, PILOT, Answer
 from cvx_robust.rows import checked_rows
 from cvx_robust.validation import number_in, one_of, row_vector
 
 _FAR = 30.0  # in typical residuals: such a row enters through its second-order expansion
 _TOLERANCE = 1e-7  # on the fitted values, in spreads
 _MAX_ROUNDS = 30
+_NEWTON_STEPS = 4
 
 
 class _Fair(NamedTuple):
@@ -67,8 +68,8 @@ def solve_loss(
 ) -> Answer:
     """Minimise Σ weights·ρ(r/spread) for Fair's ρ or for ρ(u) = |u|^c / c, on a conic solver.
 
-    The solver's answer is polished by one Newton step. It is `CONVERGED` when a further step would
-    move no fitted value by more than 1e-7 spreads.
+    The solver's answer is finished by a few Newton steps. It is `CONVERGED` when these stay within
+    `MAX_POLISH`, and a further one would move no fitted value by more than 1e-7 spreads.
     """
     rho: _Fair | _Lp = _Fair(number_in(c, "c"))
     if one_of(loss, "loss", ("fair", "lp")) == "lp":
@@ -87,7 +88,8 @@ def solve_loss(
     def standardised(coef: Floats) -> Floats:
         return (data.y - data.X @ coef) / spread
 
-    coef, polish = T @ pilot.pilot_step(Q, data.y / spread, weights), None
+    author: str | None
+    coef, author = T @ pilot.pilot_step(Q, data.y / spread, weights), PILOT
     for _ in range(_MAX_ROUNDS):
         u = standardised(coef)
         unit = max(float(np.median(np.abs(u))), rho.drag(u, weights), 1.0)
@@ -95,17 +97,20 @@ def solve_loss(
         outcome = runner.run(program, burst=2000)
         if not outcome.has_point:
             break
-        coef = coef + T @ _best_multiple(rho, Q, u, weights, unit * b.value)
-        u = standardised(coef)
-        step = _best_multiple(rho, Q, u, weights, _newton(rho, Q, u, weights))
-        coef, polish = coef + T @ step, float(np.abs(Q @ step).max())
-        left = np.abs(Q @ _newton(rho, Q, standardised(coef), weights))
+        coef = finished = coef + T @ (unit * b.value)
+        for _ in range(_NEWTON_STEPS):
+            u = standardised(finished)
+            step = _newton(rho, Q, u, weights)
+            finished = finished + T @ _best_multiple(rho, Q, u, weights, step)
+        author, polish = None, pilot.distance(data.X, data.y, finished, coef)
+        left = np.abs(Q @ _newton(rho, Q, standardised(finished), weights))
         rounding = pilot.rounded_residuals(data.X, data.X @ coef, coef)[1] / spread
-        if left.max() <= _TOLERANCE + 4 * rounding.max():
-            return Answer(coef, CONVERGED, runner.n_iter, basis.collinear(), polish=polish)
+        if polish <= pilot.MAX_POLISH and left.max() <= _TOLERANCE + 4 * rounding.max():
+            found = runner.n_iter, basis.collinear()
+            return Answer(finished, CONVERGED, *found, polish=polish, raw_coef=coef)
         if runner.limit_reached():
             break
-    return Answer(coef, runner.failure(outcome), runner.n_iter, basis.collinear(), polish=polish)
+    return Answer(coef, runner.failure(outcome), runner.n_iter, basis.collinear(), author=author)
 
 
 def _program(

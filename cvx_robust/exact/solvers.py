@@ -18,20 +18,21 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "SCS": {**_OPERATOR_SPLITTING, "linear_solver": "qdldl"},
     "OSQP": {**_OPERATOR_SPLITTING, "polishing": True},
     "CLARABEL": {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-11, "tol_feas": 1e-10},
-    "SCIP": {
-        # These cost more time than they save on trimmed least squares.
-        "nlp/disable": True,
-        "separating/aggregation/freq": -1,
-        "separating/gomory/freq": -1,
-        "separating/maxroundsroot": 5,
-        "separating/maxrounds": 1,
-        "branching/pscost/priority": 100_000,
-        "presolving/maxrestarts": 0,
-        "misc/usesymmetry": 0,
-        # Otherwise SCIP asks its LP solver for more digits than it has, and that complains aloud.
-        "constraints/nonlinear/tightenlpfeastol": False,
-    },
+    # Otherwise SCIP asks its LP solver for more digits than it has, and that complains aloud.
+    "SCIP": {"constraints/nonlinear/tightenlpfeastol": False, "nlp/disable": True},
 }
+# On trimmed least squares, cuts and heuristics cost SCIP more time than they save.
+_SCIP_SEARCH = {
+    "separating/aggregation/freq": -1,
+    "separating/gomory/freq": -1,
+    "separating/maxroundsroot": 5,
+    "separating/maxrounds": 1,
+    "branching/pscost/priority": 100_000,
+    "presolving/maxrestarts": 0,
+    "misc/usesymmetry": 0,
+}
+# The nodes or iterations after which a solver is going round in circles on a convex model.
+_STALLED = {"SCIP": 100, "HIGHS": 200_000}
 # No one setting of OSQP suits every model, so a run that stalls is followed by the next of these.
 _OSQP_STEPS = (
     {"scaling": 0, "adaptive_rho": True, "adaptive_rho_interval": 100, "rho": 0.1},
@@ -103,7 +104,7 @@ class Runner:
         `reuse` keeps the compilation for the next run.
         """
         data, chain, inverse = self.compile(problem, reuse)
-        options = self._options(burst)
+        options = self._options(burst, problem.is_mixed_integer())
         verbose = options.pop("verbose", False)
 
         def solve(options: dict[str, Any], handles: dict[str, Any]) -> Any:
@@ -155,15 +156,17 @@ class Runner:
             "optimality check: try another solver"
         )
 
-    def _options(self, burst: float) -> dict[str, Any]:
+    def _options(self, burst: float, mixed_integer: bool) -> dict[str, Any]:
         options = dict(_SETTINGS.get(self.solver, {}))
         if self.solver == "OSQP":
             options |= _OSQP_STEPS[self.n_stalled % len(_OSQP_STEPS)]
-        if self.solver == "SCIP":
-            options |= dict.fromkeys(_scip_heuristics(), -1)  # its search finds the optimum sooner
+        if self.solver == "SCIP" and mixed_integer:
+            options |= _SCIP_SEARCH | dict.fromkeys(_scip_heuristics(), -1)
         left = max(self.max_iter - self.n_iter, 1)
         if self.solver in _FIRST_ORDER:
             left = min(left, burst)
+        elif not mixed_integer:
+            left = min(left, _STALLED.get(self.solver, math.inf))
         if left < math.inf:
             options |= dict.fromkeys(_ITERATION_OPTIONS.get(self.solver, ()), int(left))
         if self.deadline < math.inf and self.solver in _TIME_OPTIONS:

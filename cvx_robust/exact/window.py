@@ -74,16 +74,19 @@ class Window(NamedTuple):
         gain = 1 / np.average(slopes, weights=slopes / slopes.max()) if n else 1.0
         return Window(target, low * gain, high * gain, softness / gain, self.rounding / scale), gain
 
+    def altered(self, clipped: "Window", scale: float, gain: float) -> tuple[Mask, Mask]:
+        """The rows whose target `zoomed` pulled in, and those whose threshold it lowered."""
+        boxed = np.isfinite(self.high - self.low)
+        pulled = np.abs(clipped.target) < np.abs(self.target) / scale * (1 - 1e-9)
+        lowered = clipped.high < self.high * gain * (1 - 1e-9)
+        return boxed & pulled & (clipped.target != 0), boxed & lowered
+
     def crossed(self, clipped: "Window", scale: float, gain: float, moved: Floats) -> bool:
         """Whether, after moving the fitted values, a row's slope shows that it was clipped."""
-        boxed = np.isfinite(self.high - self.low)
-        r = clipped.target - moved
-        lowered = clipped.high < self.high * gain * (1 - 1e-9)
-        pulled = np.abs(clipped.target) < np.abs(self.target) / scale * (1 - 1e-9)
-        pulled &= clipped.target != 0
-        threshold = clipped.softness * np.where(boxed, clipped.high, 0.0)
+        (pulled, lowered), r = self.altered(clipped, scale, gain), clipped.target - moved
+        threshold = clipped.softness * np.where(pulled | lowered, clipped.high, 0.0)
         too_near = pulled & (r * np.sign(clipped.target) < threshold + 1)
-        return bool((boxed & (too_near | (lowered & (np.abs(r) > threshold - 1)))).any())
+        return bool((too_near | (lowered & (np.abs(r) > threshold - 1))).any())
 
     def polished(self, A: Matrix, b: Floats, u: Floats) -> tuple[Floats, Floats, Mask]:
         """Solve the optimality conditions on the active set that the solver's b and u show.
@@ -103,6 +106,10 @@ class Window(NamedTuple):
             change = stiffness * misfit
             b, u, misfit = b + step, u + change, misfit - self.softness * change
         return b, u, free
+
+    def is_lossless(self) -> bool:
+        """Whether every row fits, which is optimal whatever u a solver gives."""
+        return bool((np.abs(self.target) <= self.rounding).all())
 
     def is_optimal(self, A: Matrix, u: Floats, n: int) -> bool:
         """Whether u proves b = 0 optimal: it balances, and the duality gap is negligible."""

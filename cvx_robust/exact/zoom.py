@@ -7,6 +7,7 @@ from cvx_robust.exact.solvers import Outcome
 from cvx_robust.exact.window import RADIUS
 
 _FIRST_BURST = 1000  # iterations of a first-order solver, after which zooming in gains more
+_RETRIES = 2  # with the first run, one for each of OSQP's settings
 
 
 class Zoom:
@@ -17,6 +18,12 @@ class Zoom:
 
     def __init__(self, scale: float, patience: float = 1.0) -> None:
         self.scale, self.growth, self.burst = scale, RADIUS, patience * _FIRST_BURST
+        self.retries = 0
+
+    def retry(self) -> bool:
+        """Whether to run the same round for longer. If that keeps failing, the scale is wrong."""
+        self.burst, self.retries = 1.3 * self.burst, (self.retries + 1) % (_RETRIES + 1)
+        return self.retries > 0
 
     def update(self, outcome: Outcome, crossed: bool, spread: float, violation: float) -> None:
         """Move on, given the residuals' `spread` and the distance to the feasible set."""

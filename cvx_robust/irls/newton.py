@@ -256,8 +256,9 @@ def _line_search(
 ) -> float:
     """A length at which the descent along `step` is a tenth of the `initial` one, if known.
 
-    A step in a direction without curvature must be `exact`, to land on the row that ends it. A
-    descent within `noise` is none, or a flat direction would be followed for ever.
+    A step in a direction without curvature must be `exact`, to land on the row that ends it and
+    not on a plateau beyond. A descent within `noise` is none, or a flat direction would be
+    followed for ever.
     """
     r, low, high, weight = table[R], table[LOW], table[HIGH], table[WEIGHT]
     stiffness, shift, move = table[STIFFNESS], table[SHIFT], table[MOVE]
@@ -278,9 +279,11 @@ def _line_search(
                 break
             initial, trial = descent, length
             continue
-        if abs(descent) <= (1e-4 if exact else 0.1) * initial + noise:
+        level = abs(descent) <= (1e-4 if exact else 0.1) * initial + noise
+        plateau = level and exact and initial > 100 * noise and bend * trial < 1e-4 * initial
+        if level and not plateau:
             return trial
-        if descent > 0:
+        if descent > 0 and not plateau:
             short = trial
         else:
             long = trial
