@@ -204,7 +204,9 @@ def _refine(problem: Problem, answer: Answer, run: Callable[[Problem], Answer]) 
     coef = base + last.coef
     coef = coef if penalty is None else coef.clip(penalty.low, penalty.high)
     raw = None if last.raw_coef is None else base + last.raw_coef
-    return last._replace(coef=coef, raw_coef=raw, residuals=None, n_iter=answer.n_iter + last.n_iter)
+    return last._replace(
+        coef=coef, raw_coef=raw, residuals=None, n_iter=answer.n_iter + last.n_iter
+    )
 
 
 def remote_pull(problem: Problem) -> Floats | None:

@@ -176,7 +176,9 @@ def compare(
     if isinstance(problem, L0):
         best = min(solutions.values(), key=lambda solution: solution.objective)
         proof = prove_l0(problem, best.coef, time_limit, None)
-        certificates = {name: judge_l0(problem, s.coef, proof, tol) for name, s in solutions.items()}
+        certificates = {
+            name: judge_l0(problem, s.coef, proof, tol) for name, s in solutions.items()
+        }
     else:
         certificates = {name: certify(problem, s.coef, tol) for name, s in solutions.items()}
     distances = distances_from_first(problem.rows, solutions)

@@ -28,7 +28,9 @@ def dot(a, b):
 
 
 def row(x, y, low, high, softness=0):
-    ends = [int(np.sign(end)) * HUGE if abs(end) == np.inf else Fraction(end) for end in (low, high)]
+    ends = [
+        int(np.sign(end)) * HUGE if abs(end) == np.inf else Fraction(end) for end in (low, high)
+    ]
     return exact(x), Fraction(float(y)), *ends, Fraction(softness)
 
 
@@ -72,7 +74,10 @@ def optimum(rows):
         rough = [[[*map(_decimal, x)], *map(_decimal, rest)] for x, *rest in rows]
         u = [min(max(0 * low, low), high) for _, _, low, high, _ in rough]
         _, ends = _active_set(rough, u, [None] * len(rows), _decimal(TINY))
-    u = [Fraction(value) if end is None else r[end] for value, r, end in zip(u, rows, ends, strict=True)]
+    u = [
+        Fraction(value) if end is None else r[end]
+        for value, r, end in zip(u, rows, ends, strict=True)
+    ]
     coef, _ = _active_set(rows, u, ends, TINY)
     if max(map(abs, u)) > 2**350:
         return INFEASIBLE
@@ -142,7 +147,9 @@ def least_squares(X, y, weights):
 def trimmed_cost(problem, coef):
     """L0's objective."""
     weights, rows = exact(problem.rows.whole().row_weights()), map(exact, problem.X)
-    squares = (w * (y - dot(x, coef)) ** 2 for w, x, y in zip(weights, rows, exact(problem.y), strict=True))
+    squares = (
+        w * (y - dot(x, coef)) ** 2 for w, x, y in zip(weights, rows, exact(problem.y), strict=True)
+    )
     return sum(sorted(squares)[: len(weights) - problem.k])
 
 

@@ -147,7 +147,9 @@ def small_problem(rng):
     if kind == "L0":
         spare = (len(y) if weights is None else np.count_nonzero(weights)) - X.shape[1]
         return cr.L0(X, y, int(rng.integers(0, min(spare // 2, 3) + 1)), weights), unit, hazards
-    parameter = [rng.choice([0.1, 0.5, 0.8]) if kind == "Quantile" else unit * 10 ** rng.uniform(-2, 1)]
+    parameter = [
+        rng.choice([0.1, 0.5, 0.8]) if kind == "Quantile" else unit * 10 ** rng.uniform(-2, 1)
+    ]
     penalty = random_penalty(rng, X, unit) if rng.random() < 0.3 else {}
     if kind in ("Huber", "BPDN"):
         penalty |= {name: penalty[name] * parameter[0] for name in ("l1", "l2") if name in penalty}
@@ -178,7 +180,9 @@ def random_side(rng, problem, unit):
     if rng.random() < 0.5 or not costs:
         G = sizes * rng.integers(-2, 3, (rng.integers(1, 5), p))
         h, equal = np.round(3 * rng.normal(size=len(G))), rng.random(len(G)) < 0.25
-        rows += [(g, v, -np.inf, np.inf if e else 0, 0) for g, v, e in zip(G, h, equal, strict=True)]
+        rows += [
+            (g, v, -np.inf, np.inf if e else 0, 0) for g, v, e in zip(G, h, equal, strict=True)
+        ]
         conditions = list(zip(G, h, equal, strict=True))
     return rows, {
         "penalty": lambda c: sum(cost(c) for cost in costs),

@@ -52,7 +52,9 @@ def verified(problem, rng, small):
         answers = [(coef.clip(*problem.penalty[2:]), *rest) for coef, *rest in answers]
     rows = None if isinstance(problem, cr.L0) else oracle.rows_of(problem)
     costs = [
-        oracle.trimmed_cost(problem, exact(coef)) if rows is None else oracle.cost(rows, exact(coef))
+        oracle.trimmed_cost(problem, exact(coef))
+        if rows is None
+        else oracle.cost(rows, exact(coef))
         for coef, _, _ in answers
     ]
     optima = {}
@@ -86,7 +88,8 @@ def false_claim(problem, solution, proof, cost, least, is_optimum):
     local = isinstance(problem, cr.L0) and solution and solution.solver == "irls"
     claims = {
         "objective": abs(proof.objective - float(cost)) <= 100 * last_digit,
-        "lower bound": proof.lower_bound <= float(least) + last_digit + slack * bool(proof.redundant),
+        "lower bound": proof.lower_bound
+        <= float(least) + last_digit + slack * bool(proof.redundant),
         "gap": excess <= proof.gap * (1 + 1e-9) + slack,
         "optimal": not proof.optimal or excess <= proof.tolerance + slack,
         "tolerance": not proof.optimal or excess <= 1e-5 * float(least) + negligible(problem),

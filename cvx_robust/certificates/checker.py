@@ -90,7 +90,9 @@ class Frame(NamedTuple):
         """The columns that T leaves out, or None unless T and `null` cover all directions."""
         unused = np.flatnonzero(abs(self.T).sum(axis=1) == 0)
         complete = self.T.shape[1] + len(unused) == len(self.null) == self.T.shape[0]
-        return unused if complete and np.array_equal(self.null[unused], np.eye(len(unused))) else None
+        return (
+            unused if complete and np.array_equal(self.null[unused], np.eye(len(unused))) else None
+        )
 
     def unexplained(self, X: Matrix) -> int:
         """The number of entries of X·null that are more than the rounding of their terms."""

@@ -36,7 +36,10 @@ def is_optimal(problem: ConvexProblem, form: ConicForm, point: ConicPoint) -> bo
     u, slope = (point.u[used] / weights).clip(loss.low, loss.high), loss.slope(r)
     yardstick = Yardstick.at(problem.loss, data, coef)
     room = checker.data_room(loss, np.abs(u).max(), yardstick.row_loss / weights.mean())
-    u = np.where(np.abs(u - slope) <= _AT_END * room, slope, u)
+    far = np.abs(r) > loss.softness * loss.high + yardstick.scale  # there u must be exact
+    u = np.where(
+        (far & (np.abs(u - slope) <= _AT_END * room)) | (abs(data.X).sum(axis=1) == 0), slope, u
+    )
 
     spread = response_spread(data.y) or yardstick.scale
     sizes, scale = column_sizes(data), np.clip(yardstick.scale, 1e-3 * spread, 10 * spread)

@@ -101,7 +101,12 @@ class _Trial:
             self.yardstick = Yardstick.at(self.problem.loss, self.sample, rival)
 
     def _certificate(self, tol: float | None) -> Certificate:
-        problem, point, yardstick, rows = self.problem, self.point, self.yardstick, self.problem.rows
+        problem, point, yardstick, rows = (
+            self.problem,
+            self.point,
+            self.yardstick,
+            self.problem.rows,
+        )
         assert self.bound is not None
         u = 0 * self.r if point is None else point.u
         standard = problem.loss, checker.loss_of(problem), yardstick

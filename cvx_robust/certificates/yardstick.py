@@ -107,7 +107,9 @@ class Findings(NamedTuple):
     rounding: float
     harmless: float
 
-    def certificate(self, default: float, tol: float | None, limit: str, **more: Any) -> Certificate:
+    def certificate(
+        self, default: float, tol: float | None, limit: str, **more: Any
+    ) -> Certificate:
         """The status and its reason. `limit` says what stops a proof, if rounding does not."""
         size = max(self.bulk + self.decrease, self.gap)
         accepted = default if tol is None else tol * size

@@ -35,6 +35,7 @@ def whiten_problem(
         typical = max(quantile(np.abs(r), 0.5, block.weights), problem.shape.softness)
         stiffness = problem.rows.total_weight * problem.shape.factor
         anchors = np.sqrt(penalty.l2 * typical / stiffness)
+        anchors = np.maximum(anchors, np.minimum(penalty.l1 / stiffness, sizes))
         if coef is not None and (held := pinned(penalty, coef)).any():
             anchors[held] = np.maximum(anchors[held], own_lengths(block.X, share, held))
         basis = _anchored(block.X, share, anchors)
@@ -56,7 +57,9 @@ def anchored_basis(block: Block, basis: Basis, anchors: Matrix) -> Basis:
     """A basis of all directions, from the data's own `basis`, in which `anchors` count too."""
     unseen = np.diag(column_sizes(block))[abs(basis.T).sum(axis=1) == 0]
     rows = stack_rows([anchors, unseen])
-    share = np.concatenate([block.row_weights() / block.row_weights().sum(), np.ones(rows.shape[0])])
+    share = np.concatenate(
+        [block.row_weights() / block.row_weights().sum(), np.ones(rows.shape[0])]
+    )
     return basis_of(stack_rows([block.X, rows if is_sparse(block.X) else dense(rows)]), share)
 
 

@@ -90,7 +90,11 @@ def _with_joint_scale(fit: Fit, found: Verification) -> Verification:
     ]
     same = abs(scale - fit.scale) <= _SAME_FIT * fit.scale + 100 * fit.rounding
     verdict: Verdict = found.verdict
-    if not (same and joint.converged and (distance <= _SAME_FIT or max(found.distances.values()) > _SAME_FIT)):
+    if not (
+        same
+        and joint.converged
+        and (distance <= _SAME_FIT or max(found.distances.values()) > _SAME_FIT)
+    ):
         verdict = "disagree" if joint.converged or verdict == "disagree" else "inconclusive"
     note = f"joint: proposal 2 as one convex problem has scale {scale:.8g}, the fit {fit.scale:.8g}"
     return replace(

@@ -4,7 +4,6 @@ The rounds are those of `convex`, but no status is believed: each point goes to 
 does each ray.
 """
 
-import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -79,7 +78,6 @@ class ConstrainedSolver:
                     point = ConicPoint(x, cost, u, z, side.point())
                     if self.referee.is_optimal(problem, form, point):
                         return self._result(problem, x, CONVERGED, runner, author)
-            if os.environ.get("DBG"): print(runner.solver, outcome.status, runner.n_iter, f"scale {scale:.2g} spread {coordinates.spread(window):.2g}", crossed, x[:p][:6])
             if not doubted and (outcome.status != cp.OPTIMAL or count == _ROUNDS_TO_DOUBT):
                 refuse_impossible(problem, form, self.referee)
                 doubted = True
@@ -99,7 +97,9 @@ class ConstrainedSolver:
         data, slopes = problem.rows.whole(), slopes_of(problem)
         scale = float(np.median(np.abs(problem.rows.residuals(coef)))) or response_spread(data.y)
         slope = problem.rows.total_weight * min(slopes.size, scale if slopes.smooth else np.inf)
-        return self.coordinates.anchored(self.form.anchors(column_sizes(data), z, slope or 1.0, scale))
+        return self.coordinates.anchored(
+            self.form.anchors(column_sizes(data), z, slope or 1.0, scale)
+        )
 
     def _within_bounds(self, problem: ConvexProblem, x: Floats) -> Floats:
         if (penalty := problem.penalty) is not None:
@@ -117,7 +117,12 @@ class ConstrainedSolver:
 
 
 def _multipliers(
-    model: cp.Problem, program: Program, side: ConicModel, window: Window, gain: float, runner: Runner
+    model: cp.Problem,
+    program: Program,
+    side: ConicModel,
+    window: Window,
+    gain: float,
+    runner: Runner,
 ) -> Iterator[tuple[Floats, Floats]]:
     """The solver's u and z; then, as they are only a hint, Clarabel's. SCIP gives none."""
     coordinates = program.coordinates

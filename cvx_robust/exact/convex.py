@@ -6,7 +6,6 @@ solver's: a finish that moves it by more than `MAX_POLISH`, or replaces its mult
 away, and the solver runs on.
 """
 
-import os
 from typing import NamedTuple
 
 import cvxpy as cp
@@ -72,7 +71,6 @@ class ConvexSolver:
         zoom = Zoom(nearness * coordinates.first_scale(coordinates.window(slopes, centre)))
         for _ in range(_MAX_ROUNDS):
             outcome, found = self._round(problem, program, centre, zoom, runner)
-            if os.environ.get("DBG"): print(runner.solver, outcome.status, runner.n_iter, f"scale {zoom.scale:.2g}", found and found[3:], __import__("time").process_time())
             raw = raw if found is None else found.raw
             if found is not None and found.finished is not None:
                 answer = Answer(found.finished, CONVERGED, runner.n_iter, collinear, raw_coef=raw)
@@ -118,7 +116,9 @@ class ConvexSolver:
         for coef in (centre, centre + scale * (T @ step)):
             coef = coordinates.snapped(coef, free)
             there = coordinates.window(slopes, coef)
-            proved = _is_near(u[program.near], slope[program.near]) and there.is_optimal(A, slope / gain, n)
+            proved = _is_near(u[program.near], slope[program.near]) and there.is_optimal(
+                A, slope / gain, n
+            )
             if (proved or there.is_lossless()) and coordinates.distance(coef, raw) <= MAX_POLISH:
                 finished = coef
         boxed_in = folded and np.abs(b).max() > RADIUS
@@ -134,4 +134,6 @@ def _is_near(own: Floats, finished: Floats) -> bool:
 def _rise(window: Window, moved: Floats, u: Floats) -> float:
     """The change in the objective, with the solver's slopes as the price of a broken bound."""
     price = float(np.abs(u).sum())
-    return float(np.sum(window.loss(window.target - moved, price) - window.loss(window.target, price)))
+    return float(
+        np.sum(window.loss(window.target - moved, price) - window.loss(window.target, price))
+    )

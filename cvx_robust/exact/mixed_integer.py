@@ -14,7 +14,7 @@ from cvx_robust.exact import formulations
 from cvx_robust.exact.big_m import fitted_limits
 from cvx_robust.exact.conic import ConicModel
 from cvx_robust.exact.constrained import Constrained, ConstrainedSolver
-from cvx_robust.exact.pilot import MAX_POLISH, distance
+from cvx_robust.exact.pilot import MAX_POLISH
 from cvx_robust.exact.side_conditions import SideConditions
 from cvx_robust.exact.solvers import Outcome, Runner
 from cvx_robust.exact.trimming import TrimmedFit, Trimming
@@ -28,7 +28,6 @@ NO_VALID_BOUND = f"no valid big-M bound is known, so {NEEDS_PROOF}"
 _MATCH = 1e-6  # how near the refitted objective must be to the solver's bound, relatively
 _NO_THRESHOLD = 1e150  # makes Huber's loss least squares
 _MAX_REFITS = 5
-_MAX_RERUNS = 3
 
 
 def suits_scip(problem: L0) -> bool:
@@ -48,10 +47,12 @@ def suits_scip(problem: L0) -> bool:
 
 
 class Candidate(NamedTuple):
-    """A trimmed fit; under side conditions, also the convex solve that it came from."""
+    """A trimmed fit; under side conditions its convex solve; and if a solver's, its own point."""
 
     fit: TrimmedFit
     solve: Constrained | None = None
+    raw: Floats | None = None
+    polish: float | None = None
 
     @property
     def side_cost(self) -> float:
@@ -105,12 +106,12 @@ class MixedIntegerSolver:
         bound, status = _verdict(outcome, runner)
         bound = pilot.total - most if is_exact else bound * scale**2 + pilot.side_cost
 
-        found, raw, polish = self._finish(pilot, k, scale, runner) if outcome.has_point else (None,) * 3
-        if found is None or (status != CONVERGED and pilot.total < found.total):
-            found, raw, polish = pilot, None, None
+        found = self._finish(pilot, k, scale) if outcome.has_point else pilot
+        if status != CONVERGED and pilot.total < found.total:
+            found = pilot
         allowed = _MATCH * max(found.fit.rss, scale**2)
         allowed += 2 * math.sqrt(found.fit.rss * found.fit.rounding)
-        if status == CONVERGED and (polish is None or polish > MAX_POLISH):
+        if status == CONVERGED and (found.polish is None or found.polish > MAX_POLISH):
             status = runner.failure(outcome)
         elif status == CONVERGED and not valid:
             status = NO_VALID_BOUND
@@ -123,10 +124,10 @@ class MixedIntegerSolver:
             status,
             runner.n_iter,
             trimming.basis.collinear(),
-            polish=polish,
+            polish=found.polish,
             lower_bound=min(bound, least) if proved else None,
-            raw_coef=raw,
-            author=PILOT if raw is None else None,
+            raw_coef=found.raw,
+            author=PILOT if found is pilot else None,
             side_cost=found.side_cost,
         )
 
@@ -145,15 +146,24 @@ class MixedIntegerSolver:
         if is_exact:
             scale = 1e-3 * response_spread(self.trimming.y * self.trimming.root_weights) or 1.0
             return np.outer([-scale, scale], np.ones(len(fit.kept))), True, scale
-        *limits, valid = fitted_limits(self.trimming.Q, fit.residuals, fit.kept, most, not self.side)
+        *limits, valid = fitted_limits(
+            self.trimming.Q, fit.residuals, fit.kept, most, not self.side
+        )
         size = most if math.isfinite(most) else fit.rss
         return np.array(limits), valid, math.sqrt(size / fit.kept.sum()) or 1.0
 
     def _run(
         self, centre: Candidate, k: int, limits: Floats, certain: Mask, scale: float, runner: Runner
     ) -> Outcome:
-        """A certain outlier is fixed, and its response, which no longer matters, set to zero."""
+        """A certain outlier is fixed, and its response, which no longer matters, set to zero.
+
+        With no row left to choose, SCIP's presolving can make the model look nonconvex. So the
+        last one is left free, with a response that is just too far off to keep.
+        """
         (low, high), target = limits, np.where(certain, 0.0, centre.fit.residuals)
+        if 0 < np.count_nonzero(certain) == k:
+            last, certain = np.flatnonzero(certain)[-1], certain.copy()
+            certain[last], target[last] = False, high[last] + 2 * scale * math.sqrt(len(target))
         self.k.value, self.certain.value, self.target.value = k, 1.0 * certain, target / scale
         self.low.value = np.minimum(target - high, 0.0) / scale
         self.high.value = np.maximum(target - low, 0.0) / scale
@@ -164,35 +174,16 @@ class MixedIntegerSolver:
         objective = cp.Minimize(self.formula.objective + side.cost(1 / scale))
         return runner.run(cp.Problem(objective, constraints))
 
-    def _finish(
-        self, centre: Candidate, k: int, scale: float, runner: Runner
-    ) -> tuple[Candidate | None, Floats | None, float | None]:
-        """The refit on the solver's kept rows, the solver's own point, and their distance.
-
-        A large M lets the solver's point drift. It then runs again from there, on the same rows.
-        """
-        trimming = self.trimming
+    def _finish(self, centre: Candidate, k: int, scale: float) -> Candidate:
+        """The refit on the rows that the solver kept, beside the solver's own point."""
         outlier = next(v for v in self.program.variables() if v.attributes["boolean"])
-        kept = np.asarray(outlier.value) < 0.5
-        found = self._refit(centre.fit.coef, kept, k)
-        X, y = (trimming.root_weights[:, None] * trimming.X)[kept], trimming.y * trimming.root_weights
-        for rerun in range(_MAX_RERUNS + 1):
-            raw = centre.fit.coef + scale * (self.T @ self.b.value)
-            polish = distance(X, y[kept], found.fit.coef, raw)
-            if polish <= MAX_POLISH or rerun == _MAX_RERUNS or (~kept).sum() > k:
-                break
-            centre = self._moved(centre, raw, k)
-            scale = float(np.abs(X @ (raw - found.fit.coef)).max())
-            limits = np.outer([-1e3, 1e3], scale * np.linalg.norm(trimming.Q, axis=1))
-            if not self._run(centre, int((~kept).sum()), limits, ~kept, scale, runner).has_point:
-                break
-        return found, raw, polish
-
-    def _moved(self, centre: Candidate, coef: Floats, k: int) -> Candidate:
-        solve = centre.solve
-        if solve is not None:
-            solve = solve._replace(x=np.concatenate([coef, solve.x[len(coef) :]]))
-        return Candidate(self.trimming.at(coef, k), solve)
+        kept, raw = (
+            np.asarray(outlier.value) < 0.5,
+            centre.fit.coef + scale * (self.T @ self.b.value),
+        )
+        found = self._refit(raw, kept, k)
+        moved = self.trimming.moved(found.fit.coef, raw)[kept]
+        return found._replace(raw=raw, polish=float(moved.max(initial=0.0) / scale))
 
     def _refit(self, near: Floats, kept: Mask, k: int) -> Candidate:
         """Least squares on the kept rows, under any side conditions."""

@@ -6,6 +6,7 @@ from scipy.linalg import pinvh
 from cvx_robust.arrays import EPS, Floats, Matrix, is_sparse
 from cvx_robust.conditioning.spread import response_spread
 from cvx_robust.conditioning.whitening import Basis
+from cvx_robust.kernels import compensated
 from cvx_robust.kernels.linear import weighted_gram
 from cvx_robust.scale import NORMAL_MAD
 
@@ -54,8 +55,8 @@ def weighted_median(values: Floats, weights: Floats) -> float:
 
 
 def rounded_residuals(X: Matrix, y: Floats, coef: Floats) -> tuple[Floats, Floats]:
-    """y − X·coef, and the rounding error that each residual may carry."""
-    return y - X @ coef, 2 * EPS * (np.abs(y) + abs(X) @ np.abs(coef))
+    """y − X·coef, and the error that rounding y and coef may leave in each."""
+    return compensated.residuals(X, y, coef), 2 * EPS * (np.abs(y) + abs(X) @ np.abs(coef))
 
 
 def distance(X: Matrix, y: Floats, coef: Floats, other: Floats) -> float:
@@ -66,8 +67,14 @@ def distance(X: Matrix, y: Floats, coef: Floats, other: Floats) -> float:
     typical = float(np.median(np.sort(np.abs(residuals))[min(len(coef), len(y) // 2) :]))
     is_exact = typical <= min(100 * np.median(rounding), _EXACT_SCALE * response_spread(y))
     scale = (_EXACT_SCALE * response_spread(y) if is_exact else typical / NORMAL_MAD) or 1.0
-    moved = np.abs(X @ (other - coef)) - 8 * (rounding + np.median(rounding))
-    return float(max(moved.max(), 0.0) / scale)
+    return float(shifts(X, y, coef, other).max() / scale)
+
+
+def shifts(X: Matrix, y: Floats, coef: Floats, other: Floats) -> Floats:
+    """Each row's difference in fitted values, less what rounding the coefficients can cause."""
+    rounding = rounded_residuals(X, y, coef)[1]
+    moved = np.abs(compensated.residuals(X, np.zeros(len(y)), other, -coef))
+    return np.maximum(moved - 2 * (rounding + np.median(rounding)), 0.0)
 
 
 def whitened(basis: Basis, X: Matrix) -> Matrix:

@@ -43,7 +43,9 @@ def _least_violation(model: ConicModel) -> tuple[Floats, Floats | None]:
     is_equation = np.arange(misses.size) < cones.zero
     slack = model.slack + worst * cones.interior() + cp.multiply(is_equation, misses)
     limits = [cp.abs(misses) <= worst] if cones.zero else [worst >= -1, misses == 0]
-    program = cp.Problem(cp.Minimize(worst + 0 * cp.sum(model.v)), model.constraints(slack) + limits)
+    program = cp.Problem(
+        cp.Minimize(worst + 0 * cp.sum(model.v)), model.constraints(slack) + limits
+    )
     if not Runner("CLARABEL").run(program).has_point:
         return model.centre, None
     z = model.multipliers()

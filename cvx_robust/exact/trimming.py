@@ -6,7 +6,7 @@ import numpy as np
 
 from cvx_robust.arrays import Floats, Mask
 from cvx_robust.conditioning.whitening import basis_of
-from cvx_robust.exact.pilot import pilot_step, rounded_residuals, whitened
+from cvx_robust.exact.pilot import pilot_step, rounded_residuals, shifts, whitened
 from cvx_robust.problems import L0
 
 _STARTS = 60
@@ -42,9 +42,13 @@ class Trimming:
         sums = (float(x[kept] @ x[kept]) for x in (residuals, rounding))
         return TrimmedFit(coef, residuals, kept, *sums)
 
+    def moved(self, coef: Floats, other: Floats) -> Floats:
+        """How far each weighted fitted value of `other` lies from that of `coef`, beyond rounding."""
+        return shifts(self.X, self.y, coef, other) * self.root_weights
+
     def refit(self, coef: Floats, kept: Mask) -> Floats:
         """Least squares on the kept rows, as a correction to `coef`."""
-        residuals = (self.y - self.X @ coef) * self.root_weights
+        residuals = rounded_residuals(self.X, self.y, coef)[0] * self.root_weights
         return coef + self.basis.T @ np.linalg.lstsq(self.Q[kept], residuals[kept])[0]
 
     def concentrated(self, coef: Floats, k: int) -> TrimmedFit:

@@ -109,7 +109,8 @@ class Window(NamedTuple):
 
     def is_lossless(self) -> bool:
         """Whether every row fits, which is optimal whatever u a solver gives."""
-        return bool((np.abs(self.target) <= self.rounding).all())
+        target = np.where(np.abs(self.target) > self.rounding, self.target, 0.0)
+        return not self.loss(target, 1.0).any()
 
     def is_optimal(self, A: Matrix, u: Floats, n: int) -> bool:
         """Whether u proves b = 0 optimal: it balances, and the duality gap is negligible."""
