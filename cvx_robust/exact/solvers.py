@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
+from cvx_robust.exact import versions
 from cvx_robust.exact.interrupts import interruptible
 from cvx_robust.results import ITERATION_LIMIT, TIME_LIMIT
 from cvx_robust.validation import number_in, whole_number
 
 _OPERATOR_SPLITTING = {"eps_abs": 1e-9, "eps_rel": 1e-9}
 _SETTINGS: dict[str, dict[str, Any]] = {
-    "SCS": {**_OPERATOR_SPLITTING, "linear_solver": "qdldl"},
+    "SCS": {**_OPERATOR_SPLITTING, **versions.SCS_QDLDL},
     "OSQP": {**_OPERATOR_SPLITTING, "polishing": True},
     "CLARABEL": {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-11, "tol_feas": 1e-10},
     "SCIP": {
@@ -101,7 +102,7 @@ class Runner:
 
         def solve(options: dict[str, Any], handles: dict[str, Any]) -> Any:
             problem._solver_cache = handles
-            return chain.solve_via_data(problem, data, False, verbose, options)
+            return versions.solve_via_data(chain, problem, data, verbose, options)
 
         try:
             raw = interruptible(self.solver, solve, options)
