@@ -14,12 +14,13 @@ MAX_MAGNITUDE = 1e140  # squares, and sums of them, must not overflow
 MAX_COLUMNS = 10_000  # every solver factorises a p×p matrix
 
 _LEAST_SQUARES, _MOST_SQUARES = MAX_MAGNITUDE**-2, MAX_MAGNITUDE**2
+_FLOAT = np.dtype(np.float64)  # in the machine's byte order, unlike arrays from FITS or netCDF
 _COPY_LIMIT = 250_000  # larger arrays are viewed, to spare their memory
 
 
 def float_array(values: Any, name: str) -> Floats:
     """`values` as a read-only float64 array, leaving the caller's array as it is."""
-    if type(values) is not np.ndarray or values.dtype.char != "d":
+    if type(values) is not np.ndarray or values.dtype != _FLOAT:
         values = _convert(values, name)
     held = values.copy() if values.size <= _COPY_LIMIT else values.view()
     held.setflags(write=False)
