@@ -1,16 +1,18 @@
 """The one way in which the package compiles a function."""
 
-import contextlib
+import _signal  # signal's own wrappers take longer than a small kernel
 import functools
-import os
+import threading
 import zlib
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from pathlib import Path
+from typing import Any, TypeVar, cast, get_args
 
 import numba
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
-from numba.extending import overload
+import numpy as np
+from numba.extending import overload, typeof_impl
+
+from cvx_robust.kernels.caching import attach_cache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -57,32 +59,56 @@ def compiled_as(implementation: Callable[..., Any]) -> Callable[[F], F]:
 
 
 def _compile(function: F, **options: Any) -> F:
-    # Numba's cache misses edits to a kernel's callees in other files, so the name carries them.
+    # The name carries the code of the kernel and of its callees, so no cached copy is ever stale.
     stamp = _stamp(function)
     function.__qualname__ += f"_{stamp:08x}"
-    dispatcher = numba.njit(nogil=True, **options, **_OPTIONS)(function)
-    with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
-        dispatcher._cache = _QuickCache(function)
-    _stamps[id(dispatcher)] = stamp
-    return cast(F, dispatcher)
+    compiled: Any = numba.njit(nogil=True, **options, **_OPTIONS)(function)
+    if compiled is function:  # NUMBA_DISABLE_JIT: as in machine code, 1/0 and 0·∞ pass in silence
+        return cast(F, np.errstate(all="ignore")(function))
+    attach_cache(compiled, function)
+    result = function.__annotations__.get("return", Any)
+    if not set(get_args(result) or [result]) <= {None, bool, int, float}:
+        compiled = _Shielded(compiled)
+    _stamps[id(compiled)] = stamp
+    return cast(F, compiled)
 
 
-class _QuickCache(FunctionCache):
-    """Loads machine code without first setting up the compiler, which takes half a second."""
+class _Shielded:
+    """A kernel that holds Ctrl-C back until it has returned.
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        rtsys.initialize(target_context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(sig, target_context)
+    Numba runs Python code to hand back an array or a named tuple, and crashes if that raises.
+    """
+
+    def __init__(self, dispatcher: Any) -> None:
+        self.dispatcher = dispatcher
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        is_main = threading.current_thread() is threading.main_thread()
+        if not (is_main and callable(_signal.getsignal(_signal.SIGINT))):
+            return self.dispatcher(*args, **keywords)
+        pressed: list[Any] = []
+        handler = _signal.signal(_signal.SIGINT, lambda *event: pressed.append(event))
+        try:
+            return self.dispatcher(*args, **keywords)
+        finally:
+            _signal.signal(_signal.SIGINT, handler)
+            if pressed:
+                handler(*pressed[0])
+
+
+@typeof_impl.register(_Shielded)
+def _type_in_kernels(shielded: _Shielded, _: Any) -> Any:
+    """Other kernels call the machine code directly."""
+    return numba.typeof(shielded.dispatcher)
 
 
 def _stamp(function: Callable[..., Any]) -> int:
-    """A digest of the function's file and of all compiled code that its module has so far."""
+    """A digest of this file, the function's, and all compiled code that its module has so far."""
     known = [_stamps[id(value)] for value in function.__globals__.values() if id(value) in _stamps]
-    return zlib.crc32(repr((_file_state(function.__code__.co_filename), known)).encode())
+    files = _digest(__file__), _digest(function.__code__.co_filename)
+    return zlib.crc32(repr((files, known)).encode())
 
 
 @functools.cache
-def _file_state(path: str) -> tuple[int, int]:
-    status = os.stat(path)
-    return status.st_mtime_ns, status.st_size
+def _digest(path: str) -> int:
+    return zlib.crc32(Path(path).read_bytes())

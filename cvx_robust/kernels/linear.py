@@ -33,8 +33,8 @@ def _fitted(Qt: Floats, b: Floats, out: Floats) -> None:
 
 @compiled_as(lambda Qt, b, out: _fitted(Qt, b, out))
 def fitted(Qt: Matrix, b: Floats, out: Floats) -> None:
-    """out = Q·b."""
-    out[:] = b @ Qt
+    """out = Q·b, where b may have entries to spare."""
+    out[:] = b[: Qt.shape[0]] @ Qt
 
 
 def product(X: Matrix, coef: Floats) -> Floats:
