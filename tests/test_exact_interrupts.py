@@ -3,11 +3,13 @@
 import subprocess
 import sys
 
+import clarabel
 import pytest
 
 # The signal is sent from outside, since SCIP lets no other thread of its process run.
 SCRIPT = """
 import os, subprocess, threading
+import clarabel
 import numpy as np
 from cvxpy.reductions.solvers.solving_chain import SolvingChain
 import cvx_robust as cr
@@ -24,6 +26,8 @@ jobs = {
     "CLARABEL": (cr.LAD(X, y), {"max_step_fraction": 0.01}),
     "HIGHS": (cr.Huber(X[:5000], y[:5000], 1.0), {"time_limit": 2}),
 }
+if not hasattr(clarabel.DefaultSolver, "set_termination_callback"):
+    del jobs["CLARABEL"]
 cr.exact.convex._FIRST_BURST = 10**9
 solve = SolvingChain.solve_via_data
 
@@ -52,6 +56,54 @@ def test_ctrl_c_stops_every_solver():
         [sys.executable, "-c", setup + SCRIPT], capture_output=True, text=True, timeout=300
     )
     assert child.returncode == 0, child.stderr
-    for solver in ("SCS", "OSQP", "SCIP", "CLARABEL"):
+    can_stop = hasattr(clarabel.DefaultSolver, "set_termination_callback")
+    for solver in ("SCS", "OSQP", "SCIP", *["CLARABEL"] * can_stop):
         assert f"stopped {solver} with threads: 1" in child.stdout
     assert "stopped HIGHS with threads: 2" in child.stdout  # without waiting for its run to end
+
+
+THREADS = """
+import signal, threading, time
+from cvx_robust.exact.interrupts import interruptible
+import numpy as np
+import cvx_robust as cr
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+rng = np.random.default_rng(0)
+problem = cr.LAD(rng.normal(size=(200, 5)), rng.normal(size=200))
+
+
+def run(seconds):
+    plain = cr.to_cvxpy(problem).problem
+    data, chain, _ = plain.get_problem_data("OSQP")
+    endless = {"check_termination": 0, "max_iter": 10**9, "time_limit": seconds}
+    solve = lambda options, _: chain.solve_via_data(plain, data, False, False, options)
+    return threading.Thread(target=interruptible, args=("OSQP", solve, endless))
+
+
+def press():
+    try:
+        signal.raise_signal(signal.SIGINT)
+        for _ in range(500):
+            time.sleep(0.01)
+    except KeyboardInterrupt:
+        print("stopped", flush=True)
+
+
+threads = [run(0.3), run(0.4)]  # the first to start is the first to end
+for thread in threads:
+    thread.start()
+    time.sleep(0.1)
+for thread in threads:
+    thread.join()
+press()
+run(20).start()
+time.sleep(0.3)
+press()
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_ctrl_c_reaches_the_main_thread_after_and_while_osqp_runs_in_others():
+    child = subprocess.run([sys.executable, "-c", THREADS], capture_output=True, text=True)
+    assert child.stdout.count("stopped") == 2, child.stderr

@@ -1,8 +1,11 @@
 """Ctrl-C while a solver's native code runs, where Python cannot see it."""
 
+import _thread
+import contextlib
+import ctypes
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from typing import Any
 
@@ -22,17 +25,61 @@ def interruptible(solver: str, solve: Solve, options: dict[str, Any]) -> Any:
 
     `solve` leaves the solver's own object in `cache`, as CVXPY does.
     """
-    if threading.current_thread() is threading.main_thread():
-        if solver == "HIGHS":
-            return _awaited(lambda: solve(options, {}))
-        if solver == "CLARABEL" and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            cache: dict[str, Any] = {}
-            solve(options | {"max_iter": 0}, cache)  # only sets the solver up
+    is_main = threading.current_thread() is threading.main_thread()
+    if solver in _CAUGHT:
+        with _HANDLER.lent():
+            raw = solve(options, {})
+            if _CAUGHT[solver](raw):
+                _HANDLER.pass_on(is_main)
+                raise KeyboardInterrupt
+        return raw
+    if is_main and solver == "HIGHS":
+        return _awaited(lambda: solve(options, {}))
+    is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if is_main and is_default and solver == "CLARABEL":
+        cache: dict[str, Any] = {}
+        solve(options | {"max_iter": 0}, cache)  # only sets the solver up
+        if hasattr(cache.get(solver), "set_termination_callback"):  # from Clarabel 0.11
             return _watched(cache[solver], options.get("max_iter", _CLARABEL_ITERATIONS))
-    raw = solve(options, {})
-    if solver in _CAUGHT and _CAUGHT[solver](raw):
-        raise KeyboardInterrupt
-    return raw
+    return solve(options, {})
+
+
+class _Handler:
+    """The process's handler of Ctrl-C, which a solver replaces by its own while it runs.
+
+    Each solver puts back the one that it found, which in overlapping runs is another solver's.
+    Python's `signal` works in the main thread only, so its C functions are used.
+    """
+
+    def __init__(self) -> None:
+        address, number, api = ctypes.c_void_p, ctypes.c_int, ctypes.pythonapi
+        self.get = ctypes.PYFUNCTYPE(address, number)(("PyOS_getsig", api))
+        self.set = ctypes.PYFUNCTYPE(address, number, address)(("PyOS_setsig", api))
+        self.lock, self.n_running = threading.Lock(), 0
+        self.original, self.is_passed_on = None, False
+
+    @contextlib.contextmanager
+    def lent(self) -> Iterator[None]:
+        with self.lock:
+            if self.n_running == 0:
+                self.original, self.is_passed_on = self.get(signal.SIGINT), False
+            self.n_running += 1
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.set(signal.SIGINT, self.original)
+                self.n_running -= 1
+
+    def pass_on(self, is_main: bool) -> None:
+        """Tell the main thread, once, of a Ctrl-C that solvers have caught."""
+        with self.lock:
+            if not (is_main or self.is_passed_on):
+                _thread.interrupt_main()
+            self.is_passed_on = True
+
+
+_HANDLER = _Handler()
 
 
 def _watched(clarabel: Any, max_iter: int) -> Any:
