@@ -247,3 +247,22 @@ def test_help_loads_no_numerical_code():
 )
 def test_help_lists_the_library_s_choices(listed, names):
     assert set(listed.split(", ")) == set(names)
+
+
+def test_the_report_says_what_was_left_out(run):
+    rows = "".join(f"{x},,${1 + 2 * x + (-1) ** x / 100},\n" for x in range(12))
+    Path("export.csv").write_text(f"x,notes,price,checked\nm,,USD,\n{rows}END\n")
+    report = strict(run("fit", "export.csv", "--method", "ols", "--json")[1])
+    assert report["coef"] == pytest.approx({"Intercept": 1, "x": 2}, abs=0.01)
+    parts = ["row 15 is a footer", "row 2 holds units", "sign $", "'notes' is", "'checked' is"]
+    assert all(part in line for part, line in zip(parts, report["left_out"], strict=True))
+    text = run("fit", "export.csv", "--formula", "price ~ .", "--ignore", "notes")[1]
+    assert all(part in text for part in parts)
+    for asked in (["--columns", "x,notes"], ["--target", "notes"], ["--formula", "price ~ Notes"]):
+        assert "error: column 'notes' is empty" in run("fit", "export.csv", *asked)[2]
+
+
+def test_two_digit_years_ask_for_their_option(run):
+    Path("born.csv").write_text("born,y\n3/15/55,1\n4/20/68,2\n5/25/69,3\n6/30/85,5\n")
+    assert "--first-year" in run("fit", "born.csv")[2]
+    assert "from 1955-03-15" in run("fit", "born.csv", "--first-year", 1930, "--method", "ols")[1]

@@ -12,7 +12,8 @@ from rich.progress import Progress
 
 from cvx_robust.cli.console import say
 from cvx_robust.cli.outputs import Outputs
-from cvx_robust.cli.source import Source
+from cvx_robust.cli.source import READING_OPTIONS, Source
+from cvx_robust.cli.wording import flag
 
 try:
     import dask.dataframe as dd
@@ -33,9 +34,9 @@ def read_folder(source: Source, outputs: Outputs) -> Any:
     source.check()
     if outputs != Outputs():
         raise ValueError("--out and --plot would gather all rows, so they are not for a folder")
-    for name in ("decimal", "dayfirst", "header", "sheet", "encoding"):
+    for name in READING_OPTIONS:
         if getattr(source, name) is not None:
-            raise ValueError(f"--{name} is not for a folder of Parquet files")
+            raise ValueError(f"{flag(name)} is not for a folder of Parquet files")
     path = os.path.abspath(os.path.expanduser(source.file))
     if not any(name.endswith(_SUFFIXES) for *_, names in os.walk(path) for name in names):
         raise ValueError(f"{source.file} is a folder that holds no Parquet files")

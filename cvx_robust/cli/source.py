@@ -1,6 +1,7 @@
 """The input of a command: a file, how to read it, and which columns make the model."""
 
 import re
+import warnings
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 _model = partial(option, panel="Model")
 _reading = partial(option, panel="Reading an ambiguous file")
+
+READING_OPTIONS = ("decimal", "dayfirst", "first_year", "header", "sheet", "encoding")
 
 _LISTED = 12
 _VARIABLE = re.compile(r"`([^`]+)`|\b([^\W\d][\w.]*+)(?!\s*\()")
@@ -45,6 +48,9 @@ class Source:
     dayfirst: Annotated[
         bool | None, _reading("How to read 01/02/2024.", None, "--dayfirst/--monthfirst")
     ] = None
+    first_year: Annotated[
+        int | None, _reading("The earliest year that two digits can stand for.", "YEAR")
+    ] = None
     header: Annotated[int | None, _reading("The row with the names; 0 for none.", "ROW")] = None
     sheet: Annotated[str | None, _reading("The worksheet.", "NAME")] = None
     encoding: Annotated[
@@ -57,40 +63,48 @@ class Source:
             raise ValueError("--formula names its own columns: leave out --target and --columns")
 
     def read(self) -> "pd.DataFrame":
-        """The table in the file, indexed by row number."""
+        """The table in the file, indexed by row number. Its `attrs` say what was left out."""
+        from cvx_robust.cells.values import LeftOutWarning
         from cvx_robust.reading import read_table
 
         self.check()
-        with waiting("reading standard input" if self.file == "-" else f"reading {self.file}"):
-            return read_table(
-                self.file,
-                decimal=self.decimal,
-                dayfirst=self.dayfirst,
-                header=self.header,
-                sheet=self.sheet,
-                encoding=self.encoding,
-            )
+        with (
+            waiting("reading standard input" if self.file == "-" else f"reading {self.file}"),
+            warnings.catch_warnings(record=True) as caught,
+        ):
+            warnings.simplefilter("always", UserWarning)
+            frame = read_table(self.file, **{name: getattr(self, name) for name in READING_OPTIONS})
+        for each in caught:
+            warnings.warn(each.message, stacklevel=2)
+        left_out = [str(each.message) for each in caught if each.category is LeftOutWarning]
+        frame.attrs["left_out"] = sorted(left_out)
+        return frame
 
     def model(self, frame: Any) -> dict[str, Any]:
         """The arguments of `fit` or `encode` that make the chosen model of this frame."""
         from cvx_robust.reading import find_column
 
         weights = None if self.weights is None else find_column(frame, self.weights)
-        ignored = _named(frame, self.ignore)
+        ignored, chosen = _named(frame, self.ignore), _named(frame, self.columns)
+        target = None if self.target is None else find_column(frame, self.target)
+        in_formula = _spellings(self.formula or "", frame)
+        for name in _empty_columns(frame):
+            if name in (target, weights, *chosen, *in_formula) and name not in ignored:
+                raise ValueError(f"column {name!r} is empty")
+            ignored.append(name)
         for name in _named(frame, self.category):
             frame = frame.astype({name: "category"})
         common = {"weights": weights, "intercept": not self.no_intercept, "missing": "drop"}
         if self.formula is not None:
             kept = [name for name in frame.columns if name == weights or name not in ignored]
-            spellings = _spellings(self.formula, frame[kept])
+            spellings = {name: word for name, word in in_formula.items() if name in kept}
             data = frame[kept].rename(columns=spellings)
             common["weights"] = spellings.get(weights, weights)
             return {"X": self.formula, "y": None, "data": data, **common}
         available = [name for name in frame.columns if name not in (weights, *ignored)]
-        if self.target is None and not available:
+        if target is None and not available:
             raise ValueError("no column is left to be the target")
-        target = available[-1] if self.target is None else find_column(frame, self.target)
-        chosen = _named(frame, self.columns)
+        target = available[-1] if target is None else target
         if target in (weights, *chosen):
             other = "--weights" if target == weights else "--columns"
             raise ValueError(f"{target!r} is the target and in {other} too; see --target")
@@ -99,6 +113,13 @@ class Source:
         regressors = [name for name in chosen or available if name not in (target, *ignored)]
         used = [*regressors, target, *([] if weights is None else [weights])]
         return {"X": frame[used], "y": target, **common}
+
+
+def _empty_columns(frame: Any) -> list[str]:
+    from cvx_robust.arrays import is_lazy
+    from cvx_robust.frames.columns import is_empty
+
+    return [] if is_lazy(frame) else [name for name in frame.columns if is_empty(frame[name])]
 
 
 def _named(frame: Any, given: list[str] | None) -> list[str]:
@@ -115,7 +136,7 @@ def _named(frame: Any, given: list[str] | None) -> list[str]:
 
 
 def _spellings(formula: str, frame: Any) -> dict[Any, str]:
-    """What a formula calls the columns that it spells with other spaces or letter case."""
+    """What a formula calls the columns that it names, perhaps with other spaces or letter case."""
     from cvx_robust.reading import find_column
 
     words = [quoted or bare for quoted, bare in _VARIABLE.findall(formula)]
@@ -125,7 +146,7 @@ def _spellings(formula: str, frame: Any) -> dict[Any, str]:
             found[find_column(frame, word)] = word
         except ValueError:
             continue  # no column, which the formula's parser reports if it has to be one
-    return {name: word for name, word in found.items() if name not in words}
+    return {name: name if name in words else word for name, word in found.items()}
 
 
 def usage(frame: "pd.DataFrame", data: Any) -> dict[str, Any]:
@@ -143,7 +164,9 @@ def usage(frame: "pd.DataFrame", data: Any) -> dict[str, Any]:
     }
     if is_lazy(frame):  # rows are counted, but not listed
         return used
+    empty = [f"column {name!r} is empty and is left out" for name in _empty_columns(frame)]
     return used | {
+        "left_out": [*frame.attrs.get("left_out", []), *empty],
         "dropped_rows": np.delete(frame.index.to_numpy(), data.kept) if data.n_dropped else [],
         "first_row": frame.index[0],
     }
@@ -155,6 +178,7 @@ def usage_notes(used: dict[str, Any]) -> list[str]:
     notes += [f"{name} counts seconds from {when}" for name, when in used["time_origins"].items()]
     if "dropped_rows" not in used:
         return notes
+    notes += used["left_out"]
     if count := used["n_dropped"]:
         rows = ", ".join(map(str, used["dropped_rows"][:_LISTED])) + ", ..." * (count > _LISTED)
         notes.append(f"{count:,} dropped for missing values: row{'s' * (count > 1)} {rows}")

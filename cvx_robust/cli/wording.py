@@ -5,6 +5,7 @@ import re
 _PHRASES = {
     "the dayfirst option": "--dayfirst or --monthfirst",
     "the decimal option": "--decimal",
+    "the first_year option": "--first-year",
     "the header option": "--header",
     "the sheet option": "--sheet",
     "name its encoding": "name its encoding with --encoding",

@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 
 from cvx_robust.arrays import Floats, Indices, Mask
+from cvx_robust.cells.values import TEXT, kind_of, numbers
 
 MAX_TEXT_LEVELS = 200
 MAX_LEVELS = 1000
 
 _DECLARE = "declare it with .astype('category'), or with C() in a formula"
-_LIKE_A_NUMBER = r"[-+−(]?[$€£¥]? ?[-+]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)? ?[%$€£)-]?"
-_LIKE_A_DATE = r"\d{4}-\d\d-\d\d"
 _CONVERSIONS = {
     "boolean": lambda values: values.astype("boolean"),
     "timedelta": pd.to_timedelta,
@@ -38,9 +37,16 @@ def refuse(values: pd.Series, bad: Mask, complaint: str) -> None:
         raise ValueError(f"{place}: {complaint.format(cell=repr(cell)[:60])}")
 
 
+def is_empty(values: pd.Series) -> bool:
+    """Whether there are rows, and none has a value."""
+    return len(values) > 0 and pd.isna(values.array[0]) is True and bool(values.isna().all())
+
+
 def tidy(values: pd.Series, *, as_category: bool = False) -> pd.Series:
     """The column with a numeric, datetime, timedelta or category dtype."""
     dtype = values.dtype
+    if isinstance(dtype, np.dtype) and not dtype.isnative:  # as FITS and netCDF store numbers
+        return tidy(values.astype(dtype.newbyteorder("=")), as_category=as_category)
     if isinstance(dtype, pd.CategoricalDtype):
         return values
     if as_category:
@@ -76,31 +82,32 @@ def _categories(values: pd.Series) -> pd.Series:
 
 
 def _from_text(values: pd.Series) -> pd.Series:
-    """Numbers or dates if most cells look so, and categories otherwise."""
+    """Numbers or ISO dates if the cells are meant so, and categories otherwise."""
     categories = _categories(values)
     present = categories.notna().to_numpy()
     count = int(present.sum())
     if count == 0:
         return _CONVERSIONS["empty"](values)
-    sample = categories[present].iloc[:: max(1, count // 1000)].astype(str).str.strip()
-    if sample.str.match(_LIKE_A_DATE).mean() >= 0.5:
-        text = values.astype(str).str.strip()
-        times = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
-        refuse(values, present & times.isna().to_numpy(), "{cell} is not a date")
+    text = values.astype(TEXT).str.strip().where(present).reset_index(drop=True)
+    sample, kind = text.dropna().iloc[:1000], kind_of(text)
+    if kind == "date" and sample.str.match(r"\d{4}-\d\d-\d\d").any():
+        dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+        refuse(values, present & dates.isna().to_numpy(), "{cell} is not a date")
         has_zone = sample.str.contains(r":\d\d.*(?:Z|[-+]\d\d:?\d*)$").any()
-        return times if has_zone else times.dt.tz_localize(None)
-    if sample.str.fullmatch(_LIKE_A_NUMBER).mean() >= 0.5:
-        numbers = pd.to_numeric(values.astype(object), errors="coerce")
+        return (dates if has_zone else dates.dt.tz_localize(None)).set_axis(values.index)
+    if kind == "number":
+        is_plain = ~text.str.contains("[,%$€£¥₹]").fillna(False).astype(bool)  # needs no guess
+        floats = numbers(text.where(is_plain), ".").set_axis(values.index)
         complaint = (
             f"{{cell}} is not a number. Correct it; or if the column is a category, {_DECLARE}"
         )
-        refuse(values, present & numbers.isna().to_numpy(), complaint)
+        refuse(values, present & floats.isna().to_numpy(), complaint)
         if sample.str.isdigit().all():
             raise ValueError(
                 f"column {values.name!r} holds whole numbers as text. Convert it with "
                 f"pandas.to_numeric; or if it is a category, {_DECLARE}"
             )
-        return numbers
+        return floats
     levels = categories.cat.categories
     if len(levels) > min(MAX_TEXT_LEVELS, max(10, count // 2)) or len(levels) == count > 2:
         raise ValueError(

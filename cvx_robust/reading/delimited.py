@@ -1,145 +1,100 @@
-"""CSV and its relatives, as people and spreadsheets save them."""
+"""CSV and its relatives, split into cells."""
 
-import io
+import itertools
 import re
-import warnings
-from pathlib import Path
+from collections import Counter, defaultdict
+from concurrent.futures import Executor
+from mmap import mmap
 
-import charset_normalizer
-import numpy as np
+import chardet
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
 
-from cvx_robust.reading import cells, layout
+from cvx_robust.cells.values import TEXT
 
 MAX_COLUMNS = 10_000
 
-_HEAD_BYTES = 2**19
-# Left to choose among all code pages, the detector mistakes short Western files for others.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "utf_16_le", "utf_16_be"]
-_RAW_TEXT = pd.ArrowDtype(pa.string())  # filled without making a Python object of each cell
-_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totale|totaal)\W*", re.IGNORECASE)
+_BLOCK = 2**22
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_DECIMAL_COMMA = r"^[-\d.]+,(?=\d+[\t;|])|(?<=[\t;|])[-\d.]+,(?=\d+(?:[\t;|]|$))"
+_QUOTED = '"(?:[^"]|"")*"'
 
 
-def head_of(source: Path | bytes) -> bytes:
-    """The first lines of a file or of its content."""
-    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
-    end = head.rfind(b"\n") if len(head) == _HEAD_BYTES else -1
-    return head[: end + end % 2] if end > 0 else head  # an even length keeps UTF-16 whole
+def split_text(raw: bytes | mmap, encoding: str | None, pool: Executor) -> tuple[pd.DataFrame, str]:
+    """Every cell of a text file, with a row for each record; and the separator."""
+    starts = range(0, len(raw), 2**16)  # ASCII says nothing of the encoding
+    start = next((i for i in starts if not raw[i : i + 2**16].isascii()), 0)
+    sample = raw[start : start + 2**17]
+    encoding = encoding or chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
+    data = raw if encoding in (None, "utf-8") else str(raw, encoding).lstrip("\ufeff").encode()
+    if encoding is None or data.find(b"\0") >= 0:
+        raise ValueError("it holds NUL bytes or other codes; if it is text, name its encoding")
+    separator, width = _dialect(data[: 2**19].decode(errors="ignore"))
+    if separator == " ":
+        data = _replaced(data, r'(?m)("[^"\r\n]*")|^ +| *(\r) *| +$|( ) +', r"\1\2\3")
+    elif data.find(f'{separator} "'.encode(), 0, data.rfind(b'"') + 1) >= 0:  # Arrow keeps these
+        data = _replaced(data, f"(^|[{separator}\r\n]) *({_QUOTED})", r"\1\2")
+    # Past the last quote each line is a row, so blocks of them can be split side by side.
+    ends = (data.find(b"\n", i) + 1 for i in range(data.rfind(b'"') + _BLOCK, len(data), _BLOCK))
+    cuts = itertools.pairwise(sorted({0, *ends, len(data)}))
+    blocks = [memoryview(data)[start:end] for start, end in cuts]
+    tables = list(pool.map(lambda block: _parse(block, separator, width), blocks))
+    _require_closed(tables[0], blocks[0])
+    table = pa.concat_tables(tables, promote_options="default")
+    return table.to_pandas(types_mapper=lambda _: TEXT), separator
 
 
-def read_delimited(
-    source: Path | bytes,
-    *,
-    encoding: str | None,
-    decimal: str | None,
-    dayfirst: bool | None,
-    header: int | None,
-) -> pd.DataFrame:
-    """The table in a text file, indexed by row number."""
-    start = head_of(source)
-    head_encoding = encoding or _encoding_of(start)
-    head = start.decode(head_encoding, errors="ignore").removeprefix("\ufeff")
-    if "\0" in head:
-        raise ValueError("it holds NUL bytes, so it is damaged or is not a text file")
-    separator, rows = layout.split_head(head)
-    if not any(map(any, rows)):
-        raise ValueError("it is empty")
-    width = max(map(len, rows))
+def _require_closed(table: pa.Table, block: memoryview) -> None:
+    """Arrow lets an open quote swallow the rest of its block, which then is the last cell."""
+    for cell in filter(None, table[-1:].to_pylist()[0].values()):
+        opened = ('"' + cell.replace('"', '""')).encode()
+        if bytes(block[-len(opened) - 2 :]).rstrip(b"\r\n").endswith(opened.rstrip(b"\r\n")):
+            raise ValueError(f"row {len(table)} opens a quote that is never closed")
+
+
+def _replaced(data: bytes | mmap, pattern: str, replacement: str) -> bytes:
+    whole = pa.scalar(data[:], pa.large_binary())
+    return pc.replace_substring_regex(whole, pattern, replacement).as_py()
+
+
+def _dialect(head: str) -> tuple[str, int]:
+    """The separator that gives most lines the same number of cells, and that number."""
+    bare = re.sub(f"(?<![^\t;|, \r\n]){_QUOTED}", "q", head)
+    lines = [line for line in re.split("[\r\n]", bare, maxsplit=400)[:400] if line.strip()]
+    lines = [re.sub(_DECIMAL_COMMA, "", line) for line in lines]
+
+    def agreement(separator: str) -> tuple[int, int]:
+        widths = Counter(len(line.split(separator.strip(" ") or None)) for line in lines)
+        count, width = max(((n, width) for width, n in widths.items() if width > 1), default=(0, 1))
+        if separator == " ":  # any title or date has spaces, so they are the last resort
+            return int(count > max(1, len(lines) / 2)), width
+        return 2 * count, width
+
+    separator = max("\t;|, ", key=lambda each: agreement(each)[0])
+    return separator, agreement(separator)[1]
+
+
+def _parse(data: memoryview | bytes, separator: str, width: int) -> pa.Table:
+    """Arrow hands back the rows of other widths, which are split by width and put in place."""
     if width > MAX_COLUMNS:
         raise ValueError(f"it has {width:,} columns, past the limit of {MAX_COLUMNS:,}")
-    header = layout.find_header(rows) if header is None else header
-    if not 0 <= header <= len(rows):
-        raise ValueError(f"header must be a row from 1 to {len(rows)}, or 0 for none")
-    titles = rows[header - 1] if header else []
-    if titles and titles[0].startswith("# " if separator != " " else "#"):  # as NumPy saves it
-        titles = [name for name in [titles[0][1:].strip()] if name] + titles[1:]
-    skip = header or layout.first_full_row(rows)
+    types = dict.fromkeys(map(str, range(width)), pa.large_string())
+    others: dict[int, dict[int, str]] = defaultdict(dict)
 
-    decimal = decimal or cells.decimal_mark([cell for row in rows[skip:] for cell in row])
-    # Between semicolons 1.234 may be a thousand, which only the rest of the file can tell.
-    numeric = [] if decimal is None and separator == ";" else cells.plain_columns(rows[skip:])
+    def set_aside(row: csv.InvalidRow) -> str:
+        others[row.actual_columns][row.number - 1] = f"{row.text}\n"
+        return "skip"
 
-    def parse(numeric: list[int], encoding: str, is_spaced: bool) -> pd.DataFrame:
-        return pd.read_csv(
-            io.BytesIO(source) if isinstance(source, bytes) else source.absolute(),
-            compression=None,
-            encoding=encoding,
-            sep=r"\s+" if separator == " " else separator,
-            decimal=decimal or ".",
-            dtype={j: float if j in numeric else _RAW_TEXT for j in range(width)},
-            header=None,
-            names=range(width),
-            skiprows=skip,
-            skip_blank_lines=False,
-            skipinitialspace=is_spaced,
-            keep_default_na=False,
-            na_values={j: cells.MISSING if j in numeric else [""] for j in range(width)},
-        )
-
-    try:
-        frame = parse(numeric, head_encoding, is_spaced=f"{separator} " in head)
-    except ValueError:  # the rest is not like the head, so assume nothing
-        content = source if isinstance(source, bytes) else source.read_bytes()
-        frame = parse([], encoding or _encoding_of(content), is_spaced=True)
-    if not isinstance(frame.index, pd.RangeIndex):  # pandas makes an index of surplus cells
-        raise ValueError(f"row {skip + 1} has more cells than the header")
-    frame.index = pd.RangeIndex(skip + 1, skip + 1 + len(frame), name="row")
-    frame.columns = layout.column_names(titles, width)
-    for j, dtype in enumerate(frame.dtypes):
-        if dtype == _RAW_TEXT:
-            frame.isetitem(j, frame.iloc[:, j].astype(cells.TEXT))
-    frame = _without_total(frame, decimal)
-    return _without_margins(cells.typed(frame, decimal, dayfirst, separator), titles)
-
-
-def _encoding_of(content: bytes) -> str:
-    # The detector's threshold and ranking are for prose: they reject terse tables, and can put
-    # UTF-8 down as Windows-1252. A table has lines and no NULs.
-    def doubt(match: charset_normalizer.CharsetMatch) -> tuple[bool, bool, int]:
-        text = str(match)
-        return "\n" not in text and "\r" not in text, "\0" in text, _ENCODINGS.index(match.encoding)
-
-    matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=100)
-    if not matches:
-        raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252; name its encoding")
-    return min(matches, key=doubt).encoding
-
-
-def _without_total(frame: pd.DataFrame, decimal: str | None) -> pd.DataFrame:
-    """Leave out a last row that is labelled as a total and holds the sum of a column."""
-    tail = frame.iloc[-100:].dropna(how="all")
-    if tail.empty or not any(_TOTAL.fullmatch(str(cell).strip()) for cell in tail.iloc[-1]):
-        return frame
-    row = tail.index[-1]
-    for _, column in frame.loc[:row].items():
-        if column.dtype.kind not in "iuf":
-            column = cells.numbers(column.str.strip(), decimal or ".")
-        if column[row] != 0 and np.isclose(column.iloc[:-1].sum(), column[row], rtol=1e-3, atol=0):
-            warnings.warn(f"row {row} holds totals and is left out", stacklevel=2)
-            return frame.drop(index=row)
-    return frame
-
-
-def _without_margins(frame: pd.DataFrame, titles: list[str]) -> pd.DataFrame:
-    """Leave out empty rows, empty columns without a name, and the row counter of pandas or R."""
-    if len(titles) == frame.shape[1] and all(titles) and not frame.iloc[:, 0].hasnans:
-        return frame
-    filled = frame.notna().to_numpy()
-    keep = []
-    for j in range(frame.shape[1]):
-        if j < len(titles) and titles[j]:
-            keep.append(j)
-        elif filled[:, j].any():
-            if titles and j >= layout.extent(titles):
-                row = frame.index[filled[:, j].argmax()]
-                raise ValueError(f"row {row} has more cells than the header has names")
-            first = frame.iloc[:, j].dropna()
-            is_counter = first.dtype.kind in "iuf" and first.is_unique and (first % 1 == 0).all()
-            if not (titles and j == 0 and is_counter):
-                keep.append(j)
-    if len(keep) < frame.shape[1]:
-        frame = frame.iloc[:, keep]
-    rows = filled.any(axis=1)
-    return frame if rows.all() else frame[rows]
+    reading = csv.ReadOptions(use_threads=False, column_names=[*types], block_size=2 * _BLOCK)
+    parsing = csv.ParseOptions(delimiter=separator, ignore_empty_lines=False)
+    parsing.newlines_in_values, parsing.invalid_row_handler = True, set_aside
+    cells = csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True)
+    table = csv.read_csv(pa.BufferReader(data), reading, parsing, cells)
+    if not others:
+        return table
+    rest = [_parse("".join(rows.values()).encode(), separator, n) for n, rows in others.items()]
+    places = pd.Index([place for rows in others.values() for place in rows])
+    places = pd.RangeIndex(len(table) + len(places)).delete(places).append(places)
+    return pa.concat_tables([table, *rest], promote_options="default").take(places.argsort())

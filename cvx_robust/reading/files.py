@@ -1,34 +1,29 @@
 """One reader for every kind of file."""
 
-import csv
 import difflib
-import io
+import gzip
 import os
 import sys
 import unicodedata
 import zipfile
-from datetime import timedelta
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-import python_calamine
+from python_calamine import CalamineError
 
-from cvx_robust.reading.cells import decimal_mark
-from cvx_robust.reading.delimited import head_of, read_delimited
+from cvx_robust.cells.times import Calendar
+from cvx_robust.cells.values import typed
+from cvx_robust.reading import delimited, layout, workbooks
 
 MAX_BYTES = 2**30
 MAX_CELLS = 2**28
 
-_UNREADABLE = (
-    ValueError,
-    LookupError,
-    csv.Error,
-    zipfile.BadZipFile,
-    pa.ArrowException,
-    python_calamine.CalamineError,
-)
+_ZIP = b"PK\x03\x04"
+_DAMAGED = (EOFError, zlib.error, zipfile.BadZipFile, pa.ArrowException, CalamineError)
 
 
 def read_table(
@@ -36,11 +31,12 @@ def read_table(
     *,
     decimal: str | None = None,
     dayfirst: bool | None = None,
+    first_year: int | None = None,
     header: int | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
 ) -> pd.DataFrame:
-    """Read a CSV, TSV, Parquet or Excel file, whatever its name ends in.
+    """Read a CSV, TSV, Parquet or Excel file, gzipped or not, whatever its name ends in.
 
     The options are needed only where a file is ambiguous, and an error then asks for them.
 
@@ -52,6 +48,8 @@ def read_table(
         The decimal mark, ``"."`` or ``","``.
     dayfirst
         Whether 01/02/2024 is in February.
+    first_year
+        The earliest year that two digits can stand for.
     header
         The number of the row with the column names, or 0 if there is none.
     sheet
@@ -77,26 +75,24 @@ def read_table(
         raise ValueError(f"unknown decimal={decimal!r}; the valid ones are '.' and ','")
     name = "standard input" if str(source) == "-" else str(source)
     try:
-        file = _path_or_content(source)
-        signature = head_of(file)[:5]
-        if signature == b"PAR1\x15":
-            frame = _read_parquet(file)
+        content = _content(source)
+        if content[:5] == b"PAR1\x15":
+            frame = _read_parquet(content)
         else:
-            if signature.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-                content = file if isinstance(file, bytes) else file.read_bytes()
-                rows = _sheet_rows(content, sheet)
-                typed_in = [cell for row in rows for cell in row if isinstance(cell, str)]
-                decimal, encoding = decimal or decimal_mark(typed_in) or ".", "utf-8"
-                file = _as_text(rows, decimal)
-            frame = read_delimited(
-                file, encoding=encoding, decimal=decimal, dayfirst=dayfirst, header=header
-            )
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                if content[:4] in (_ZIP, b"\xd0\xcf\x11\xe0"):
+                    grid, separator = workbooks.sheet_cells(content[:], sheet), None
+                else:
+                    grid, separator = delimited.split_text(content, encoding, pool)
+                table, titles = layout.cut_table(grid, header, separator)
+                frame = typed(table, decimal, separator, Calendar(dayfirst, first_year), pool)
+            frame = layout.without_margins(frame, titles)
         if frame.empty:
             raise ValueError("it has no rows of data")
         if frame.columns.has_duplicates:
             repeated = frame.columns[frame.columns.duplicated()][0]
             raise ValueError(f"more than one column is called {repeated!r}")
-    except (OSError, *_UNREADABLE) as error:
+    except (OSError, ValueError, LookupError, *_DAMAGED) as error:
         reason = getattr(error, "strerror", None) or str(error).strip()
         raise ValueError(f"cannot read {name}: {reason}") from error
     return frame
@@ -125,30 +121,31 @@ def find_column(frame: pd.DataFrame, name: str) -> str:
     return matches[0]
 
 
-def _check_bytes(size: int) -> None:
-    if size > MAX_BYTES:
-        raise ValueError(f"it holds more than the limit of {MAX_BYTES:,} bytes")
-
-
-def _path_or_content(source: str | os.PathLike[str]) -> Path | bytes:
-    """The path of a file, or the content of a pipe, which can be read only once."""
-    path = Path(source).expanduser()
+def _content(source: str | os.PathLike[str]) -> bytes | mmap:
+    """The bytes of a file or a pipe, unzipped if they are gzipped."""
+    content: bytes | mmap
     if str(source) == "-":
         content = sys.stdin.buffer.read(MAX_BYTES + 1)
-    elif path.is_file():
-        _check_bytes(path.stat().st_size)
-        return path
     else:
-        with path.open("rb") as pipe:
-            content = pipe.read(MAX_BYTES + 1)
-    _check_bytes(len(content))
+        with (path := Path(source).expanduser()).open("rb") as file:
+            if path.is_file() and path.stat().st_size:
+                content = mmap(file.fileno(), 0, access=ACCESS_READ)
+            else:
+                content = file.read(MAX_BYTES + 1)
+    if content[:2] == b"\x1f\x8b" and len(content) <= MAX_BYTES:
+        content = gzip.GzipFile(fileobj=pa.BufferReader(content)).read(MAX_BYTES + 1)
+    parts = zipfile.ZipFile(pa.BufferReader(content)).filelist if content[:4] == _ZIP else []
+    if max(len(content), sum(part.file_size for part in parts)) > MAX_BYTES:
+        raise ValueError(f"it holds more than the limit of {MAX_BYTES:,} bytes")
+    if not len(content):
+        raise ValueError("it is empty")
     return content
 
 
-def _read_parquet(source: Path | bytes) -> pd.DataFrame:
+def _read_parquet(content: bytes | mmap) -> pd.DataFrame:
     import pyarrow.parquet
 
-    file = pyarrow.parquet.ParquetFile(io.BytesIO(source) if isinstance(source, bytes) else source)
+    file = pyarrow.parquet.ParquetFile(pa.BufferReader(content))
     if file.metadata.num_rows * file.metadata.num_columns > MAX_CELLS:
         raise ValueError(f"it holds more than the limit of {MAX_CELLS:,} cells")
     frame = file.read().to_pandas(date_as_object=False)
@@ -157,35 +154,3 @@ def _read_parquet(source: Path | bytes) -> pd.DataFrame:
     frame = frame.reset_index(stored) if stored else frame
     frame.index = pd.RangeIndex(1, len(frame) + 1, name="row")
     return frame.rename(columns=lambda name: str(name).strip())
-
-
-def _sheet_rows(content: bytes, sheet: str | None) -> list[list[Any]]:
-    if content.startswith(b"PK"):
-        _check_bytes(sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).filelist))
-    book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
-    if sheet is not None and sheet not in book.sheet_names:
-        raise ValueError(f"it has no sheet {sheet!r}; its sheets are {book.sheet_names}")
-    names = [sheet] if sheet else book.sheet_names
-    sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
-    sheets = [each for each in sheets if each.height]
-    tables = [each for each in sheets if min(each.height, each.width) > 1] or sheets[:1]
-    if len(tables) > 1:
-        names = [each.name for each in tables]
-        raise ValueError(f"it has tables on the sheets {names}; choose one with the sheet option")
-    return tables[0].to_python(skip_empty_area=False) if tables else []
-
-
-def _as_text(rows: list[list[Any]], decimal: str) -> bytes:
-    """A worksheet as TSV, since it has the same titles, gaps and typed-in cells as text files."""
-
-    def spell(cell: object) -> object:
-        if isinstance(cell, float):
-            return repr(cell).removesuffix(".0").replace(".", decimal)
-        if isinstance(cell, timedelta):
-            minutes, seconds = divmod(cell.total_seconds(), 60)
-            return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
-        return cell
-
-    text = io.StringIO()
-    csv.writer(text, delimiter="\t").writerows(map(spell, row) for row in rows)
-    return text.getvalue().encode()

@@ -1,129 +1,190 @@
-"""Where the table lies in a text: its separator, its header and the rows around it."""
+"""Where the table lies among a file's cells: its header, and the rows and columns around it."""
 
-import csv
-import io
-import itertools
+import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Iterable
 
-from cvx_robust.reading.cells import MISSING, is_value
+import numpy as np
+import pandas as pd
 
-Rows = list[list[str]]
+from cvx_robust.cells.values import MISSING, is_value, leave_out, numbers
 
-_HEAD_ROWS = 200
+Row = list[str]
+
 _HEADER_WITHIN = 100
+_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totale|totaal)\W*", re.IGNORECASE)
+_UNIT = re.compile(
+    r"[pnuµμmcdhkMG]?(m|g|s|l|L|A|K|V|W|Wh|J|N|Pa|Hz|bar|mol|eV|Ω|[Oo]hm|C)|[pnuµμmkMGd°][STFMB]|h|"
+    r"°C|°|(?i:sec|second|min|minute|hr|hour|day|week|month|yr|year|deg[cf]?|degree|rad|rpm|pp[mbt]|"
+    r"psi|atm|lb|oz|ft|in|mi|mph|gal|ha|k?cal|usd|eur|gbp|percent|count|unit|met(er|re)|volt|per)s?"
+)
 
 
-def _split(text: str, separator: str) -> Rows:
-    lines: Iterable[str] = io.StringIO(text, newline="")
-    if separator == " ":
-        lines = (f"{line.strip()}\n" for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return [[cell.strip() for cell in row] for row in itertools.islice(reader, _HEAD_ROWS)]
+def _rows(grid: pd.DataFrame) -> dict[int, Row]:
+    """The rows that are not empty, as text, by their number."""
+    rows = ([str(cell).strip() for cell in row] for row in grid.to_numpy(object, na_value=""))
+    return {i: row for i, row in zip(grid.index, rows, strict=True) if any(row)}
 
 
-def _commonest(widths: list[int]) -> tuple[int, int]:
-    """The commonest width, the larger in a tie, and how many rows have it."""
-    return max(Counter(widths).items(), key=lambda item: item[::-1], default=(0, 0))
-
-
-def split_head(text: str) -> tuple[str, Rows]:
-    """The separator that gives most rows the same width, and the first rows split by it."""
-    # csv.Sniffer is misled by titles and by decimal commas.
-
-    def agreement(separator: str) -> int:
-        try:
-            rows = _split(text, separator)
-        except csv.Error:  # a field too long, as when a quote that is not closed swallows the rest
-            return 0
-        width, count = _commonest([len(row) for row in rows if any(row)])
-        if separator == " ":  # any title or date has spaces, so they are the last resort
-            return int(width > 1 and count > sum(map(any, rows)) - 2 and count > 1)
-        return 2 * count if width > 1 else 0
-
-    separator = max("\t;|, ", key=agreement)
-    return separator, _split(text, separator)
-
-
-def extent(row: list[str]) -> int:
+def _extent(row: Row) -> int:
     """The number of cells up to the last that is filled."""
     return max((j + 1 for j, cell in enumerate(row) if cell), default=0)
 
 
-def _value_columns(rows: Rows) -> list[int]:
-    """The columns whose lower rows mostly hold numbers, dates or booleans."""
-    body = [row for row in rows if any(row)]
-    found = []
-    for j, cells in enumerate(itertools.zip_longest(*body[len(body) // 2 :][-20:], fillvalue="")):
-        filled = [cell for cell in cells if cell not in MISSING]
-        if 2 * sum(map(is_value, filled)) >= len(filled) > 0:
-            found.append(j)
-    return found
+def _is_unit(cell: str) -> bool:
+    """Whether a cell is like W/m^2, 1/s, % or [anything in brackets]."""
+    symbols = re.findall(r"°?[^\W\d_²³¹]+", cell)
+    is_known = all(map(_UNIT.fullmatch, symbols)) and not re.match(r"(?!1/)\d", cell)
+    return is_known or cell[0] + cell[-1] in ("[]", "()")
 
 
-def _width(rows: Rows) -> int:
-    return _commonest([extent(row) for row in rows if any(row)][-50:])[0]
+class _Head:
+    """The first rows, judged by what they hold in the columns of numbers, dates and booleans."""
 
+    def __init__(self, grid: pd.DataFrame) -> None:
+        self.rows = _rows(grid.iloc[:200])
+        if not self.rows:
+            raise ValueError("it is empty")
+        valued = [row for row in self.rows.values() if any(map(is_value, row))]
+        lower = valued[len(valued) // 2 :][-20:] or list(self.rows.values())
+        self.width = max((n, width) for width, n in Counter(map(_extent, lower)).items())[1]
+        filled = ([c for c in cells if c not in MISSING] for cells in zip(*lower, strict=True))
+        self.columns = [j for j, c in enumerate(filled) if 2 * sum(map(is_value, c)) >= len(c) > 0]
 
-def first_full_row(rows: Rows) -> int:
-    """The position of the first row that is no title: it holds a value or spans the table."""
-    width = _width(rows)
-    return next(i for i, row in enumerate(rows) if extent(row) >= width or any(map(is_value, row)))
+    def split(self, row: Row) -> tuple[Row, Row]:
+        """The words and the values that a row has in those columns."""
+        cells = [row[j] for j in self.columns if row[j] not in MISSING]
+        return [cell for cell in cells if not is_value(cell)], list(filter(is_value, cells))
 
+    def holds_units(self, i: int, is_expected: bool = False) -> bool:
+        """Whether a row is of known units; or, where they are expected, of any words."""
+        words, values = self.split(self.rows[i])
+        words = [word for word in words if word not in self.rows.get(i - 1, [])] or words  # merged
+        are_known = 2 * sum(map(_is_unit, words)) > len(words)
+        return not values and (are_known or (is_expected and len(words) > 1))
 
-def find_header(rows: Rows) -> int:
-    """The number of the header row, counted from 1, or 0 if there is none.
+    def header(self) -> int:
+        """The last row of words above the data, if no earlier one would do as well; or 0."""
+        wide = [i for i, row in self.rows.items() if 2 * sum(map(bool, row)) >= self.width]
+        wide = (wide or list(self.rows))[:_HEADER_WITHIN]
+        full = [i for i in wide if _extent(self.rows[i]) >= self.width] or wide
+        if not self.columns:
+            return full[0]
+        parts = {i: self.split(self.rows[i]) for i in wide}
+        lead = {i: len(words) - len(values) for i, (words, values) in parts.items()}
+        worded = [i for i in wide if lead[i] >= 0 and parts[i][0]]
+        data = [i for i in full if lead[i] < 0]
+        start = next((i for i in data if worded and i > worded[0]), np.inf)
+        end = max(data, default=np.inf)
+        named = [i for i in worded if i < end and (i < start or self._follows_details(i))]
+        while named and named[-1] - 1 in named and self._is_under_names(named[-1]):
+            named.pop()
+        if not named:
+            return self._no_header(full[0])
+        last = named.pop()
+        rivals = [i for i in data if i < last]
+        if last - 1 in self.rows:  # with no gap to set it apart
+            rivals += [i for i in named if self._merit(i) >= self._merit(last)]
+        if rivals and not (self._follows_details(last) and last < start):
+            first = min(rivals)
+            raise ValueError(
+                f"row {first}, {self.rows[first][:6]}, or row {last}, {self.rows[last][:6]}, could "
+                "hold the column names; set the header option to the right row, or to 0 for none"
+            )
+        return last if lead[last] > 0 else self._no_header(last)
 
-    A header is the row with the most different words above columns of values.
-    """
-    width, columns = _width(rows), _value_columns(rows)
+    def _merit(self, i: int) -> tuple[int, int]:
+        """How many different names a row would give to the columns of values, and to all."""
+        return len(set(self.split(self.rows[i])[0])), len(set(self.rows[i]) - {""})
 
-    def above(i: int) -> tuple[set[str], list[str]]:
-        cells = [rows[i][j] for j in columns if j < len(rows[i]) and rows[i][j] not in MISSING]
-        return {cell for cell in cells if not is_value(cell)}, list(filter(is_value, cells))
+    def _is_under_names(self, i: int) -> bool:
+        return self.holds_units(i) and self._merit(i - 1) >= self._merit(i)
 
-    def is_data(i: int) -> bool:
-        words, values = above(i)
-        return extent(rows[i]) >= width and bool(values) and not words
-
-    top = [i for i, row in enumerate(rows) if any(row)][:_HEADER_WITHIN]
-    wide = [i for i in top if 2 * sum(map(bool, rows[i])) >= width] or top
-    if not columns:
-        return next((i for i in wide if extent(rows[i]) >= width), wide[0]) + 1
-
-    def follows_details(i: int) -> bool:
+    def _follows_details(self, i: int) -> bool:
         """Whether a gap parts this row from rows such as "Exported, 2024-01-05"."""
-        is_after_gap = i > 0 and not any(rows[i - 1])
-        return is_after_gap and all(
-            rows[k][0] and not is_value(rows[k][0]) and extent(rows[k]) <= 2 for k in top if k < i
-        )
+        above = (row for k, row in self.rows.items() if k < i)
+        return i - 1 not in self.rows and all(_extent(r) <= 2 and not is_value(r[0]) for r in above)
 
-    def merit(i: int) -> tuple[int, int, bool]:
-        return len(above(i)[0]), min(len(set(rows[i]) - {""}), width), follows_details(i)
+    def _no_header(self, first: int) -> int:
+        words, values = self.split(self.rows[first])
+        start = int(values[0]) if values and values[0].isdecimal() else -1
+        is_counting = values == [str(start + k) for k in range(max(2, len(values)))]
+        if words or (is_counting and (start == 0 or 1900 < start < 2100)):
+            raise ValueError(
+                f"row {first}, {self.rows[first][:6]}, could be column names or data; set the "
+                f"header option to {first} for names, or to 0 if the file has none"
+            )
+        message = "the file has no header row, so its columns are called column1, column2 and so on"
+        warnings.warn(message, stacklevel=2)
+        return 0
 
-    best = max(wide, key=merit)
-    words, values = above(best)
-    is_first = follows_details(best) or not any(is_data(i) for i in top if i < best)
-    if len(words) > len(values) and is_first:
-        return best + 1
-    first = next((i for i in wide if extent(rows[i]) >= width), wide[0])
-    words, values = above(first)
-    start = int(values[0]) if values and values[0].isdecimal() else -1
-    is_counting = values == [str(start + k) for k in range(max(2, len(values)))]
-    if words or (is_counting and (start == 0 or 1900 < start < 2100)):
-        raise ValueError(
-            f"row {first + 1}, {rows[first][:6]}, could be column names or data; set the header "
-            f"option to {first + 1} for names, or to 0 if the file has none"
-        )
-    message = "the file has no header row, so its columns are called column1, column2 and so on"
-    warnings.warn(message, stacklevel=2)
-    return 0
+    def is_footer(self, row: Row, is_apart: bool) -> bool:
+        """Whether a row at the end is a remark. One that starts as others do is data."""
+        (words, values), first = self.split(row), next(filter(None, row))
+        if not self.columns or first in MISSING or sum(first in r for r in self.rows.values()) > 1:
+            return False
+        if first in words:
+            return not values or is_apart or len(first.split()) > 2 or ": " in f"{first} "
+        return not values and (is_apart or not any(row[1:]))
 
 
-def column_names(header: list[str], width: int) -> list[str]:
-    """The header's names, without stray spaces; a column with no name is called by its number."""
-    cells = (header + [""] * width)[:width]
-    names = [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in cells]
-    return [name or f"column{j + 1}" for j, name in enumerate(names)]
+def cut_table(grid: pd.DataFrame, header: int | None, sep: str | None) -> tuple[pd.DataFrame, Row]:
+    """The rows of data under their names, indexed by row number; and the header's own cells."""
+    grid.index = pd.RangeIndex(1, len(grid) + 1, name="row")
+    head = _Head(grid)
+    header = head.header() if header is None else header
+    if not 0 <= header <= max(head.rows):
+        raise ValueError(f"header must be a row from 1 to {max(head.rows)}, or 0 for none")
+    titles = head.rows.get(header, [])
+    if titles and titles[0].startswith("#" if sep == " " else "# "):  # as NumPy saves it
+        titles = [*filter(None, [titles[0][1:].strip()]), *titles[1:]]
+    rows = head.rows.items()
+    untitled = (i for i, row in rows if _extent(row) >= head.width or any(map(is_value, row)))
+    start = header + 1 if header else next(untitled)
+    while header and start in head.rows and head.holds_units(start, is_expected=True):
+        leave_out(f"row {start} holds units")
+        start += 1
+    names = [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in titles]
+    names += [""] * (grid.shape[1] - len(names))
+    grid.columns = [name or f"column{j + 1}" for j, name in enumerate(names)]
+    return _without_footers(grid.loc[start:], head), titles
+
+
+def _without_footers(table: pd.DataFrame, head: _Head) -> pd.DataFrame:
+    tail = _rows(table.iloc[-200:])
+    last_gap = max((i for i in list(tail)[1:] if i - 1 not in tail), default=np.inf)
+    for i in list(tail)[:0:-1]:
+        is_total = _holds_totals(table.loc[:i], tail[i])
+        if not (is_total or head.is_footer(tail[i], is_apart=i >= last_gap)):
+            break
+        leave_out(f"row {i} holds totals" if is_total else f"row {i} is a footer")
+        del tail[i]
+    return table.loc[: max(tail, default=None)]
+
+
+def _holds_totals(table: pd.DataFrame, row: Row) -> bool:
+    """Whether the last row is labelled as a total, and holds the sum of a column."""
+    if not any(map(_TOTAL.fullmatch, row)):
+        return False
+    with warnings.catch_warnings(action="ignore"):  # of signs, which are told of when it counts
+        sums = [numbers(column, mark).to_numpy() for mark in ".," for _, column in table.items()]
+    return any(x[-1] != 0 and np.isclose(np.nansum(x[:-1]), x[-1], rtol=1e-3, atol=0) for x in sums)
+
+
+def without_margins(frame: pd.DataFrame, titles: Row) -> pd.DataFrame:
+    """Leave out empty rows, empty columns without a name, and the row counter of pandas or R."""
+    keep = []
+    for j, (_, column) in enumerate(frame.items()):
+        if any(titles[j : j + 1]):
+            keep.append(j)
+        elif len(cells := column.dropna()):
+            if titles and j >= _extent(titles):
+                raise ValueError(
+                    f"row {cells.index[0]} has more cells than the header has names; if the names "
+                    "are in another row, give it with the header option"
+                )
+            is_counter = cells.dtype.kind in "iuf" and cells.is_unique and (cells % 1 == 0).all()
+            keep += [] if titles and j == 0 and is_counter else [j]
+    frame = frame if len(keep) == frame.shape[1] else frame.iloc[:, keep]
+    return frame.dropna(how="all") if frame.iloc[:, :1].isna().any(axis=None) else frame

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from cvx_robust.reading.cells import TEXT
+from cvx_robust.cells.values import TEXT
 
 
 @contextmanager
