@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from cvx_robust.arrays import Floats, Indices
-from cvx_robust.frames.columns import Column, refuse, tidy
+from cvx_robust.cells.values import leave_out
+from cvx_robust.frames.columns import Column, is_empty, refuse, tidy
 from cvx_robust.frames.designs import PlainDesign, row_blocks
-from cvx_robust.frames.tables import as_frame, column_of, companion, is_polars, shared_labels
+from cvx_robust.frames.tables import as_frame, column_of, companion, has_names, shared_labels
 
 if TYPE_CHECKING:
     from cvx_robust.frames.formulas import FormulaDesign
@@ -28,6 +29,7 @@ class Encoder:
     design: "PlainDesign | FormulaDesign"
     target: "Column | FormulaDesign"
     by_name: bool
+    missing: str = "raise"
 
     @property
     def origins(self) -> dict[str, pd.Timestamp]:
@@ -40,10 +42,13 @@ class Encoder:
         return {c.name: c.levels for c in self.design.columns if c.levels is not None}
 
     def transform(self, new_data: Any) -> Floats:
-        """The design of new rows. Frames are matched by column name, and arrays by position."""
+        """The design of new rows. Frames are matched by column name, and arrays by position.
+
+        After ``missing="drop"``, a row with a gap is all NaN.
+        """
         frame = as_frame(new_data, "the new data")
         names = [column.name for column in self.design.columns]
-        if not (self.by_name and _has_names(new_data)):
+        if not (self.by_name and has_names(new_data)):
             if not isinstance(self.design, PlainDesign):
                 raise ValueError(f"a formula needs new data as a frame with the columns {names}")
             if frame.shape == (len(names), 1) and np.ndim(new_data) == 1:
@@ -53,8 +58,13 @@ class Encoder:
             frame.columns = names
         declared = self.levels
         table = {name: tidy(column_of(frame, name), as_category=name in declared) for name in names}
-        _complete_rows(table, len(frame), advice="")
-        return self.design.build(table, frame.index)
+        kept = _complete_rows(table, len(frame), advice=None if self.missing == "drop" else "")
+        if len(kept) == len(frame):
+            return self.design.build(table, frame.index)
+        X = np.full((len(frame), len(self.design.names)), np.nan)
+        table = {name: values.iloc[kept] for name, values in table.items()}
+        X[kept] = self.design.build(table, frame.index[kept])
+        return X
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +118,7 @@ def encode(
     Parameters
     ----------
     X
-        A pandas or Polars frame or series, an array, or a formula such as ``"y ~ a + C(b)"``.
+        A pandas, Polars or Arrow table or column, an array, or a formula like ``"y ~ a + C(b)"``.
     y, weights
         Values, or the name of a column, which is then no predictor. A formula takes no `y`.
     data
@@ -147,10 +157,12 @@ def encode(
         from cvx_robust.frames import formulas  # formulaic is slow to import
 
         sides = formulas.parse(X, available, intercept)
-        used = [formulas.sources(side, list(frame.columns)) for side in sides]
+        used = [formulas.sources(side) for side in sides]
         declared = used[1] | used[0]
     else:
         names = [column.name for column in encoder.design.columns] if encoder else available
+        if np.isscalar(y) and missing == "drop" and encoder is None:
+            names = _without_empty(frame, names)
         declared = dict.fromkeys(names, False)
     table: Table = {
         name: tidy(column_of(frame, name), as_category=is_category or name in levels)
@@ -163,18 +175,15 @@ def encode(
     advice = None if missing == "drop" else '. Fill it in, or pass missing="drop"'
     kept = _complete_rows(table, len(frame), advice)
     labels = frame.index
-    if len(kept) == 0 and encoder is None:
-        empty = [values.name for values in table.values() if values.isna().all() and len(values)]
-        raise ValueError(
-            "there are no complete rows" + (f": {empty[0]!r} is empty" if empty else "")
-        )
+    if encoder is None:
+        require_rows(table, len(kept))
     if len(kept) < len(frame):
         table, labels = {key: values.iloc[kept] for key, values in table.items()}, labels[kept]
 
     if encoder is None and is_formula:
         encoder, matrix, target = _learn_formula(sides, used, table, labels, levels, origins)
     else:
-        encoder = encoder or _learn_plain(table, intercept, levels, origins, _has_names(X))
+        encoder = encoder or _learn_plain(table, intercept, levels, origins, has_names(X))
         matrix = encoder.design.build(table, labels)
         if isinstance(encoder.target, Column):
             target = encoder.target.numbers(table[_TARGET]).copy()
@@ -195,15 +204,27 @@ def encode(
         kept=kept,
         n_dropped=len(frame) - len(kept),
         terms={name: list(positions) for name, positions in design.terms.items()},
-        encoder=encoder,
+        encoder=replace(encoder, missing=missing),
     )
 
 
-def _has_names(table: Any) -> bool:
-    if isinstance(table, pd.Series) or (is_polars(table) and hasattr(table, "name")):
-        return table.name not in (None, "")
-    is_record_array = bool(getattr(getattr(table, "dtype", None), "names", None))
-    return isinstance(table, pd.DataFrame | Mapping) or is_polars(table) or is_record_array
+def require_rows(table: Table, n_complete: int) -> None:
+    """Refuse a table without a complete row, naming an empty column if that is the cause."""
+    if n_complete == 0:
+        empty = [values.name for values in table.values() if is_empty(values)]
+        raise ValueError(
+            "there are no complete rows" + (f": {empty[0]!r} is empty" if empty else "")
+        )
+
+
+def _without_empty(frame: pd.DataFrame, names: list[str]) -> list[str]:
+    """The columns that were taken for being there, less those that would drop every row."""
+    empty = [name for name in names if is_empty(column_of(frame, name))]
+    if len(empty) == len(names):
+        return names
+    for name in empty:
+        leave_out(f"column {name!r} is empty")
+    return [name for name in names if name not in empty]
 
 
 def _frame(X: Any, y: Any, data: Any, weights: Any) -> pd.DataFrame:
@@ -291,7 +312,7 @@ def _learn_formula(
     starts = origins.values() or [v.min() for v in table.values() if v.dtype.kind == "M"]
     origin = min(map(pd.Timestamp, starts), key=pd.Timestamp.to_datetime64, default=None)
     left, right = ([Column.learn(table[n], levels.get(n), origin) for n in names] for names in used)
-    target, y = FormulaDesign.learn(sides[0], left, table, labels)
+    target, y = FormulaDesign.learn(sides[0], left, table, labels, predicts=False)
     if y.shape[1] != 1 or target.spec.factor_contrasts:
         raise ValueError(f"the left of the formula, {sides[0]}, must be one numeric column")
     design, X = FormulaDesign.learn(sides[1], right, table, labels)

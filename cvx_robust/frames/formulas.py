@@ -1,8 +1,9 @@
-"""The design matrix of a formula. Formulaic parses and evaluates; the columns are checked here."""
+"""The design matrix of a formula. Formulaic parses it, and codes the categories and products."""
 
-import ast
+import keyword
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,103 +13,154 @@ import numpy as np
 import pandas as pd
 from formulaic import Formula, ModelSpec, SimpleFormula
 from formulaic.errors import FormulaicError
-from formulaic.transforms import TRANSFORMS, C, stateful_transform
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.types import ASTNode, Factor, Term
 
 from cvx_robust.arrays import Floats
-from cvx_robust.frames.columns import MAX_LEVELS, Column, level_codes, refuse, seen_levels
+from cvx_robust.frames.columns import MAX_LEVELS, Column, level_codes, refuse
 from cvx_robust.frames.designs import check_size
+from cvx_robust.frames.factors import Expression, State
+
+# A string, a name in backticks, or a word that is neither a function nor a keyword argument.
+_WORD = re.compile(r"""'[^']*'|"[^"]*"|`([^`]*)`|(?<![\w.])([^\W\d][\w.]*+)(?!\s*(?:\(|=[^=]))""")
+_ALIAS = re.compile(r"_column_[0-9a-f]*_")
+_MISTAKES = (SyntaxError, TypeError, AttributeError, LookupError, ArithmeticError, RuntimeError)
+
+
+class _Aliases(dict[str, str]):
+    """Columns whose names Python cannot parse, or would change, by the words that stand in."""
+
+    def alias(self, name: str) -> str:
+        is_kept = name.isidentifier() and unicodedata.is_normalized("NFKC", name)
+        if is_kept and not (keyword.iskeyword(name) or _ALIAS.search(name)):
+            return name
+        alias = f"_column_{name.encode().hex()}_"
+        self[alias] = name
+        return alias
+
+    def hide(self, text: str, available: Sequence[str]) -> str:
+        def replacement(found: re.Match[str]) -> str:
+            is_column = found[1] is not None or found[2] in available
+            return self.alias(found[1] or found[2] or "") if is_column else found[0]
+
+        return _WORD.sub(replacement, text)
+
+    def show(self, text: str) -> str:
+        return _ALIAS.sub(lambda found: f"`{self.get(found[0], found[0])}`", text)
 
 
 @contextmanager
-def _plain_errors() -> Iterator[None]:
+def _plain_errors(aliases: _Aliases | None = None) -> Iterator[None]:
     """Formulaic's failures as ValueErrors. NumPy's warnings give way to an error on the cell."""
     try:
         with np.errstate(all="ignore"):
             yield
-    except (FormulaicError, SyntaxError, TypeError, AttributeError) as error:
+    except (FormulaicError, *_MISTAKES) as error:
         reason = re.sub(r"\x1b\[[\d;]*m", "", str(error.__cause__ or error))
-        if "xor" in reason:
-            reason = "inside I(), write a power as x**2, not x^2"
+        reason = aliases.show(reason) if aliases else reason
         raise ValueError(f"cannot use the formula: {reason}") from error
 
 
-def _uses(factor: Any, available: Sequence[str]) -> Iterator[tuple[str, bool]]:
-    """The columns that a factor reads, each with whether it is the whole argument of C()."""
-    # Formulaic's required_variables misses arguments of transforms and cuts names at a dot.
-    if factor.eval_method.value == "lookup":
-        yield factor.expr, False
-    if factor.eval_method.value != "python":
-        return
-    code = re.sub(r"`([^`]*)`", lambda quoted: f"Q({quoted[1]!r})", factor.expr)
-    nodes = list(ast.walk(ast.parse(code.strip(), mode="eval")))
-    calls = [node for node in nodes if isinstance(node, ast.Call)]
-    functions = [call.func for call in calls]
-    declared = [call.args[0] for call in calls if call.args and ast.unparse(call.func) == "C"]
-    for node in nodes:
-        if isinstance(node, ast.Call) and node.args and ast.unparse(node.func) == "Q":
-            yield str(getattr(node.args[0], "value", "")), node in declared
-        elif isinstance(node, ast.Name) and node not in functions:
-            is_library = node.id in TRANSFORMS or node.id in ("float", "int", "str")
-            if node.id in available or not is_library:
-                yield node.id, node in declared
+def _expressions(terms: Any) -> dict[str, Expression]:
+    return {f.expr: f.metadata["code"] for term in terms for f in term.factors if f.metadata}
 
 
-def sources(side: SimpleFormula, available: Sequence[str]) -> dict[str, bool]:
+def sources(side: SimpleFormula) -> dict[str, bool]:
     """The columns that a side reads, each with whether it is only ever used as C(column)."""
     found: dict[str, bool] = {}
-    with _plain_errors():
-        for factor in (factor for term in side for factor in term.factors):
-            for name, declared in _uses(factor, available):
-                found[name] = declared and found.get(name, True)
+    for expression in _expressions(side).values():
+        for name, declared in expression.uses.items():
+            found[name] = declared and found.get(name, True)
     return found
 
 
 def parse(text: str, available: Sequence[str], intercept: bool) -> tuple[Any, Any]:
     """The two sides of a formula, in which "." stands for the available columns left over."""
+    aliases = _Aliases()
+    hidden = aliases.hide(re.sub(r"\bas\.factor\(", "factor(", text), available)
 
-    def sides(names: Sequence[str]) -> tuple[Any, Any]:
-        with _plain_errors():
-            formula = Formula.from_spec(text, context={"__formulaic_variables_available__": names})
+    def looked_up(factor: Factor) -> Factor:
+        """The factor under its own name, with its code, for formulaic to look its values up."""
+        if factor.eval_method is Factor.EvalMethod.LITERAL:
+            return factor
+        if factor.eval_method is Factor.EvalMethod.LOOKUP:
+            name = aliases.get(factor.expr, factor.expr)
+            code = Expression({name: False})
+        else:
+            name = aliases.show(factor.expr)
+            code = Expression.parse(factor.expr, aliases, available)
+        return Factor(name, eval_method="lookup", metadata={"code": code})
+
+    def sides(names: Sequence[str]) -> list[list[Term]]:
+        context = {"__formulaic_variables_available__": list(map(aliases.alias, names))}
+        formula = Formula.from_spec(hidden, context=context)
         left, right = getattr(formula, "lhs", None), getattr(formula, "rhs", None)
         if not (isinstance(left, SimpleFormula) and isinstance(right, SimpleFormula) and left):
             raise ValueError(f"a formula has the form 'y ~ a + b', unlike {text!r}")
-        return left, right
+        return [[Term(map(looked_up, term.factors)) for term in side] for side in (left, right)]
 
-    in_target = sources(sides(available)[0], available)
-    left, right = sides([name for name in available if name not in in_target])
-    return left, SimpleFormula([term for term in right if intercept or term.degree > 0])
-
-
-@stateful_transform
-def _checked_category(values: Any, *args: Any, _state: Any, levels: Any = None, **kw: Any) -> Any:
-    """Formulaic's C(), except that an unseen category is an error and not a row of zeros."""
-    values = pd.Series(values, name=getattr(values, "name", None) or "C()")
-    if "levels" not in _state:
-        _state["levels"] = tuple(levels) if levels is not None else _levels(values)
-    codes = level_codes(values, _state["levels"])
-    return C(pd.Categorical.from_codes(codes, _state["levels"]), *args, **kw)
+    with _plain_errors(aliases):
+        if re.search("[*^:]", hidden):
+            _refuse_powers(DefaultFormulaParser().get_ast(hidden), aliases)
+        left, right = sides(available)
+        if "." in hidden:
+            in_target = sources(SimpleFormula(left))
+            left, right = sides([name for name in available if name not in in_target])
+    return SimpleFormula(left), SimpleFormula([t for t in right if intercept or t.degree > 0])
 
 
-def _levels(values: pd.Series) -> tuple[Any, ...]:
-    if isinstance(values.dtype, pd.CategoricalDtype):  # already checked, and perhaps preset
-        return tuple(values.cat.categories.tolist())
-    return seen_levels(values)
+def _refuse_powers(node: Any, aliases: _Aliases) -> None:
+    """In a formula x**2, x*x and x:x cross x with itself, which gives x."""
+    if not isinstance(node, ASTNode):
+        return
+    symbol = node.operator.symbol
+    if symbol in ("**", "^", "*", ":"):
+        names = _factor_names(node)
+        if len(set(names)) == 1 and (symbol in ("**", "^") or len(names) > 1):
+            name = aliases.show(names[0])
+            raise ValueError(
+                f"in a formula {symbol} crosses terms, and {name} crossed with itself is {name}: "
+                f"write a power inside I(), as in I({name}**2)"
+            )
+    for argument in node.args:
+        _refuse_powers(argument, aliases)
+
+
+def _factor_names(node: Any) -> list[str]:
+    if not isinstance(node, ASTNode):
+        return [] if node.kind.value == "value" else [node.token]
+    if node.operator.symbol == ".":
+        return ["any", "others"]
+    return [name for argument in node.args for name in _factor_names(argument)]
 
 
 def _evaluate(
-    spec: ModelSpec, columns: Sequence[Column], table: Mapping[str, pd.Series], labels: pd.Index
+    spec: ModelSpec,
+    states: dict[str, State],
+    columns: Sequence[Column],
+    table: Mapping[str, pd.Series],
+    labels: pd.Index,
+    check: bool = False,
 ) -> tuple[Floats, ModelSpec]:
-    prepared: dict[str, Any] = {}
+    prepared: dict[str, pd.Series] = {}
     for column in columns:
-        values = table[column.name]
+        cells: Any = table[column.name]
         if column.levels is None:
-            prepared[column.name] = column.numbers(values)
+            cells = column.numbers(cells)
         else:
-            codes = level_codes(values, column.levels)
-            prepared[column.name] = pd.Categorical.from_codes(codes, column.levels)
-    frame = pd.DataFrame(prepared, index=pd.RangeIndex(len(labels)), copy=False)
+            cells = pd.Categorical.from_codes(level_codes(cells, column.levels), column.levels)
+        prepared[column.name] = pd.Series(cells, name=column.name, copy=False)
+    factors = {}
     with _plain_errors():
-        matrix = spec.get_model_matrix(frame, context={"C": _checked_category})
+        for name, expression in _expressions(spec.formula).items():
+            state = states.setdefault(name, {})
+            factors[name] = expression.evaluate(prepared, state)
+            if check and not expression.is_row_wise(prepared, state, factors[name]):
+                raise ValueError(
+                    f"{name} depends on other rows, so new data could not be predicted: use "
+                    "center() or scale(), which remember the fit's rows, or make it a column"
+                )
+        matrix = spec.get_model_matrix(pd.DataFrame(index=range(len(labels))), context=factors)
         if np.iscomplexobj(matrix.__wrapped__):
             raise TypeError("it gives complex numbers")
         X = np.asarray(matrix.__wrapped__, dtype=np.float64)
@@ -121,9 +173,9 @@ def _evaluate(
 def _check_width(side: SimpleFormula, columns: Sequence[Column], n_rows: int) -> None:
     """Refuse interactions of categories that multiply into too many columns."""
     counts = {column.name: len(column.levels) for column in columns if column.levels}
-    names, total = [column.name for column in columns], 0
+    total = 0
     for term in side:
-        used = [next(_uses(factor, names), ("",))[0] for factor in term.factors]
+        used = [next(iter(expression.uses), "") for expression in _expressions([term]).values()]
         width = math.prod(counts.get(name, 1) for name in used)
         if width > MAX_LEVELS and width > max(counts.values()):
             raise ValueError(f"{term} would need {width} columns; the limit is {MAX_LEVELS}")
@@ -141,6 +193,7 @@ class FormulaDesign:
     terms: dict[str, list[int]]
     intercept: bool
     spec: ModelSpec
+    states: dict[str, State]
 
     @classmethod
     def learn(
@@ -149,20 +202,22 @@ class FormulaDesign:
         columns: Sequence[Column],
         table: Mapping[str, pd.Series],
         labels: pd.Index,
+        predicts: bool = True,
     ) -> tuple["FormulaDesign", Floats]:
         """The design and its matrix for this table, from one evaluation."""
         _check_width(side, columns, len(labels))
         blank = ModelSpec(formula=side, output="numpy", na_action="ignore")
-        X, spec = _evaluate(blank, columns, table, labels)
+        states: dict[str, State] = {}
+        X, spec = _evaluate(blank, states, columns, table, labels, check=predicts)
         terms = {
             str(term): list(positions)
             for term, positions in spec.term_indices.items()
             if term.degree > 0 and positions
         }
         intercept = any(term.degree == 0 for term in side)
-        return cls(tuple(columns), tuple(spec.column_names), terms, intercept, spec), X
+        return cls(tuple(columns), tuple(spec.column_names), terms, intercept, spec, states), X
 
     def build(self, table: Mapping[str, pd.Series], labels: pd.Index) -> Floats:
         if len(labels) == 0:
             return np.empty((0, len(self.names)))
-        return _evaluate(self.spec, self.columns, table, labels)[0]
+        return _evaluate(self.spec, self.states, self.columns, table, labels)[0]

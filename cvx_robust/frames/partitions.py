@@ -16,7 +16,7 @@ from dask.highlevelgraph import HighLevelGraph
 
 from cvx_robust.arrays import Floats, Matrix
 from cvx_robust.frames.columns import MAX_LEVELS, tidy
-from cvx_robust.frames.encoding import Encoded, Encoder, encode
+from cvx_robust.frames.encoding import Encoded, Encoder, encode, require_rows
 from cvx_robust.frames.tables import as_frame, column_of, companion, shared_labels
 
 _SHOWN_ROWS = 20_000  # of the whole frame, from which the columns' kinds are judged
@@ -44,6 +44,8 @@ def encode_lazily(
     witness = dask.delayed(partial(_witnesses, declared, max(_SHOWN_ROWS // len(pieces), 20)))
     shown, lengths, complete = zip(*dask.compute(*map(witness, pieces)), strict=True)
     witnesses = _together(shown)
+    if not any(complete):
+        require_rows(dict(witnesses.items()), 0)
     learnt = run(witnesses, "drop")
     if formula is not None:
         _require_row_wise(run, witnesses, learnt)
@@ -114,7 +116,7 @@ def _used_columns(
         from cvx_robust.frames import formulas
 
         left, right = formulas.parse(formula, [n for n in names if n != weights], intercept)
-        declared = formulas.sources(right, names) | formulas.sources(left, names)
+        declared = formulas.sources(right) | formulas.sources(left)
     declared = {name: False for name in (y, weights) if name is not None} | declared
     for name in declared:
         column_of(empty, name)
@@ -176,8 +178,8 @@ def _encode(
 def _require_row_wise(run: Callable[..., Encoded], frame: pd.DataFrame, learnt: Encoded) -> None:
     """Refuse terms such as scale(x) or I(x - x.mean()), which would differ between partitions."""
     sides: Any = learnt.encoder.design, learnt.encoder.target
-    states = {term: state for side in sides for term, state in side.spec.transform_state.items()}
-    culprits = [term for term, state in states.items() if state and set(state) != {"levels"}]
+    states = {term: calls for side in sides for term, calls in side.states.items()}
+    culprits = [t for t, calls in states.items() if set().union(*calls.values()) - {"levels"}]
     whole = np.column_stack([learnt.X, learnt.y])
     parts = [frame.iloc[: len(frame) // 3], frame.iloc[len(frame) // 3 :]]
     apart = np.vstack(

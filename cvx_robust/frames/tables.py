@@ -6,12 +6,25 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from cvx_robust.arrays import is_lazy, is_sparse
 
 
 def is_polars(values: object) -> bool:
     return type(values).__module__.startswith("polars.")
+
+
+def has_names(table: Any) -> bool:
+    """Whether the columns can be told apart by name, and not only by position."""
+    if isinstance(table, pd.Series) or (is_polars(table) and hasattr(table, "name")):
+        return table.name not in (None, "")
+    is_table = isinstance(table, pd.DataFrame | Mapping | pa.Table | pa.RecordBatch)
+    return is_table or is_polars(table) or _is_record_array(table)
+
+
+def _is_record_array(table: Any) -> bool:
+    return bool(getattr(getattr(table, "dtype", None), "names", None))
 
 
 def as_frame(table: Any, role: str) -> pd.DataFrame:
@@ -23,9 +36,13 @@ def as_frame(table: Any, role: str) -> pd.DataFrame:
         raise ValueError(f"{role} must be dense and in memory here, not {type(table).__name__}")
     if is_polars(table):
         table = _from_polars(table)
+    elif isinstance(table, pa.Table | pa.RecordBatch):
+        table = table.to_pandas(date_as_object=False)
+    elif isinstance(table, pa.Array | pa.ChunkedArray):
+        table = table.to_pandas(date_as_object=False).to_frame("x1")
     elif isinstance(table, pd.Series):
         table = table.to_frame("x1" if table.name is None else str(table.name))
-    elif isinstance(table, Mapping) or getattr(getattr(table, "dtype", None), "names", None):
+    elif isinstance(table, Mapping) or _is_record_array(table):
         table = pd.DataFrame(table)
     elif not isinstance(table, pd.DataFrame):
         if np.ndim(table) not in (1, 2):

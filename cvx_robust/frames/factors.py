@@ -1,0 +1,143 @@
+"""The factors of a formula, such as x or scale(log(`air flow`)): what they read, and their values.
+
+Formulaic's own evaluation confuses names that differ only in symbols, and shares the state of a
+transform between calls, so it is handed the values.
+"""
+
+import ast
+import builtins
+import itertools
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms import TRANSFORMS, C
+
+from cvx_robust.frames.columns import level_codes, seen_levels
+
+State = dict[int, dict[str, Any]]  # the means, knots or levels of each call, in their order
+
+_HINTS = {
+    **dict.fromkeys(["factor", "as_factor", "ordered"], "write C(x) for a category"),
+    "ns": "write cr(x, df=4, constraints='center') for a natural cubic spline",
+}
+
+
+def _category(values: Any, *args: Any, _state: Any, levels: Any = None, **options: Any) -> Any:
+    """Formulaic's C(), except that an unseen category is an error and not a row of zeros."""
+    values = pd.Series(values, name=getattr(values, "name", None) or "C()")
+    if "levels" not in _state:
+        is_checked = isinstance(values.dtype, pd.CategoricalDtype)  # and perhaps preset
+        seen = values.cat.categories.tolist() if is_checked else seen_levels(values)
+        _state["levels"] = tuple(seen if levels is None else levels)
+    codes = level_codes(values, _state["levels"])
+    return C(pd.Categorical.from_codes(codes, _state["levels"]), *args, **options)
+
+
+_STATEFUL: dict[str, Callable[..., Any]] = {
+    **{name: f for name, f in TRANSFORMS.items() if getattr(f, "__is_stateful_transform__", False)},
+    "C": _category,
+    "bs": partial(TRANSFORMS["bs"], extrapolation="extend"),  # as in R
+}
+_LIBRARY = {**TRANSFORMS, "exp10": lambda x: 10.0**x}
+
+
+class _Reader(ast.NodeTransformer):
+    """Finds the columns in Python code, and makes it take them from `_columns`."""
+
+    def __init__(self, aliases: Mapping[str, str], available: Container[str]) -> None:
+        self.aliases, self.available = aliases, available
+        self.uses: dict[str, bool] = {}
+        self.declared: ast.AST | None = None
+
+    def read(self, name: str, node: ast.AST) -> ast.AST:
+        self.uses[name] = node is self.declared and self.uses.get(name, True)
+        return ast.parse(f"_columns[{name!r}]", mode="eval").body
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        is_library = node.id in _LIBRARY or node.id in ("float", "int", "str")
+        if is_library and node.id not in self.available:
+            return node
+        return self.read(self.aliases.get(node.id, node.id), node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        if isinstance(node.op, ast.BitXor) and isinstance(node.right, ast.Constant):
+            raise ValueError("inside a formula's I(), write a power as x**2, not x^2")
+        return self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        name = node.func.id if isinstance(node.func, ast.Name) else None
+        if name == "Q" and node.args:
+            return self.read(str(getattr(node.args[0], "value", "")), node)
+        if name is None:
+            node.func = self.visit(node.func)
+        elif name not in _LIBRARY and not hasattr(builtins, name):
+            hint = f"write np.{name}()" if hasattr(np, name) else "see formulaic's transforms"
+            raise ValueError(f"a formula has no function {name}(): {_HINTS.get(name, hint)}")
+        if name == "C" and node.args:
+            self.declared = node.args[0]
+        node.args = [self.visit(argument) for argument in node.args]
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        return node
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A factor's code, and its columns, each with whether it is only ever used as C(column)."""
+
+    uses: dict[str, bool]
+    code: str | None = None  # none for a bare column
+
+    @classmethod
+    def parse(cls, code: str, aliases: Mapping[str, str], names: Container[str]) -> "Expression":
+        reader = _Reader(aliases, names)
+        tree = reader.visit(ast.parse(code.strip(), mode="eval"))
+        return cls(reader.uses, ast.unparse(tree))
+
+    def evaluate(self, columns: Mapping[str, pd.Series], state: State) -> Any:
+        """The values. Transforms learn what `state` lacks, and keep it there."""
+        if self.code is None:
+            return columns[next(iter(self.uses))]
+        calls = itertools.count()
+
+        def remembering(transform: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+            return transform(*args, _state=state.setdefault(next(calls), {}), **options)
+
+        stateful = {name: partial(remembering, f) for name, f in _STATEFUL.items()}
+        return eval(self.code, {**_LIBRARY, **stateful, "_columns": columns})
+
+    def is_row_wise(self, columns: Mapping[str, pd.Series], state: State, values: Any) -> bool:
+        """Whether rows get the same values on their own, tried on the ends and the extremes."""
+        if self.code is None:
+            return True
+        whole = _cells(values)
+        tellers = [whole[:, 0], *(np.asarray(columns[name]) for name in self.uses)]
+        extremes = [i for x in tellers if x.dtype.kind in "biuf" for i in (x.argmin(), x.argmax())]
+        rounding = 1e-12 * abs(whole).max() if whole.dtype.kind == "f" else None
+        for row in {0, len(whole) - 1, *map(int, extremes)}:
+            one = {n: pd.Series(columns[n].array[row : row + 1], name=n) for n in self.uses}
+            try:
+                alone = _cells(self.evaluate(one, state))
+            except (ArithmeticError, LookupError, TypeError, ValueError):
+                return False
+            if alone.shape != whole[:1].shape or not _agree(alone[0], whole[row], rounding):
+                return False
+        return True
+
+
+def _cells(values: Any) -> np.ndarray:
+    """A factor's values, which may be a column, a matrix or a dict of columns, as a matrix."""
+    values = getattr(values, "__wrapped__", values)
+    if isinstance(values, dict):
+        return np.column_stack([v for key, v in values.items() if not str(key).startswith("__")])
+    return np.column_stack([np.asarray(values)])
+
+
+def _agree(a: np.ndarray, b: np.ndarray, rounding: float | None) -> bool:
+    """Equality, up to rounding. A value that is not finite is left to a clearer error."""
+    if rounding is None:
+        return np.array_equal(a, b)
+    return not np.isfinite(rounding) or bool((abs(a - b) <= rounding).all())
