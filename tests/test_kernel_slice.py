@@ -37,6 +37,12 @@ def test_estimators_find_the_line(method):
     assert_allclose(cr.fit(X[:, 1], y, method).coef, 1, atol=0.05)
 
 
+@pytest.mark.parametrize("method", ["lad", "mm", "rm"])
+def test_estimators_meet_residuals_of_zero(method):
+    x = np.arange(12.0)
+    assert_allclose(cr.fit(x, np.where(x == 3, 99, 2 * x), method).coef, [0, 2], atol=1e-9)
+
+
 def test_searches_leave_out_the_outliers():
     X, y = line_with_outliers(18, 2)
     assert_allclose(cr.solve(cr.L0(X, y, 3)).coef, np.linalg.lstsq(X[3:], y[3:])[0])

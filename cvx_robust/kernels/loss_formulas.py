@@ -53,7 +53,7 @@ def _terms(kind: int, t: float, constants: Constants) -> tuple[float, float, flo
         return -math.expm1(-square) / 2, weight, (1.0 - 2.0 * square) * weight
     if kind == RANDOM:  # Schuster's eq. 19: beyond the threshold, a row's variance is its r²
         weight = 1.0 / (square * constants[0] ** 2)
-        outer = 0.5 + math.log(t) / constants[0] ** 2, weight, -weight
+        outer = 0.5 + np.log(t) / constants[0] ** 2, weight, -weight
         return (square / 2, 1.0, 1.0) if t <= 1.0 else outer
     inverse = 1.0 / (1.0 + square)
     if kind == CAUCHY:
