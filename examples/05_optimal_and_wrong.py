@@ -2,7 +2,7 @@
 # # 5. Can a solver say "optimal" and be wrong?
 #
 # A parabola is measured with noise of 0.3, and a fifth of the readings are off by about a million.
-# LAD should not mind. We hand its plain CVXPY model to SCS, with the default settings.
+# LAD should not mind. We hand its plain CVXPY model to SCS, with the default accuracy.
 
 # %%
 import matplotlib.pyplot as plt
@@ -20,7 +20,7 @@ y[bad] += rng.normal(0, 1e6, 20)
 
 problem = cr.LAD(X, y)
 plain = cr.to_cvxpy(problem)
-plain.problem.solve(solver="SCS")
+plain.problem.solve(solver="SCS", eps_infeas=1e-12)  # or SCS 3.2 calls it infeasible
 best = cr.solve(problem)
 
 excess = problem.objective(plain.coef.value) / best.objective - 1
