@@ -204,8 +204,10 @@ def test_ambiguity_asks_for_an_option(read, text, message, options, value):
         (b"PK\x03\x04broken", "cannot read"),
         (TABLE.to_parquet()[:-20], "cannot read"),
         (bytes(range(256)), "cannot read"),
+        (b"a,b\n1,\x81\x8d\n", "name its encoding"),
+        (b"\x1f\x8b\x08\x00cut", "cannot read"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_bad_files(read, content, message):
     with pytest.raises(ValueError, match=message):

@@ -67,6 +67,8 @@ CLUTTER = {
     "gzip": (gzip.compress(("x,y\n" + BODY).encode("utf-16")), ""),
     "units": ("x,y\nm,W/m^2\n" + BODY, "row 2 holds units"),
     "one unit": ("x,y\n,°C\n" + BODY, "row 2 holds units"),
+    "a known unit and another": ("x,y\nmg/L,NTU\n" + BODY, "row 2 holds units"),
+    "spaces and tabs": ("x y\n" + BODY.replace(",", " ").replace(" ", "\t", 3), ""),
     "same units": ("Log\nx,y\n[furlong],[furlong]\n" + BODY, "row 3 holds units"),
     "two rows of units": ("x,y\n(s),(kg)\n-,%\n" + BODY, "row 3 holds units"),
     "units and a gap": ("x,y\nmm,kg/ha\n\n" + BODY, "row 2 holds units"),
@@ -117,6 +119,8 @@ def test_a_preamble_that_could_be_the_header(read, content, header):
 def test_rows_of_data_are_not_taken_for_clutter(read):
     for last, n_rows in [("N,", 13), ("N,oops", 13), ("E,<0.1", 13), ("End of report", 12)]:
         assert len(read(f"site,y\n{SITES}{last}\n")[0]) == n_rows
+    assert len(read(f"site,y\n{SITES}Source: the agency, 2024")[0]) == 12
+    assert read('x,y\n0x1F,"a\nb"\n0x20,""""', header=1)[0].iloc[1].tolist() == ["0x20", '"']
     with pytest.raises(ValueError, match="header option"):
         read(f"site,y\n{SITES}\nsite,y\n{SITES}")
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 
 import pandas as pd
@@ -16,7 +16,7 @@ from cvx_robust.cells import times
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null", "<NA>", "NaT"]
 TEXT = pd.StringDtype("pyarrow")
 
-_SIGN = "[$€£¥₹%]"
+SIGN = "[%$¢-¥₠-₿]"  # percent, and currencies
 _NUMBERS = {
     mark: (
         rf"[-+]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} '’][0-9]{{3}})+)(?:[{mark}][0-9]*)?"
@@ -25,7 +25,7 @@ _NUMBERS = {
     for mark, group in (".,", ",.")
 }
 _DIGITS = r"(?:[.,]?\d[\d.,'’ ]*(?:[eE][-+]?\d+)?|[iI]nf(?:inity)?)"
-_AMOUNT = rf"[-+(]?{_SIGN}? ?[-+]?{_DIGITS} ?{_SIGN}?[-)]?"  # meant as a number, readable or not
+_AMOUNT = rf"[-+(]?{SIGN}? ?[-+]?{_DIGITS} ?{SIGN}?[-)]?"  # meant as a number, readable or not
 _BOUND = rf"[<>≤≥]=? ?(?:{_AMOUNT}|(?i:lo[dq]|m?dl))"  # such as a detection limit
 _KINDS = {
     "date": times.DATE,
@@ -72,10 +72,10 @@ def kind_of(text: pd.Series) -> str:
 
 def _decimal_mark(table: pd.DataFrame, is_point_usual: bool) -> str | None:
     """The mark that most of the telling cells use. 1,5 and 1,234.5 tell; 1,234 does not."""
-    for rows in (slice(200), slice(None)):
-        text = pd.concat([_typed_in(column) for _, column in table.iloc[rows].items()])
+    for part in (table.iloc[:200, :20], table):
+        text = pd.concat([_typed_in(column) for _, column in part.items()])
         text = _plain(text[_spells(text, ".*[.,].*")])
-        cells = text.str.replace(_SIGN, "", regex=True).str.strip()
+        cells = text.str.replace(SIGN, "", regex=True).str.strip()
         point, comma = (_spells(cells, _NUMBERS[mark]) for mark in ".,")
         for_point, for_comma = (point & ~comma).sum(), (comma & ~point).sum()
         if for_point + for_comma:
@@ -89,27 +89,31 @@ def _stored_numbers(column: pd.Series) -> pd.Series:
 
 
 def _typed_in(column: pd.Series) -> pd.Series:
-    is_stored = _stored_numbers(column).index if column.dtype == object else []
-    return column.drop(index=is_stored).astype(TEXT)
-
-
-def _cast(text: pd.Series, *types: pa.DataType) -> pd.Series | None:
-    """The quick way, for a column that is nothing but plain numbers or ISO 8601 dates."""
-    for each in types:
-        with contextlib.suppress(pa.ArrowInvalid):
-            pc.cast(pa.array(text.iloc[:100]), each)  # a failing cast is slow, so a few go first
-            values = pc.cast(pa.array(text), each).to_numpy(zero_copy_only=False)
-            return pd.Series(values, text.index, name=text.name, copy=False)
-    return None
+    if column.dtype == object:
+        return column.drop(index=_stored_numbers(column).index).astype(TEXT)
+    return column
 
 
 def _plain_values(text: pd.Series, find_mark: Callable[[], str | None]) -> pd.Series | None:
-    values = _cast(text, pa.int64(), pa.timestamp("ns"), pa.timestamp("ns", "UTC"))
-    if values is None and find_mark() == ".":
-        return _cast(text, pa.float64())
-    if values is None and find_mark() == "," and not text.str.contains(".", regex=False).any():
-        return _cast(text.str.replace(",", "."), pa.float64())
-    return values
+    """The quick way, for a column that is nothing but plain numbers or ISO 8601 dates."""
+
+    def attempts(cells: pa.Array, head: str) -> Iterator[tuple[pa.Array, pa.DataType]]:
+        if re.match(r"\d{4}-", head):
+            yield from ((cells, pa.timestamp("ns", zone)) for zone in (None, "UTC"))
+        elif re.fullmatch(r"[-+.,\deE;]*", head):
+            yield cells, pa.int64()
+            if find_mark() == ".":
+                yield cells, pa.float64()
+            elif find_mark() == "," and not pc.any(pc.match_substring(cells, ".")).as_py():
+                yield pc.replace_substring(cells, ",", "."), pa.float64()
+
+    whole = pa.array(text.array)
+    for cells, kind in attempts(whole, ";".join(filter(None, whole[:100].to_pylist()))):
+        with contextlib.suppress(pa.ArrowInvalid):
+            cells[:100].cast(kind)  # a failing cast is slow, so a few go first
+            values = cells.cast(kind).to_numpy(zero_copy_only=False)
+            return pd.Series(values, text.index, name=text.name, copy=False)
+    return None
 
 
 def numbers(column: pd.Series, mark: str | None) -> pd.Series:
@@ -117,7 +121,7 @@ def numbers(column: pd.Series, mark: str | None) -> pd.Series:
     if column.dtype == object and len(stored := _stored_numbers(column)):
         return _floats(_plain(_typed_in(column)), mark).combine_first(stored.astype(float))
     text = _plain(column.astype(TEXT))
-    if signs := re.findall(_SIGN, "".join(text.dropna().iloc[:100])):
+    if signs := re.findall(SIGN, "".join(text.dropna().iloc[:100])):
         amounts = text[_spells(text, _AMOUNT)]
         if len(amounts) and amounts.str.contains(signs[0], regex=False).all():
             leave_out(f"the sign {signs[0]} stands on all of column {text.name!r}")
@@ -135,7 +139,8 @@ def _floats(text: pd.Series, mark: str | None) -> pd.Series:
             "with the decimal option"
         )
     digits = digits.str.replace("[. '’]" if mark == "," else "[, '’]", "", regex=True)
-    return _cast(digits.str.replace(",", "."), pa.float64())
+    floats = pa.array(digits.str.replace(",", ".")).cast(pa.float64())
+    return pd.Series(floats.to_numpy(zero_copy_only=False), text.index, name=text.name)
 
 
 def typed(

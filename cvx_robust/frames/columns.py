@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cvx_robust.arrays import Floats, Indices, Mask
-from cvx_robust.cells.values import TEXT, kind_of, numbers
+from cvx_robust.cells.values import SIGN, TEXT, kind_of, numbers
 
 MAX_TEXT_LEVELS = 200
 MAX_LEVELS = 1000
@@ -96,7 +96,7 @@ def _from_text(values: pd.Series) -> pd.Series:
         has_zone = sample.str.contains(r":\d\d.*(?:Z|[-+]\d\d:?\d*)$").any()
         return (dates if has_zone else dates.dt.tz_localize(None)).set_axis(values.index)
     if kind == "number":
-        is_plain = ~text.str.contains("[,%$€£¥₹]").fillna(False).astype(bool)  # needs no guess
+        is_plain = ~text.str.contains(f",|{SIGN}", na=False).astype(bool)  # needs no guess
         floats = numbers(text.where(is_plain), ".").set_axis(values.index)
         complaint = (
             f"{{cell}} is not a number. Correct it; or if the column is a category, {_DECLARE}"

@@ -24,16 +24,15 @@ _QUOTED = '"(?:[^"]|"")*"'
 
 def split_text(raw: bytes | mmap, encoding: str | None, pool: Executor) -> tuple[pd.DataFrame, str]:
     """Every cell of a text file, with a row for each record; and the separator."""
-    starts = range(0, len(raw), 2**16)  # ASCII says nothing of the encoding
-    start = next((i for i in starts if not raw[i : i + 2**16].isascii()), 0)
-    sample = raw[start : start + 2**17]
-    encoding = encoding or chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
-    data = raw if encoding in (None, "utf-8") else str(raw, encoding).lstrip("\ufeff").encode()
-    if encoding is None or data.find(b"\0") >= 0:
-        raise ValueError("it holds NUL bytes or other codes; if it is text, name its encoding")
+    encoding = encoding or _encoding_of(raw)
+    data = raw if encoding == "utf-8" else str(raw, encoding).removeprefix("\ufeff").encode()
+    if data.find(b"\0") >= 0:
+        raise ValueError("it holds NUL bytes, so it is damaged or is not a text file")
     separator, width = _dialect(data[: 2**19].decode(errors="ignore"))
     if separator == " ":
-        data = _replaced(data, r'(?m)("[^"\r\n]*")|^ +| *(\r) *| +$|( ) +', r"\1\2\3")
+        data = _replaced(
+            data[:].replace(b"\t", b" "), r'(?m)("[^"\r\n]*")|^ +| *(\r) *| +$|( ) +', r"\1\2\3"
+        )
     elif data.find(f'{separator} "'.encode(), 0, data.rfind(b'"') + 1) >= 0:  # Arrow keeps these
         data = _replaced(data, f"(^|[{separator}\r\n]) *({_QUOTED})", r"\1\2")
     # Past the last quote each line is a row, so blocks of them can be split side by side.
@@ -46,11 +45,19 @@ def split_text(raw: bytes | mmap, encoding: str | None, pool: Executor) -> tuple
     return table.to_pandas(types_mapper=lambda _: TEXT), separator
 
 
+def _encoding_of(raw: bytes | mmap) -> str:
+    """Judged from where the file stops being ASCII, which says nothing."""
+    start = next((i for i in range(0, len(raw), 2**16) if not raw[i : i + 2**16].isascii()), 0)
+    found = chardet.detect(raw[start : start + 2**17], include_encodings=_ENCODINGS)
+    return found["encoding"] or "utf-8"
+
+
 def _require_closed(table: pa.Table, block: memoryview) -> None:
     """Arrow lets an open quote swallow the rest of its block, which then is the last cell."""
     for cell in filter(None, table[-1:].to_pylist()[0].values()):
         opened = ('"' + cell.replace('"', '""')).encode()
-        if bytes(block[-len(opened) - 2 :]).rstrip(b"\r\n").endswith(opened.rstrip(b"\r\n")):
+        end, opened = bytes(block[-len(opened) - 3 :]).rstrip(b"\r\n"), opened.rstrip(b"\r\n")
+        if cell.strip() and end.endswith(opened) and not end.endswith(b'"' + opened):
             raise ValueError(f"row {len(table)} opens a quote that is never closed")
 
 
@@ -68,8 +75,8 @@ def _dialect(head: str) -> tuple[str, int]:
     def agreement(separator: str) -> tuple[int, int]:
         widths = Counter(len(line.split(separator.strip(" ") or None)) for line in lines)
         count, width = max(((n, width) for width, n in widths.items() if width > 1), default=(0, 1))
-        if separator == " ":  # any title or date has spaces, so they are the last resort
-            return int(count > max(1, len(lines) / 2)), width
+        if separator == " ":  # any title or date has spaces, so they count for less
+            return count * (count > max(1, len(lines) / 2)), width
         return 2 * count, width
 
     separator = max("\t;|, ", key=lambda each: agreement(each)[0])

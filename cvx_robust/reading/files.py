@@ -94,6 +94,8 @@ def read_table(
             raise ValueError(f"more than one column is called {repeated!r}")
     except (OSError, ValueError, LookupError, *_DAMAGED) as error:
         reason = getattr(error, "strerror", None) or str(error).strip()
+        if isinstance(error, UnicodeError) or "invalid UTF8" in reason:
+            reason = f"{reason}; if it is text, name its encoding"
         raise ValueError(f"cannot read {name}: {reason}") from error
     return frame
 

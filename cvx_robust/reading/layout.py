@@ -1,5 +1,6 @@
 """Where the table lies among a file's cells: its header, and the rows and columns around it."""
 
+import itertools
 import re
 import unicodedata
 import warnings
@@ -13,11 +14,13 @@ from cvx_robust.cells.values import MISSING, is_value, leave_out, numbers
 Row = list[str]
 
 _HEADER_WITHIN = 100
+_LABEL = re.compile(":( |$)")
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totale|totaal)\W*", re.IGNORECASE)
 _UNIT = re.compile(
     r"[pnuµμmcdhkMG]?(m|g|s|l|L|A|K|V|W|Wh|J|N|Pa|Hz|bar|mol|eV|Ω|[Oo]hm|C)|[pnuµμmkMGd°][STFMB]|h|"
     r"°C|°|(?i:sec|second|min|minute|hr|hour|day|week|month|yr|year|deg[cf]?|degree|rad|rpm|pp[mbt]|"
-    r"psi|atm|lb|oz|ft|in|mi|mph|gal|ha|k?cal|usd|eur|gbp|percent|count|unit|met(er|re)|volt|per)s?"
+    r"psi|atm|lb|oz|ft|in|mi|mph|gal|ha|k?cal|usd|eur|gbp|percent|count|unit|met(er|re)|volt|per|"
+    r"yyyy|dd|hh|ss|utc)s?"
 )
 
 
@@ -32,11 +35,12 @@ def _extent(row: Row) -> int:
     return max((j + 1 for j, cell in enumerate(row) if cell), default=0)
 
 
-def _is_unit(cell: str) -> bool:
-    """Whether a cell is like W/m^2, 1/s, % or [anything in brackets]."""
+def _unit_marks(cell: str) -> int:
+    """1 for a unit such as kg, and 2 for one like W/m^2, % or [any], which no name resembles."""
     symbols = re.findall(r"°?[^\W\d_²³¹]+", cell)
     is_known = all(map(_UNIT.fullmatch, symbols)) and not re.match(r"(?!1/)\d", cell)
-    return is_known or cell[0] + cell[-1] in ("[]", "()")
+    is_bracketed = cell[0] + cell[-1] in ("[]", "()")
+    return (is_known or is_bracketed) * (1 + bool(re.search(r"[/%°^²³[(]", cell)))
 
 
 class _Head:
@@ -49,8 +53,10 @@ class _Head:
         valued = [row for row in self.rows.values() if any(map(is_value, row))]
         lower = valued[len(valued) // 2 :][-20:] or list(self.rows.values())
         self.width = max((n, width) for width, n in Counter(map(_extent, lower)).items())[1]
+        self.has_labels = any(map(_LABEL.search, lower[0]))
         filled = ([c for c in cells if c not in MISSING] for cells in zip(*lower, strict=True))
-        self.columns = [j for j, c in enumerate(filled) if 2 * sum(map(is_value, c)) >= len(c) > 0]
+        found = (j for j, c in enumerate(filled) if 2 * sum(map(is_value, c)) >= len(c) > 0)
+        self.columns = list(itertools.islice(found, 50))  # enough to judge by
 
     def split(self, row: Row) -> tuple[Row, Row]:
         """The words and the values that a row has in those columns."""
@@ -61,7 +67,7 @@ class _Head:
         """Whether a row is of known units; or, where they are expected, of any words."""
         words, values = self.split(self.rows[i])
         words = [word for word in words if word not in self.rows.get(i - 1, [])] or words  # merged
-        are_known = 2 * sum(map(_is_unit, words)) > len(words)
+        are_known = 2 * sum(map(_unit_marks, words)) > len(words)
         return not values and (are_known or (is_expected and len(words) > 1))
 
     def header(self) -> int:
@@ -124,8 +130,10 @@ class _Head:
         (words, values), first = self.split(row), next(filter(None, row))
         if not self.columns or first in MISSING or sum(first in r for r in self.rows.values()) > 1:
             return False
+        if _LABEL.search(first) and not self.has_labels:  # as in "Source: agency, 2024"
+            return True
         if first in words:
-            return not values or is_apart or len(first.split()) > 2 or ": " in f"{first} "
+            return not values or is_apart or len(first.split()) > 2
         return not values and (is_apart or not any(row[1:]))
 
 
