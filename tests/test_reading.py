@@ -198,14 +198,16 @@ def test_ambiguity_asks_for_an_option(read, text, message, options, value):
         ("a,b\n", "no rows"),
         ("a,a\n1,2\n", "more than one column is called 'a'"),
         ("a,b\n1,2\n1,5,2\n3,4\n", "row 3 has more cells"),
-        ("a,b\n" + "1,2\n" * 500 + "1,5,2\n", "line 502"),
-        ('a,b\n1,2\n"3,4\n5,6\n', "cannot read"),
+        ("a,b\n" + "1,2\n" * 500 + "1,5,2\n", "row 502 has more cells"),
+        ('a,b\n1,2\n"3,4\n5,6\n', "row 3 opens a quote"),
         ("a,b\nuv\0,2\n", "NUL bytes"),
         (b"PK\x03\x04broken", "cannot read"),
         (TABLE.to_parquet()[:-20], "cannot read"),
         (bytes(range(256)), "cannot read"),
+        (b"a,b\n1,\x81\x8d\n", "name its encoding"),
+        (b"\x1f\x8b\x08\x00cut", "cannot read"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_bad_files(read, content, message):
     with pytest.raises(ValueError, match=message):
