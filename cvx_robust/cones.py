@@ -1,4 +1,4 @@
-"""Users' own constraints and penalties in conic form, which a solver and a checker can both read."""
+"""Users' own constraints and penalties in conic form, which solvers and checkers both read."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol

@@ -78,6 +78,10 @@ class Path(Tabular):
         return len(self.problems)
 
     def __getitem__(self, index: int) -> Solution:
+        require_problem(self.problems[index])
+        return self._solution(index)
+
+    def _solution(self, index: int) -> Solution:
         problem, seconds = self.problems[index], self.seconds / len(self)
         return solving.completed(problem, self._answers[index], self.solver, seconds)
 
@@ -164,7 +168,7 @@ class Path(Tabular):
         return Table([title], header, cells, notes)
 
     def _judge(self, index: int) -> tuple[float, int, float]:
-        problem, solution, reference = self.problems[index], self[index], self._reference
+        problem, solution, reference = self.problems[index], self._solution(index), self._reference
         rows, flagged = problem.rows, _flagged(problem, solution.residuals)
         if reference is None:
             return solution.objective, flagged.sum(), np.nan

@@ -32,7 +32,7 @@ class Problem:
     """What all problems share. X is used as given: no intercept is added.
 
     Small arrays are copied. One of over 250,000 entries is held as a read-only view, to spare its
-    memory, so leave it unchanged while the problem is in use.
+    memory. If it is changed later, the problem raises a ValueError at its next use.
     """
 
     rows: Rows
@@ -77,7 +77,7 @@ class Problem:
 
     def objective(self, coef: Any) -> float:
         """The objective at `coef`, with the best outlier vector where there is one."""
-        coef = coefficients(coef, self.rows.p)
+        coef = coefficients(coef, require_problem(self).rows.p)
         return self.objective_from(self.rows.residuals(coef), coef)
 
     def objective_from(self, residuals: Floats, coef: Floats) -> float:
@@ -330,8 +330,9 @@ def require_dense(rows: Rows, what: str) -> None:
 
 
 def require_problem(problem: Any) -> Problem:
-    """Refuse anything but a problem."""
+    """Refuse anything but a problem whose data are as they were given."""
     if not isinstance(problem, Problem):
         kind = type(problem).__name__
         raise ValueError(f"expected a problem (LAD, Quantile, Huber, BPDN or L0), not a {kind}")
+    problem.rows.require_unchanged()
     return problem

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cvx_robust.arrays import Floats, Matrix, is_sparse
-from cvx_robust.kernels.linear import dot
+from cvx_robust.kernels.linear import dot, squares_and_digest
 
 MAX_MAGNITUDE = 1e140  # squares, and sums of them, must not overflow
 MAX_COLUMNS = 10_000  # every solver factorises a p×p matrix
@@ -69,18 +69,24 @@ def row_vector(values: Any, name: str, n_rows: int) -> Floats:
     )
 
 
-def check_finite(values: Matrix, name: str, first_row: int = 0) -> None:
-    """Refuse NaN, infinity and sizes whose squares overflow or vanish, naming the first cell."""
-    flat = values.data if is_sparse(values) else values.ravel("K")
-    squares = (dot if len(flat) < 200_000 else np.vdot)(flat, flat)
+def check_finite(values: Matrix, name: str, first_row: int = 0) -> int | None:
+    """Refuse NaN, infinity and sizes whose squares overflow or vanish, naming the first cell.
+
+    An array that is too large to copy gets a digest in the same pass, which is returned.
+    """
+    flat, digest = values.data if is_sparse(values) else values.ravel("K"), None
+    if len(flat) <= _COPY_LIMIT or is_sparse(values):
+        squares = dot(flat, flat)
+    else:
+        squares, digest = squares_and_digest(flat, flat.view(np.int64))
     if squares < _LEAST_SQUARES and flat.any():
         raise ValueError(f"all of {name} is under the limit of {1 / MAX_MAGNITUDE:g}: rescale it")
     if squares < _MOST_SQUARES:
-        return
+        return digest
     cells = values.tocoo() if is_sparse(values) else None
     bad = np.argwhere(~(np.abs(values if cells is None else cells.data) <= MAX_MAGNITUDE))
     if not len(bad):
-        return
+        return digest
     cell = tuple(bad[0]) if cells is None else (cells.row[bad[0, 0]], cells.col[bad[0, 0]])
     value = values[cell]
     if np.isnan(value):
@@ -93,17 +99,17 @@ def check_finite(values: Matrix, name: str, first_row: int = 0) -> None:
     raise ValueError(f"{name} has {cause} in row {first_row + cell[0]}{column}")
 
 
-def check_rows(X: Matrix, y: Floats, weights: Floats | None, first_row: int = 0) -> None:
-    """Refuse non-finite data and negative weights in a block of rows."""
-    check_finite(X, "X", first_row)
-    check_finite(y, "y", first_row)
+def check_rows(X: Matrix, y: Floats, weights: Floats | None, first_row: int = 0) -> dict[str, int]:
+    """Refuse non-finite data and negative weights in a block of rows. Returns any digests."""
+    digests = {"X": check_finite(X, "X", first_row), "y": check_finite(y, "y", first_row)}
     if weights is not None:
-        check_finite(weights, "weights", first_row)
+        digests["weights"] = check_finite(weights, "weights", first_row)
         if len(weights) and weights.min() < 0:
             row = int(np.argmax(weights < 0))
             raise ValueError(
                 f"weights must not be negative, but row {first_row + row} has {weights[row]:g}"
             )
+    return {name: digest for name, digest in digests.items() if digest is not None}
 
 
 def number_in(value: Any, name: str, low: float = 0.0, high: float = math.inf) -> float:

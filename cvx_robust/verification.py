@@ -60,8 +60,8 @@ class Verification(Tabular):
         rows = []
         for name, solution in self.solutions.items():
             proof = self.certificates.get(name)
-            figures = (proof.gap, proof.relative_gap) if proof else (None, None)
-            figures += self.distances[name], self.raw_gaps.get(name), solution.polish
+            gaps = (proof.gap, proof.relative_gap) if proof else (None, None)
+            figures = *gaps, self.distances[name], self.raw_gaps.get(name), solution.polish
             rows.append([
                 f"{PILOT}, not {name}" if solution.solver == PILOT != name else name,
                 f"{(proof or solution).objective:.10g}",

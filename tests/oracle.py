@@ -165,7 +165,7 @@ def trimmed_optimum(problem, columns):
 
 
 def is_redundant(problem, column, others):
-    """Whether a column is a combination of others, within 4 units in the last place of its terms."""
+    """Whether a column is a combination of others, to 4 units in the last place of its terms."""
     used = problem.X[problem.rows.whole().row_weights() > 0]
     X, target = [exact(x[others]) for x in used], exact(used[:, column])
     factors = least_squares(X, target, [1] * len(X)) if len(others) else []

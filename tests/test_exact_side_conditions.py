@@ -130,3 +130,81 @@ def test_solvers_that_take_bounds_on_variables(solver):
     }
     problem = LAD(*data())
     np.testing.assert_allclose(solved(problem, solver, **side), plain(problem, **side), atol=1e-6)
+
+
+def river(n=60):
+    noise = np.random.default_rng(0).normal(size=n)
+    return np.round(np.where(np.arange(n) < 20, 1100, 850) + 130 * noise)
+
+
+@pytest.mark.parametrize("solver", ["CLARABEL", "HIGHS"])
+@pytest.mark.parametrize(("order", "lam"), [(1, 3), (2, 3), (2, 100)])
+@pytest.mark.parametrize("kind", [LAD, lambda X, y: Huber(X, y, 10.0)])
+def test_denoising_with_as_many_coefficients_as_rows(kind, order, lam, solver):
+    def penalty(coef):
+        return lam * cp.norm1(cp.diff(coef, order))
+
+    problem = kind(np.eye(60), river())
+    best = plain(problem, penalty=penalty)
+    solution = solve(problem, solver, penalty=penalty)
+    assert solution.objective == pytest.approx(problem.objective(best) + penalty(best).value, 1e-8)
+
+
+def test_a_lasso_on_an_exact_fit():
+    X = np.column_stack([np.ones(30), np.arange(30) / 30])
+    y = X @ [1, 2] + 50 * (np.arange(30) == 3)
+    found = solve(LAD(X, y), penalty=lambda coef: 20 * cp.norm1(coef))
+    assert found.objective == pytest.approx(solve(LAD(X, y, l1=20)).objective, rel=1e-8)
+
+
+@pytest.mark.parametrize("solver", ["HIGHS", "SCIP"])
+def test_nested_atoms_get_no_wrong_bounds(solver):
+    problem = LAD(np.column_stack([np.ones(5), np.arange(5.0)]), -np.arange(5.0))
+    found = solve(problem, solver, penalty=lambda c: 20 * cp.maximum(cp.abs(c[0]) + c[1], -5))
+    assert found.objective == pytest.approx(-60)
+
+
+@pytest.mark.parametrize("solver", ["SCS", "CLARABEL"])
+@pytest.mark.parametrize(
+    "side",
+    [
+        {"penalty": lambda c: -9 * cp.sum(cp.entr(c))},
+        {"penalty": lambda c: 9 * cp.log_sum_exp(c)},
+        {"penalty": lambda c: 9 * cp.norm(c[:2]) + 9 * cp.norm(c[1:])},
+        {"penalty": lambda c: 9 * cp.sum(cp.huber(c, 0.5))},
+        {"penalty": lambda c: cp.quad_form(c, np.eye(4) + 2)},
+        {"penalty": lambda c: 9 * cp.normNuc(cp.reshape(c, (2, 2), order="F"))},
+        {"constraints": lambda c: [cp.PowCone3D(c[0], c[3], c[1], 0.3)]},
+        {"constraints": lambda c: [cp.square(c) <= 0.5, c <= np.inf]},
+    ],
+)
+def test_every_kind_of_cone(solver, side):
+    problem = Huber(*data(), 1.0)
+    np.testing.assert_allclose(solved(problem, solver, **side), plain(problem, **side), atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    "constraints",
+    [
+        lambda c: [cp.norm(c) <= 1, c[0] >= 2],
+        lambda c: [cp.sum(c) == 1, c >= 0.25 + 1e-6],
+        lambda c: [c[1] >= 1e9 + 1e3, c[1] <= 1e9],
+        lambda c: [0 * c[0] >= 1],
+    ],
+)
+def test_infeasibility_is_proved_by_a_ray(constraints):
+    with pytest.raises(ValueError, match="infeasible"):
+        solve(LAD(*data()), constraints=constraints)
+
+
+def test_a_feasible_set_of_one_point_is_not_called_empty():
+    found = solve(LAD(*data(), l2=1.0), constraints=lambda c: [cp.sum(c) == 1, c >= 0.25])
+    np.testing.assert_allclose(found.coef, 0.25, atol=1e-7)
+
+
+def test_a_penalty_on_variables_of_ones_own_is_in_the_objective():
+    problem, size = LAD(*data()), cp.Variable(4)
+    found = solve(
+        problem, penalty=lambda c: 5 * cp.sum(size), constraints=lambda c: [cp.abs(c) <= size]
+    )
+    assert found.objective == pytest.approx(solve(LAD(*data(), l1=5)).objective, rel=1e-8)

@@ -102,3 +102,23 @@ def test_default_parameters_follow_the_noise_and_the_outliers(unit):
     assert cr.Huber(design, y * unit).threshold == pytest.approx(1.5 * unit, rel=0.2)
     assert cr.BPDN(design, y * unit).lam == cr.Huber(design, y * unit).threshold
     assert cr.L0(design, y * unit).k in (40, 41)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda X, y: np.multiply(X, 10, out=X),
+        lambda X, y: np.negative(X, out=X),
+        lambda X, y: X.__setitem__((777, 1), np.nan),
+        lambda X, y: y.__setitem__(5, np.nextafter(y[5], 0)),
+        lambda X, y: y.sort(),
+    ],
+)
+def test_a_large_array_that_changes_later_is_refused(change):
+    design, y = clean_data(260_000, 2)
+    problem = cr.Huber(design, y, 1.0)
+    coef = cr.solve(problem).coef
+    change(design, y)
+    for use in (cr.solve, cr.verify, cr.path, cr.to_cvxpy, lambda p: cr.certify(p, coef)):
+        with pytest.raises(ValueError, match="was changed after the problem was made"):
+            use(problem)

@@ -34,7 +34,7 @@ def test_the_pairs_agree_on_schusters_experiment(seed):
         assert cr.certify(problem, fast + np.array([0.2 * sigma, 0, 0])).status == "suboptimal"
 
 
-@pytest.mark.parametrize("seed", [*range(1000, 1080), 2487, 3642, 4544, 6566, 8694])
+@pytest.mark.parametrize("seed", [*range(1000, 1080), 2487, 3642, 4544, 6566, 8694, 9141])
 def test_random_problems_agree(seed):
     problem, hazards = random_problem(seed)
     report = cr.verify(problem)

@@ -102,7 +102,7 @@ class Frame(NamedTuple):
         terms = abs(X) @ np.abs(self.null)
         terms = np.maximum(terms, np.median(terms, axis=0))
         roundings = 1 + np.sqrt(np.count_nonzero(self.null, axis=0)) / 4  # more terms, more error
-        return np.count_nonzero(~(left <= EPS * roundings * terms))
+        return int(np.count_nonzero(~(left <= EPS * roundings * terms)))
 
     def transformed(self, X: Matrix, weights: Floats, floor: Floats) -> Matrix:
         """X·T, with each column right to 14 digits of its weighted length or of its `floor`."""
@@ -155,16 +155,16 @@ def check(problem: ConvexProblem, coef: Floats, r: Matrix, point: DualPoint, lev
 
     floor = np.abs(rooms[:, None] * picked).max(axis=0, initial=0.0) / min(loss.high, -loss.low)
     parts = rows.map(partial(_sums, problem.loss, loss, frame, floor), r, point.u)
-    objective, gap, imbalance, gram, unexplained = totals(part[0] for part in parts)
-    reach, steepest = (np.max([part[k] for part in parts], axis=0) for k in (1, 2))
+    sums, reaches, steepest = zip(*parts, strict=True)
+    objective, gap, imbalance, gram, unexplained = totals(sums)
     objective += problem.penalty.value(coef) if problem.penalty else 0.0
     unexplained += np.count_nonzero(frame.null[column[rooms > 0]])
     if unexplained or frame.redundant() is None:
         return Bound(objective, 0.0, objective, np.inf)
 
-    room = data_room(loss, steepest, level / rows.total_weight)
+    room = data_room(loss, max(steepest), level / rows.total_weight)
     scaled = (rooms / room)[:, None] * picked
-    reach = np.maximum(reach, np.abs(scaled).max(axis=0, initial=0.0))
+    reach = np.vstack([*reaches, np.abs(scaled)]).max(axis=0)
     share = _share(gram + scaled.T @ scaled, (imbalance + u @ picked) / room, reach)
     if not share < 1:
         return Bound(objective, 0.0, objective, np.inf)
@@ -219,7 +219,7 @@ def decrease(problem: ConvexProblem, coef: Floats, r: Matrix, move: Floats) -> f
 
 def _data_decrease(loss: Loss, move: Floats, block: Block, r: Floats) -> float:
     moved = compensated.residuals(block.X, np.zeros(len(r)), -move)
-    return block.row_weights() @ _decreases(loss, r, moved)
+    return float(block.row_weights() @ _decreases(loss, r, moved))
 
 
 def _decreases(loss: Loss, r: Floats, moved: Floats) -> Floats:

@@ -93,7 +93,7 @@ def is_infeasible(form: ConicForm, x: Floats, z: Floats) -> bool:
 
 
 def is_unbounded(problem: ConvexProblem, form: ConicForm, x: Floats, ray: Floats) -> bool:
-    """Whether x is feasible, the ray stays so, and the loss rises more slowly than the cost falls."""
+    """Whether x is feasible, the ray stays so, and the loss rises less than the cost falls."""
     s, rounding = _slacks(form, x)
     if not form.cones.contain(s, _RESIDUAL / NOISE * rounding):
         return False

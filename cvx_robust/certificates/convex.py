@@ -145,7 +145,7 @@ def measure(
     block: Block,
     r: Floats,
     u: Matrix,
-) -> tuple[float, float, float, float]:
+) -> tuple[float, ...]:
     """A block's largest move, its bulk, and the gap that typical rounding and its own explain."""
     weights, noise = block.row_weights(), yardstick.noise
     moved = -compensated.residuals(block.X, np.zeros(len(r)), move) if move.any() else 0 * r
@@ -156,7 +156,8 @@ def measure(
     # A row far noisier than the typical one excuses its own gap, and no other row's.
     own = np.minimum(_rounding_gaps(loss, r, noise + own_noise), loss.gaps(r, u))
     largest = np.abs(moved[weights > 0]).max(initial=0.0)
-    return largest, weights @ bulk, weights @ shared, weights @ np.maximum(shared, own)
+    sums = (float(weights @ each) for each in (bulk, shared, np.maximum(shared, own)))
+    return largest, *sums
 
 
 def _rounding_gaps(loss: Loss, r: Floats, noise: Floats) -> Floats:

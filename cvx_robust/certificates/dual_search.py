@@ -87,9 +87,7 @@ class DualSearch:
         return DualPoint(moved, u - leeway**2 * (picked @ change), point.frame)
 
     def _descend(self, Qt: Matrix, near: Block, folded: Floats, reach: float) -> Iterator[Guess]:
-        low, high, softness, _ = self.shape
-        weight = 1.0 if near.weights is None else near.weights
-        data = DualRows(Qt, near.y, weight, low, high, softness, (low + high) / 2)
+        data, softness = _data_rows(self.shape, Qt, near), self.shape.softness
         groups, p = [data, self.extra] if len(self.column) else [data], len(folded) - 1
         sizes = np.abs(np.concatenate([near.y[near.row_weights() > 0], self.extra.r]))
         vertex = quantile(sizes, min(max(p - 0.5, 0.5) / len(sizes), 1 - 0.5 / len(sizes)))
@@ -105,7 +103,7 @@ class DualSearch:
         slopes = [g.dual(r, width)[0] for g, r in zip(groups, moved, strict=True)]
         here = sum(g.gap(g.r, u) for g, u in zip(groups, slopes, strict=True))
         there = sum(g.gap(r, u) for g, r, u in zip(groups, moved, slopes, strict=True))
-        here += shift @ folded[:-1] @ shift / 2
+        here += float(shift @ folded[:-1] @ shift) / 2
         least_gap = self.factor * here if there <= _SETTLED * here else 0.0
 
         penalty_u = np.zeros(0)
@@ -115,8 +113,8 @@ class DualSearch:
             noise &= np.abs(self.extra.weight * slopes[1]) < _NEGLIGIBLE * typical
             penalty_u = _in_range(self.penalty, self.extra, slopes[1], self.units) + self.tangents
             penalty_u[noise & (self.tangents == 0)] = 0.0
-        slope_of = partial(_slopes, self.loss, groups[0]._replace(Qt=None, r=None, weight=None))
-        u = self.problem.rows.per_row(partial(slope_of, self.basis, shift, width), self.residuals)
+        slopes_at = partial(_slopes, self.loss, self.shape, self.basis, shift, width)
+        u = self.problem.rows.per_row(slopes_at, self.residuals)
         point = DualPoint(u, penalty_u, self._frame(penalty_u))
         return Guess(point, self.basis.T @ shift, least_gap)
 
@@ -169,11 +167,18 @@ def _in_range(loss: Loss, rows: DualRows, u: Floats, units: Floats | float) -> F
     return np.where(two_sided & (u == rows.high), loss.high, below)
 
 
+def _data_rows(shape: Shape, Qt: Matrix, block: Block) -> DualRows:
+    """The rows of a block whose y holds their residuals."""
+    low, high, softness, _ = shape
+    weight = 1.0 if block.weights is None else block.weights
+    return DualRows(Qt, block.y, weight, low, high, softness, (low + high) / 2)
+
+
 def _slopes(
-    loss: Loss, rows: DualRows, basis: Basis, shift: Floats, width: float, block: Block, r: Floats
+    loss: Loss, shape: Shape, basis: Basis, shift: Floats, width: float, block: Block, r: Floats
 ) -> Floats:
-    u = rows.dual(r - shift @ basis.transposed(block.X), width)[0]
-    return _in_range(loss, rows, u, (loss.high - loss.low) / 2)
+    rows = _data_rows(shape, basis.transposed(block.X), block._replace(y=r))
+    return _in_range(loss, rows, rows.dual(r - shift @ rows.Qt, width)[0], shape.factor)
 
 
 def _leeway(loss: Loss, u: Floats, room: Floats | float) -> Floats:

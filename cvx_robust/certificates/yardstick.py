@@ -1,4 +1,4 @@
-"""What a gap is held against: a problem's robust scale, its rounding, and the words for a result."""
+"""What a gap is held against: a problem's scale and its rounding; and the words for a result."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

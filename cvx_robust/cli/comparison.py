@@ -1,7 +1,6 @@
 """The work of `cvx-robust verify`: which solvers run on which rows, and the report."""
 
 import warnings
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +17,7 @@ from cvx_robust.frames import encode
 from cvx_robust.problems import BPDN, L0, LAD, Huber, Problem
 from cvx_robust.results import CollinearityWarning, warn_collinear
 from cvx_robust.validation import number_in, whole_number
-from cvx_robust.verification import Verification
+from cvx_robust.verification import Verification, worst
 
 _CONVEX_SOLVERS = ["irls", "SCS", "OSQP"]
 _MAX_EXACT_ROWS, _SAMPLE_ROWS = 60_000, 10_000
@@ -33,6 +32,7 @@ def compare(
     threshold: float | None,
     lam: float | None,
     k: int | None,
+    tol: float | None,
     time_limit: float | None,
     max_iter: int | None,
     all_rows: bool,
@@ -50,10 +50,10 @@ def compare(
         warn_collinear(collinear, data.names)
     warnings.simplefilter("ignore", CollinearityWarning)  # the solvers' own has no names
     checks = {
-        type(each).__name__: _checks(each, options, time_limit, all_rows) for each in problems
+        type(each).__name__: _checks(each, options, tol, time_limit, all_rows) for each in problems
     }
 
-    verdicts = {name: _worst(c.verdict for c in each) for name, each in checks.items()}
+    verdicts = {name: worst(c.verdict for c in each) for name, each in checks.items()}
     # L0 is NP-hard, so a proof that runs out of time says nothing against the others.
     is_settled = all(
         verdict == "agree" or (name, verdict) == ("L0", "inconclusive")
@@ -66,7 +66,7 @@ def compare(
             whole, *sample = (_described(check, data.names) for check in each)
             extra = {"verdict": verdicts[name], "sample": sample[0] if sample else None}
             details[name] = {"parameters": problem.parameters} | whole | extra
-        report = {"verdict": _worst(verdicts.values()), "problems": details} | used
+        report = {"verdict": worst(verdicts.values()), "problems": details} | used
         return Outcome(as_json(report), is_settled)
     opening = "\n".join([f"Verification of {data.target} on {len(y):,} rows", *usage_notes(used)])
     tables = [str(check) for each in checks.values() for check in each]
@@ -75,14 +75,18 @@ def compare(
 
 
 def _checks(
-    problem: Problem, options: dict[str, Any], time_limit: float | None, all_rows: bool
+    problem: Problem,
+    options: dict[str, Any],
+    tol: float | None,
+    time_limit: float | None,
+    all_rows: bool,
 ) -> list[Verification]:
     """The verification on all rows, and one on a sample if that is where SCS and OSQP ran."""
 
     def check(problem: Problem, solvers: list[str], *notes: str, **limit: float) -> Verification:
         wait = "".join(f", searching for up to {seconds:g} s" for seconds in limit.values())
         with waiting(f"verifying {problem} with {', '.join(solvers)}{wait}"):
-            found = verification.verify(problem, solvers, options=options, **limit)  # type: ignore[arg-type]
+            found = verification.verify(problem, solvers, options=options, tol=tol, **limit)  # type: ignore[arg-type]
         return replace(found, notes=(*notes, *map(in_options, found.notes)))
 
     if isinstance(problem, L0):
@@ -110,10 +114,6 @@ def _sample(problem: Problem, size: int) -> Problem:
     weights = None if problem.weights is None else problem.weights[rows]
     kind: Any = type(problem)
     return kind(problem.X[rows], problem.y[rows], weights=weights, **problem.parameters)
-
-
-def _worst(verdicts: Iterable[str]) -> str:
-    return max(verdicts, key=("agree", "inconclusive", "disagree").index)
 
 
 def _described(check: Verification, names: tuple[str, ...]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ def verify(
     threshold: Annotated[float | None, _setting("Huber's. Default: 1.345 scales.", "X")] = None,
     lam: Annotated[float | None, _setting("BPDN's. Default: 1.345 scales.", "X")] = None,
     k: Annotated[int | None, _setting("L0's. Default: the rows flagged.", "N", "--k")] = None,
+    tol: Annotated[float | None, _setting("The relative gap to accept.", "X")] = None,
     time_limit: Annotated[
         float | None, _setting("For each search of L0. Default: 20, or 5 without SCIP.", "SECONDS")
     ] = None,
@@ -34,4 +35,4 @@ def verify(
     """
     from cvx_robust.cli.comparison import compare
 
-    return compare(source, json, threshold, lam, k, time_limit, max_iter, all_rows)
+    return compare(source, json, threshold, lam, k, tol, time_limit, max_iter, all_rows)

@@ -72,7 +72,8 @@ def own_lengths(X: Matrix, share: Floats, held: Mask) -> Floats:
     whole = np.sqrt(share @ X[:, columns] ** 2)
     if held.all():
         return whole
-    others, own = X[:, np.flatnonzero(~held)], []
+    others = X[:, np.flatnonzero(~held)]
+    own: list[float] = []
     Qt = basis_of(others, share).transposed(others)
     inverse = np.linalg.pinv(weighted_gram(Qt.T, share), hermitian=True)
     for batch in np.array_split(columns, 1 + len(share) * len(columns) // _BATCH_ENTRIES):

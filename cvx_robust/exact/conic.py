@@ -1,4 +1,4 @@
-"""A conic form as CVXPY expressions near one point, with every row and variable of a size near 1."""
+"""A conic form as CVXPY expressions near one point, with rows and variables of a size near 1."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ class ConicModel:
         self.form, self.centre, self.scale = form, centre, scale
         row_units, units = form.units(T)
         self.S = csr_array(block_diag([csr_array(T), diags_array(units)]))
-        self.v = cp.hstack([b, cp.Variable(len(units), name="helpers")]) if len(units) else b
+        self.v: Any = cp.hstack([b, cp.Variable(len(units), name="helpers")]) if len(units) else b
         s = compensated.residuals(form.G, form.h, centre) / scale
         sizes = np.maximum(row_units, form.cones.largest(np.abs(s)) / RADIUS)
         self.factors = 1 / np.where(sizes > 0, sizes, 1.0)
@@ -92,10 +92,11 @@ def _member(cones: Cones, kind: str, count: int, size: int) -> tuple[Any, list[c
         matrix = cp.Variable((rows[-1] + 1, rows[-1] + 1), symmetric=True)
         return cp.multiply(factors, matrix[rows, columns]), [matrix >> 0]
     lines = cp.Variable((size, count))
+    cone: cp.Constraint
     if kind == "soc":
         cone = cp.SOC(lines[0], lines[1:], axis=0)
     elif kind == "exp":
-        cone = cp.ExpCone(*lines)
+        cone = cp.ExpCone(lines[0], lines[1], lines[2])
     else:
-        cone = cp.PowCone3D(*lines, np.array(cones.power))
+        cone = cp.PowCone3D(lines[0], lines[1], lines[2], np.array(cones.power))
     return cp.vec(lines, order="F"), [cone]

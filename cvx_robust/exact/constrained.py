@@ -53,6 +53,7 @@ class ConstrainedSolver:
         coordinates, form = self.coordinates, self.form
         p, slopes = problem.rows.p, slopes_of(problem)
         x = np.concatenate([coordinates.start, np.zeros(len(form.c) - p)])
+        author: str | None
         window, author, doubted = coordinates.window(slopes, x[:p]), PILOT, False
         size = coordinates.spread(window) or response_spread(problem.y) or 1.0
         z, zoom = self._likely_multipliers(), Zoom(size, _PATIENCE)

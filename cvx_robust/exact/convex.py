@@ -113,13 +113,12 @@ class ConvexSolver:
         b, u = program.b.value, program.dual(clipped)
         raw, finished = centre + scale * (T @ b), None
         step, slope, free = clipped.polished(A, b, u)
+        is_own = _is_near(u[program.near], slope[program.near])
         for coef in (centre, centre + scale * (T @ step)):
             coef = coordinates.snapped(coef, free)
             there = coordinates.window(slopes, coef)
-            proved = _is_near(u[program.near], slope[program.near]) and there.is_optimal(
-                A, slope / gain, n
-            )
-            if (proved or there.is_lossless()) and coordinates.distance(coef, raw) <= MAX_POLISH:
+            proved = there.is_lossless() or (is_own and there.is_optimal(A, slope / gain, n))
+            if proved and coordinates.distance(coef, raw) <= MAX_POLISH:
                 finished = coef
         boxed_in = folded and np.abs(b).max() > RADIUS
         crossed = boxed_in or window.crossed(clipped, scale, gain, A @ b)

@@ -1,6 +1,7 @@
 """A convex problem in whitened coordinates, with its penalties and bounds as extra rows."""
 
 import copy
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -183,7 +184,7 @@ def no_penalty(p: int) -> Penalty:
 def _penalty_rows(penalty: Penalty) -> PenaltyRows:
     """A row for each |coef|, each coef²/2 and each bound, with the range of its derivative."""
     l1, l2, low, high = penalty
-    rows = [(j, 0.0, -l1[j], l1[j], 0.0) for j in np.flatnonzero(l1)]
+    rows: list[Any] = [(j, 0.0, -l1[j], l1[j], 0.0) for j in np.flatnonzero(l1)]
     rows += [(j, 0.0, -np.inf, np.inf, 1 / l2[j]) for j in np.flatnonzero(l2)]
     rows += [(j, low[j], 0.0, np.inf, 0.0) for j in np.flatnonzero(np.isfinite(low))]
     rows += [(j, high[j], -np.inf, 0.0, 0.0) for j in np.flatnonzero(np.isfinite(high))]

@@ -101,7 +101,7 @@ class MixedIntegerSolver:
         most = pilot.total - (self.side[0].least_penalty() if self.side else 0.0)
         is_exact = most <= pilot.fit.rounding  # no fit is better, so no wider limits are needed
         limits, valid, scale = self._limits(pilot.fit, most, is_exact)
-        certain = _certain(pilot.fit.residuals, *limits, most) & ~pilot.fit.kept
+        certain = _certain(pilot.fit.residuals, limits[0], limits[1], most) & ~pilot.fit.kept
         outcome = self._run(pilot, k, limits, certain, scale, runner)
         bound, status = _verdict(outcome, runner)
         bound = pilot.total - most if is_exact else bound * scale**2 + pilot.side_cost

@@ -60,7 +60,7 @@ def rounded_residuals(X: Matrix, y: Floats, coef: Floats) -> tuple[Floats, Float
 
 
 def distance(X: Matrix, y: Floats, coef: Floats, other: Floats) -> float:
-    """The largest difference in fitted values, beyond rounding, in robust scales of `coef`'s fit."""
+    """The largest difference in fitted values, beyond rounding, in robust scales at `coef`."""
     if not len(y):
         return 0.0
     residuals, rounding = rounded_residuals(X, y, coef)

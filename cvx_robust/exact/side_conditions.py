@@ -1,4 +1,4 @@
-"""Users' own constraints and penalty: checked, and put in conic form on the original coefficients."""
+"""Users' own constraints and penalty: checked, and put in conic form in their own units."""
 
 from collections.abc import Callable
 from typing import Any
@@ -58,7 +58,7 @@ class SideConditions:
         if (is_constant & ((h < 0) | (is_equation & (h != 0)))).any():
             raise ValueError(INFEASIBLE)
         kept = ~is_constant & (h < np.inf)
-        zero, linear = np.count_nonzero(kept & is_equation), np.count_nonzero(kept & is_linear)
+        zero, linear = int((kept & is_equation).sum()), int((kept & is_linear).sum())
         cones = Cones(zero, linear - zero, dims.soc, dims.psd, dims.exp, dims.p3d)
         cost = P[order][:, order], data["c"][order], float(inverse[-1][cp.settings.OFFSET])
         return ConicForm(*cost, G[np.flatnonzero(kept)][:, order], h[kept], cones)

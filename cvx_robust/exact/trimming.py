@@ -43,7 +43,7 @@ class Trimming:
         return TrimmedFit(coef, residuals, kept, *sums)
 
     def moved(self, coef: Floats, other: Floats) -> Floats:
-        """How far each weighted fitted value of `other` lies from that of `coef`, beyond rounding."""
+        """Each row's weighted difference in fitted values, beyond rounding."""
         return shifts(self.X, self.y, coef, other) * self.root_weights
 
     def refit(self, coef: Floats, kept: Mask) -> Floats:

@@ -194,6 +194,16 @@ def dot(a: Floats, b: Floats) -> float:
 
 
 @kernel
+def squares_and_digest(values: Floats, bits: Matrix) -> tuple[float, int]:
+    """The sum of squares, and a checksum of the same values as integers that heeds their order."""
+    squares, digest = 0.0, 0
+    for i in range(len(values)):
+        squares += values[i] * values[i]
+        digest += (((bits[i] >> 32) ^ bits[i]) & 0xFFFFFFFF) * ((2 * i + 1) & 0xFFFFFFFF)
+    return squares, digest
+
+
+@kernel
 def add_multiple(target: Floats, factor: float, source: Floats) -> None:
     """target += factor·source."""
     for i in range(len(target)):

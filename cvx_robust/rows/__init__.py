@@ -4,6 +4,7 @@ from typing import Any
 
 from cvx_robust import validation
 from cvx_robust.arrays import is_lazy
+from cvx_robust.rows.borrowed import BorrowedRows
 from cvx_robust.rows.memory import Rows
 
 __all__ = ["Rows", "checked_rows"]
@@ -19,5 +20,5 @@ def checked_rows(X: Any, y: Any, weights: Any = None) -> Rows:
     y = validation.row_vector(y, "y", X.shape[0])
     if weights is not None:
         weights = validation.row_vector(weights, "weights", X.shape[0])
-    validation.check_rows(X, y, weights)
-    return Rows(X, y, weights)
+    digests = validation.check_rows(X, y, weights)
+    return BorrowedRows(X, y, weights, digests) if digests else Rows(X, y, weights)

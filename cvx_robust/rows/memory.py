@@ -67,6 +67,9 @@ class Rows:
         """The same design and weights."""
         return self if y is self.y else Rows(self.X, y, self.weights)
 
+    def require_unchanged(self) -> None:
+        """Refuse rows whose arrays are not those that were validated. Copies cannot change."""
+
     def whole(self) -> Block:
         """All rows as one block."""
         return Block(self.X, self.y, self.weights)

@@ -1,0 +1,27 @@
+"""Rows whose large arrays still belong to the caller, who may change them."""
+
+from cvx_robust.arrays import Matrix
+from cvx_robust.rows.memory import Rows
+from cvx_robust.validation import check_finite
+
+
+class BorrowedRows(Rows):
+    """`Rows` with a digest of each array that was too large to copy."""
+
+    def __init__(
+        self, X: Matrix, y: Matrix, weights: Matrix | None, digests: dict[str, int]
+    ) -> None:
+        super().__init__(X, y, weights)
+        self.digests = digests
+
+    def require_unchanged(self) -> None:
+        for name, digest in self.digests.items():
+            try:
+                unchanged = check_finite(getattr(self, name), name) == digest
+            except ValueError:
+                unchanged = False
+            if not unchanged:
+                raise ValueError(
+                    f"{name} was changed after the problem was made. An array this large is not "
+                    f"copied: make a new problem, or give it {name}.copy()"
+                )
