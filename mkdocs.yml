@@ -54,6 +54,7 @@ nav:
       - Dask: dask.md
   - Optimisation:
       - Formulations: formulations.md
+      - Certificates and verdicts: certificates.md
       - Constraints and paths: modelling.md
   - Studies:
       - Monte Carlo and bounds: monte-carlo.md

@@ -19,6 +19,7 @@ from cvx_robust.irls.convex import solve_convex
 from cvx_robust.problems import L0, LAD, Huber, Problem, Quantile, require_problem
 from cvx_robust.results import CONVERGED, Answer, ConvergenceWarning, Solution, warn_collinear
 from cvx_robust.rows import Rows
+from cvx_robust.statuses import confirmed
 from cvx_robust.tables import Table, Tabular
 
 _GRID = 40  # about this many values make a default grid
@@ -250,7 +251,7 @@ def _solve_all(
 
         found = solve_exact_path(problems, solver, referee=conic, **options)
         pairs = zip(problems, found, strict=True)
-        checked = (a if modelled else solving.confirmed(p, a, solver) for p, a in pairs)
+        checked = (a if modelled else confirmed(p, a, solver) for p, a in pairs)
         return [answer._replace(residuals=None) for answer in checked]
     answers: list[Answer] = []
     options = {name: value for name, value in options.items() if value is not None}

@@ -107,7 +107,6 @@ class Certificate:
         gap/objective, where a row over 1,000 robust scales from the optimum counts as one scale.
     distance : float
         The largest difference in fitted values from the best coefficients found, in robust scales.
-        It is NaN if the search for them ended early.
     reason : str
         Why the status is not "optimal", and what to do about it. Otherwise empty.
     violation : float

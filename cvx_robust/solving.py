@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from cvx_robust.arrays import Floats
-from cvx_robust.certificates import certify, conic, excess
+from cvx_robust.certificates import conic, excess
 from cvx_robust.certificates.l0 import judge_l0, prove_l0
 from cvx_robust.conditioning.leverage import outlyingness
-from cvx_robust.conditioning.refinement import exact_residuals, near_rounding, refined, swamped
+from cvx_robust.conditioning.refinement import refined, swamped
 from cvx_robust.irls.convex import solve_convex
 from cvx_robust.irls.textbook import solve_textbook
 from cvx_robust.irls.trimmed import solve_trimmed
@@ -22,12 +22,12 @@ from cvx_robust.results import (
     CONVERGED,
     NEEDS_PROOF,
     Answer,
-    Certificate,
     ConvergenceWarning,
     Solution,
     warn_collinear,
 )
 from cvx_robust.rows import Rows
+from cvx_robust.statuses import confirmed, is_fragile, judged
 from cvx_robust.validation import check_options, coefficients, whole_number
 
 _PROOF_TIME_LIMIT = 60.0
@@ -104,42 +104,45 @@ def answer_to(
     """A solver's answer with a status that has been checked, and the seconds that it took."""
     options = _checked(problem, options) if options else {}
     modelled = constraints is not None or penalty is not None
-    if solver not in ("irls", "bnb"):
-        from cvx_robust import exact  # before the clock starts
-    began = time.perf_counter()
     if solver == "irls":
         run = partial(_solve_fast, accelerate, options)
     elif solver == "bnb":
         run = partial(_solve_by_proof, options)
     else:
-        side = {"constraints": constraints, "penalty": penalty, "referee": conic}
-        run = partial(exact.solve_exact, solver=solver, **side, **options)
+        from cvx_robust.exact import solve_exact
+
+        side: dict[str, Any] = {"constraints": constraints, "penalty": penalty, "referee": conic}
+        run = partial(solve_exact, solver=solver, **side, **options)
+    began = time.perf_counter()
     if accelerate and solver != "bnb" and (pull := remote_pull(problem)) is not None:
         run = partial(_solve_pulled_in, run, pull, solver == "irls", modelled)
     answer = run(problem)
-    if answer.residuals is None:
-        answer = answer._replace(residuals=problem.rows.residuals(answer.coef))
-    doubtful = not modelled and swamped(problem.rows, answer.coef, answer.residuals)
+    options.pop("start", None)  # any further run fits the residuals
+    if modelled:  # the referee has checked it
+        return answer, time.perf_counter() - began
+    r = problem.rows.residuals(answer.coef) if answer.residuals is None else answer.residuals
+    answer, doubtful = answer._replace(residuals=r), swamped(problem.rows, answer.coef, r)
     if doubtful and accelerate and (problem.penalty is None or solver == "irls"):
-        options.pop("start", None)
         answer = _refine(problem, answer, run)
     seconds = time.perf_counter() - began
-    checked = solver == "bnb" or (solver == "irls" and accelerate)
-    if not modelled and (doubtful or not checked or _is_fragile(problem, answer)):
-        claimed, answer = answer.status == CONVERGED, confirmed(problem, answer, solver)
-        if claimed and answer.status != CONVERGED and solver == "irls" and accelerate:
-            options.pop("start", None)  # rounding is to blame, and a fit of the rest has less
-            again = confirmed(problem, _refine(problem, answer, run), solver)
-            better = excess(problem, answer.coef, again.coef) < 0
-            answer = again if better or again.status == CONVERGED else answer
+    if solver == "irls" and accelerate:
+        if doubtful or is_fragile(problem, answer, r):
+            answer = _confirmed_or_refined(problem, answer, run)
+    elif doubtful or solver != "bnb":
+        answer = confirmed(problem, answer, solver)
     return answer, seconds
 
 
-def _is_fragile(problem: Problem, answer: Answer) -> bool:
-    """Whether rounding or a rank decision could make the fast side's status wrong."""
-    if isinstance(problem, L0) or problem.rows.lazy:
-        return answer.fragile
-    return answer.fragile or near_rounding(problem.y, answer.residuals)
+def _confirmed_or_refined(
+    problem: Problem, answer: Answer, run: Callable[[Problem], Answer]
+) -> Answer:
+    """If the fast side's claim fails, rounding is to blame, and a fit of the residuals has less."""
+    first = confirmed(problem, answer, "irls")
+    if first.status == CONVERGED or answer.status != CONVERGED:
+        return first
+    second = confirmed(problem, _refine(problem, first, run), "irls")
+    is_better = second.status == CONVERGED or excess(problem, first.coef, second.coef) < 0
+    return second if is_better else first
 
 
 def completed(problem: Problem, answer: Answer, solver: str, seconds: float) -> Solution:
@@ -162,30 +165,6 @@ def completed(problem: Problem, answer: Answer, solver: str, seconds: float) -> 
         answer.lower_bound,
         answer.raw_coef,
     )
-
-
-def confirmed(problem: Problem, answer: Answer, solver: str) -> Answer:
-    """The answer with the status that its certificate gives, and with compensated residuals.
-
-    A CVXPY solver that gave up stays unconverged even at an optimum, which may be the pilot's.
-    """
-    rows, claimed = problem.rows, answer.status == CONVERGED
-    residuals = rows.per_row(partial(exact_residuals, (answer.coef,)))
-    answer = answer._replace(residuals=residuals)
-    if isinstance(problem, L0):
-        provable = solver != "irls" and (claimed or answer.status.endswith(NEEDS_PROOF))
-    else:
-        provable = claimed or solver == "irls"
-    return _judged(answer, certify(problem, answer.coef)) if provable else answer
-
-
-def _judged(answer: Answer, certificate: Certificate) -> Answer:
-    if certificate.optimal:
-        return answer._replace(status=CONVERGED)
-    if answer.status != CONVERGED:
-        return answer
-    status = f"stopped at a duality gap of {certificate.gap:.3g}: {certificate.reason}"
-    return answer._replace(status=status)
 
 
 def _refine(problem: Problem, answer: Answer, run: Callable[[Problem], Answer]) -> Answer:
@@ -292,7 +271,7 @@ def _solve_by_proof(options: dict[str, Any], problem: Problem) -> Answer:
         start = np.zeros(problem.rows.p) if small else solve_trimmed(problem, n_starts=20).coef
     limits = options.get("time_limit", _PROOF_TIME_LIMIT), options.get("max_nodes")
     proof = prove_l0(problem, start, *limits)
-    return _judged(proof.answer, judge_l0(problem, proof.answer.coef, proof))
+    return judged(proof.answer, judge_l0(problem, proof.answer.coef, proof))
 
 
 def to_cvxpy(problem: Problem) -> Any:

@@ -11,7 +11,7 @@ from cvx_robust.arrays import Floats, Matrix
 from cvx_robust.certificates import checker
 from cvx_robust.certificates.convex import TOLERANCE, measure
 from cvx_robust.certificates.dual_search import frame_of
-from cvx_robust.certificates.yardstick import MATERIAL, NOISE, Yardstick
+from cvx_robust.certificates.yardstick import NOISE, Yardstick, excused
 from cvx_robust.conditioning.anchoring import anchored_basis, column_sizes
 from cvx_robust.conditioning.spread import response_spread
 from cvx_robust.conditioning.whitening import basis_of
@@ -23,31 +23,32 @@ from cvx_robust.rows.memory import Block
 _RESIDUAL = 1e-8  # of its terms, or of a robust scale's move: an equation or cone that holds
 _RELATIVE_GAP = 1e-9  # of the objective, less its gross outliers
 _MOST_ROUNDING = 1e-6  # of the slopes: an imbalance that rounding cannot excuse
+_LEAST_MOVE, _MOST_MOVE = 1e-3, 10.0  # of the response's spread: limits on that robust scale
+_ROUNDINGS = 1e3  # of a constraint's own rounding: what a solver's last step may leave
 _AT_END = 1e-6  # of its range: a solver's u that is meant to be at the end of it
 
 
 def is_optimal(problem: ConvexProblem, form: ConicForm, point: ConicPoint) -> bool:
     """Whether s is in K, z in its dual, Xᵀu = P·x + c + Gᵀz, and the duality gap is negligible."""
-    data, loss = problem.rows.whole(), checker.loss_of(problem)
-    used = np.flatnonzero(data.row_weights())
-    data, (x, penalty, _, z, tangent) = data.take(used), point
-    weights, coef = data.row_weights(), x[: problem.rows.p]
+    used = np.flatnonzero(problem.rows.whole().row_weights())
+    data, loss = problem.rows.whole().take(used), checker.loss_of(problem)
+    (x, penalty, _, z, tangent), weights = point, data.row_weights()
+    coef = x[: problem.rows.p]
     r = compensated.residuals(data.X, data.y, coef)
-    u, slope = (point.u[used] / weights).clip(loss.low, loss.high), loss.slope(r)
     yardstick = Yardstick.at(problem.loss, data, coef)
+    u, slope = (point.u[used] / weights).clip(loss.low, loss.high), loss.slope(r)
     room = checker.data_room(loss, np.abs(u).max(), yardstick.row_loss / weights.mean())
-    far = np.abs(r) > loss.softness * loss.high + yardstick.scale  # there u must be exact
-    u = np.where(
-        (far & (np.abs(u - slope) <= _AT_END * room)) | (abs(data.X).sum(axis=1) == 0), slope, u
-    )
+    # An outlier's u must be exactly at its end, and a row of zeros is in no solver's model.
+    is_far = np.abs(r) > loss.softness * loss.high + yardstick.scale
+    is_blank = abs(data.X).sum(axis=1) == 0
+    u = np.where(is_blank | (is_far & (np.abs(u - slope) <= _AT_END * room)), slope, u)
 
-    spread = response_spread(data.y) or yardstick.scale
-    sizes, scale = column_sizes(data), np.clip(yardstick.scale, 1e-3 * spread, 10 * spread)
+    sizes, spread = column_sizes(data), response_spread(data.y) or yardstick.scale
     row_units, helper_units = form.units(np.diag(1 / sizes))
     s, rounding = _slacks(form, x)
-    if not form.cones.contain(s, _RESIDUAL * scale * row_units + 1e3 * rounding):
-        return False
-    if not form.cones.contain(z, _RESIDUAL * np.abs(z), dual=True):
+    move = np.clip(yardstick.scale, _LEAST_MOVE * spread, _MOST_MOVE * spread)
+    feasible = form.cones.contain(s, _RESIDUAL * move * row_units + _ROUNDINGS * rounding)
+    if not (feasible and form.cones.contain(z, _RESIDUAL * np.abs(z), dual=True)):
         return False
     anchors = form.anchors(sizes, z, room * weights.sum(), yardstick.scale)
     if not _is_stationary(data, form, point._replace(u=weights * u), room, anchors, helper_units):
@@ -58,8 +59,8 @@ def is_optimal(problem: ConvexProblem, form: ConicForm, point: ConicPoint) -> bo
     _, bulk, shared, own = measure(problem.loss, loss, yardstick, coef, 0 * coef, data, r, u)
     bulk += abs(penalty - form.offset)
     noise = np.abs(z) @ rounding + NOISE * (np.abs(form.c) @ np.abs(x) + abs(form.offset))
-    excused = min(own + noise, max(MATERIAL * bulk, (shared + noise) * yardstick.well_scaled))
-    return bool(gap <= TOLERANCE * yardstick.row_loss + _RELATIVE_GAP * bulk + excused)
+    excuse = excused(own + noise, bulk, (shared + noise) * yardstick.well_scaled)
+    return bool(gap <= TOLERANCE * yardstick.row_loss + _RELATIVE_GAP * bulk + excuse)
 
 
 def _is_stationary(

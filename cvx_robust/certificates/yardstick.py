@@ -13,9 +13,9 @@ from cvx_robust.rows.memory import Block
 from cvx_robust.scale import NORMAL_MAD
 
 NOISE = 16 * EPS  # of its terms: the error that float64 coefficients may leave in a fitted value
-MATERIAL = 1e-6  # the share of the objective that rounding may excuse
 GROSS = 1e3  # robust scales, beyond which a row would swamp the objective's size
 
+_MATERIAL = 1e-6  # the share of the objective that rounding may excuse
 _EXACT = 2 * EPS  # of its terms: a residual that is only the rounding of y and the coefficients
 _FINEST = 1e-3  # of the response's spread: what stands in for the scale of an exact fit
 _LEAST = 1e-140  # and for the scale of a response of zeros
@@ -26,7 +26,7 @@ _LIKELY = 1 / 16  # of the most that rounding can cost: what it does cost a care
 ROUNDING = (
     "rounding the coefficients to float64 takes a material share of the objective. Subtract a "
     "typical value from y and from each column with a large offset, before forming powers or "
-    "products, and drop fill values that the fit passes through; or pass a larger tol"
+    "products, and drop fill values that the fit passes through; or give certify a larger tol"
 )
 
 
@@ -113,7 +113,7 @@ class Findings(NamedTuple):
         """The status and its reason. `limit` says what stops a proof, if rounding does not."""
         size = max(self.bulk + self.decrease, self.gap)
         accepted = default if tol is None else tol * size
-        tolerance = accepted + min(self.rounding, max(MATERIAL * self.bulk, self.harmless))
+        tolerance = accepted + excused(self.rounding, self.bulk, self.harmless)
         relative_gap = self.gap / size if size > 0 else 0.0
         status: Any = "unproved"
         if self.gap <= tolerance:
@@ -134,6 +134,11 @@ class Findings(NamedTuple):
             return how_far
         enough = 10.0 ** np.ceil(np.log10(1.01 * relative_gap))
         return f"nearly optimal: {how_far}; tol={enough:g} would accept it"
+
+
+def excused(rounding: float, bulk: float, harmless: float) -> float:
+    """The part of a gap that rounding excuses: never a material share of the objective's bulk."""
+    return min(rounding, max(_MATERIAL * bulk, harmless))
 
 
 def _ranked(values: Floats, share: float) -> float:

@@ -20,7 +20,7 @@ from cvx_robust.exact.formulations import slopes_of
 from cvx_robust.exact.program import Program
 from cvx_robust.exact.rays import refuse_impossible
 from cvx_robust.exact.side_conditions import SideConditions
-from cvx_robust.exact.solvers import Runner
+from cvx_robust.exact.solvers import Outcome, Runner
 from cvx_robust.exact.window import Window
 from cvx_robust.exact.zoom import Zoom
 from cvx_robust.problems import ConvexProblem
@@ -50,43 +50,57 @@ class ConstrainedSolver:
 
     def solve(self, problem: ConvexProblem, runner: Runner) -> Constrained:
         """The optimum if the referee accepts one, or a ValueError if it accepts a ray."""
-        coordinates, form = self.coordinates, self.form
-        p, slopes = problem.rows.p, slopes_of(problem)
+        coordinates, form, slopes = self.coordinates, self.form, slopes_of(problem)
+        p, doubted, moved = problem.rows.p, False, False
         x = np.concatenate([coordinates.start, np.zeros(len(form.c) - p)])
-        author: str | None
-        window, author, doubted = coordinates.window(slopes, x[:p]), PILOT, False
-        size = coordinates.spread(window) or response_spread(problem.y) or 1.0
-        z, zoom = self._likely_multipliers(), Zoom(size, _PATIENCE)
+        spread = coordinates.spread(coordinates.window(slopes, x[:p]))
+        z, zoom = self._likely_multipliers(), Zoom(spread or response_spread(problem.y) or 1.0)
         for count in range(_MAX_ROUNDS):
             if self.coordinates.cancellation > _ILL_CONDITIONED:
                 coordinates = self._anchored(problem, x[:p], z)
-                window = coordinates.window(slopes, x[:p])
-            least = max(violation(form, coordinates.T, x), coordinates.least_scale(window))
-            zoom.scale = max(zoom.scale, least)
-            scale, crossed, program = zoom.scale, True, Program(problem, coordinates)
-            clipped, gain = window.zoomed(scale, coordinates.n)
-            program.load(clipped)
-            side = ConicModel(form, coordinates.T, program.b, x, scale)
-            objective = cp.Minimize(program.objective + side.cost(gain))
-            model = cp.Problem(objective, program.constraints + side.constraints())
-            outcome = runner.run(model, zoom.burst)
-            if outcome.has_point:
-                crossed = window.crossed(clipped, scale, gain, coordinates.A @ program.b.value)
-                x, author = self._within_bounds(problem, side.point()), None
-                window = coordinates.window(slopes, x[:p])
-                cost = self.side.penalty_at(form, x)
-                for u, z in _multipliers(model, program, side, clipped, gain, runner):
-                    point = ConicPoint(x, cost, u, z, side.point())
-                    if self.referee.is_optimal(problem, form, point):
-                        return self._result(problem, x, CONVERGED, runner, author)
+            outcome, x, z, crossed, accepted = self._round(problem, coordinates, x, z, zoom, runner)
+            if accepted:
+                return self._result(problem, x, CONVERGED, runner, None)
+            moved |= outcome.has_point
             if not doubted and (outcome.status != cp.OPTIMAL or count == _ROUNDS_TO_DOUBT):
                 refuse_impossible(problem, form, self.referee)
                 doubted = True
             if runner.limit_reached():
                 break
-            zoom.update(outcome, crossed, coordinates.spread(window), 0.0)
+            spread = coordinates.spread(coordinates.window(slopes, x[:p]))
+            zoom.update(outcome, crossed, spread, 0.0)
         x = self._within_bounds(problem, x)
-        return self._result(problem, x, runner.failure(outcome), runner, author)
+        return self._result(problem, x, runner.failure(outcome), runner, None if moved else PILOT)
+
+    def _round(
+        self,
+        problem: ConvexProblem,
+        coordinates: Coordinates,
+        x: Floats,
+        z: Floats,
+        zoom: Zoom,
+        runner: Runner,
+    ) -> tuple[Outcome, Floats, Floats, bool, bool]:
+        """One run from x: its outcome, new x and z, and whether it met clipping or is optimal."""
+        form, T = self.form, coordinates.T
+        window = coordinates.window(slopes_of(problem), x[: problem.rows.p])
+        zoom.scale = scale = max(zoom.scale, violation(form, T, x), coordinates.least_scale(window))
+        clipped, gain = window.zoomed(scale, coordinates.n)
+        program = Program(problem, coordinates)
+        program.load(clipped)
+        side = ConicModel(form, T, program.b, x, scale)
+        objective = cp.Minimize(program.objective + side.cost(gain))
+        model = cp.Problem(objective, program.constraints + side.constraints())
+        outcome = runner.run(model, _PATIENCE * zoom.burst)
+        if not outcome.has_point:
+            return outcome, x, z, True, False
+        crossed = window.crossed(clipped, scale, gain, coordinates.A @ program.b.value)
+        x = self._within_bounds(problem, side.point())
+        cost = self.side.penalty_at(form, x)
+        for u, z in _multipliers(model, program, side, clipped, gain, runner):
+            if self.referee.is_optimal(problem, form, ConicPoint(x, cost, u, z, side.point())):
+                return outcome, x, z, crossed, True
+        return outcome, x, z, crossed, False
 
     def _likely_multipliers(self) -> Floats:
         """Before any solve: a row is as dear as the helper variables that it limits."""

@@ -68,7 +68,7 @@ def _steepest_ray(problem: ConvexProblem, model: ConicModel) -> Floats | None:
     objective = cp.Minimize(above @ cp.pos(r) + below @ cp.neg(r) + cost / unit @ v)
     if not Runner("CLARABEL").run(cp.Problem(objective, constraints)).has_point:
         return None
-    return model.S @ _cleaned(v.value)
+    return model.S @ _cleaned(np.asarray(v.value))
 
 
 def _cleaned(ray: Floats) -> Floats:

@@ -16,8 +16,8 @@ class Zoom:
     An answer that met the clipping widens the next round; one that fails its check narrows it.
     """
 
-    def __init__(self, scale: float, patience: float = 1.0) -> None:
-        self.scale, self.growth, self.burst = scale, RADIUS, patience * _FIRST_BURST
+    def __init__(self, scale: float) -> None:
+        self.scale, self.growth, self.burst = scale, RADIUS, float(_FIRST_BURST)
         self.retries = 0
 
     def retry(self) -> bool:

@@ -1,0 +1,41 @@
+"""A solver's claim to have converged, held against a certificate."""
+
+from functools import partial
+
+from cvx_robust.arrays import Matrix
+from cvx_robust.certificates import certify
+from cvx_robust.conditioning.refinement import exact_residuals, near_rounding
+from cvx_robust.problems import L0, Problem
+from cvx_robust.results import CONVERGED, NEEDS_PROOF, Answer, Certificate
+
+
+def is_fragile(problem: Problem, answer: Answer, residuals: Matrix) -> bool:
+    """Whether rounding or a rank decision could mislead the fast side's own optimality check."""
+    if isinstance(problem, L0) or problem.rows.lazy:
+        return answer.fragile
+    return answer.fragile or near_rounding(problem.y, residuals)
+
+
+def confirmed(problem: Problem, answer: Answer, solver: str) -> Answer:
+    """The answer with the status that its certificate gives, and with compensated residuals.
+
+    A CVXPY solver that gave up stays unconverged even at an optimum, which may be the pilot's.
+    """
+    claimed = answer.status == CONVERGED
+    residuals = problem.rows.per_row(partial(exact_residuals, [answer.coef]))
+    answer = answer._replace(residuals=residuals)
+    if isinstance(problem, L0):
+        provable = solver != "irls" and (claimed or answer.status.endswith(NEEDS_PROOF))
+    else:
+        provable = claimed or solver == "irls"
+    return judged(answer, certify(problem, answer.coef)) if provable else answer
+
+
+def judged(answer: Answer, certificate: Certificate) -> Answer:
+    """The answer, converged if and only if it is proved optimal."""
+    if certificate.optimal:
+        return answer._replace(status=CONVERGED)
+    if answer.status != CONVERGED:
+        return answer
+    status = f"stopped at a duality gap of {certificate.gap:.3g}: {certificate.reason}"
+    return answer._replace(status=status)
