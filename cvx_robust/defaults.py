@@ -1,28 +1,68 @@
 """The threshold, lam and k of a problem that was given none, from a robust scale of its data."""
 
+import math
+from typing import Any
+
 import numpy as np
 
+from cvx_robust import rounding
 from cvx_robust.arrays import Floats
 from cvx_robust.irls.convex import solve_convex
-from cvx_robust.problems import LAD
+from cvx_robust.penalties import Penalty
+from cvx_robust.problems import LAD, Huber
 from cvx_robust.rows import Rows
-from cvx_robust.scale import residual_scale
+from cvx_robust.scale import residual_scale, rounded_scale
 
 _EFFICIENT = 1.345  # scales, for 95% efficiency at the normal distribution
+_ROUNDS = 12
 
 
-def default_threshold(rows: Rows, lad: Floats | None = None) -> float:
-    """1.345 robust scales of the residuals of the LAD coefficients, which may be given."""
-    if rows.n_weighted <= rows.p:  # a penalised problem, which LAD would fit exactly
-        residuals = rows.y - rows.quantile(rows.y, 0.5)
-        scale = residual_scale(Rows(rows.X[:, :1], rows.y, rows.weights), residuals)
+def default_threshold(rows: Rows, lad: Floats | None = None, penalty: Penalty | None = None) -> float:
+    """1.345 robust scales of the residuals of the LAD coefficients, which may be given.
+
+    Under a penalty and with few rows for each coefficient, they are those of the penalised fit.
+    """
+    sample = rows.sample(101).y
+    sizes = np.sort(np.abs(sample[sample != 0]))
+    size = float(sizes[len(sizes) // 4]) if len(sizes) else 0.0
+    least = rounding.rounding_error(size, rounding.offset_of(sample), 1e-13)
+    if rows.n_weighted <= rows.p or (penalty is not None and is_wide(rows)):
+        scale = _supported_scale(rows, penalty, least)
     else:
-        lad = solve_convex(LAD(rows, None)).coef if lad is None else lad
-        scale = residual_scale(rows, rows.residuals(lad))
-    sizes = np.abs(rows.sample(101).y)
-    sizes = np.sort(sizes[sizes > 0])
-    rounding = 1e-13 * sizes[len(sizes) // 4] if len(sizes) else 0.0
-    return float(_EFFICIENT * max(scale, rounding)) or 1.0  # an exact fit has no scale
+        r = rows.residuals(solve_convex(LAD(rows, None)).coef if lad is None else lad)
+        scale = residual_scale(rows, r)
+        if step := rounding.coarse_step(rows, r, scale):
+            weights = rows.sample(rounding.SAMPLE).weights
+            scale = rounded_scale(rows.sample_of(r, rounding.SAMPLE), weights, step)
+    return float(_EFFICIENT * max(scale, least)) or 1.0  # an exact fit has no scale
+
+
+def is_wide(rows: Rows) -> bool:
+    """Whether LAD without a penalty would pass through half of the rows."""
+    return rows.n_weighted < 2 * rows.p
+
+
+def penalty_keywords(penalty: Penalty | None) -> dict[str, Any]:
+    """The arguments that give another problem this penalty."""
+    return {} if penalty is None else {"l1": penalty.l1, "l2": penalty.l2, "bounds": penalty[2:]}
+
+
+def _supported_scale(rows: Rows, penalty: Penalty | None, least: float) -> float:
+    """The scale that Huber's fit at that very scale gives back, to 10%.
+
+    At a larger one the fit bends to the outliers, and at a smaller one the penalty shrinks it away.
+    """
+    scale = residual_scale(rows, rows.y - rows.quantile(rows.y, 0.5), 1)
+    least, low, high, coef = max(least, 1e-6 * scale), 0.0, math.inf, None
+    for _ in range(_ROUNDS if scale > least and penalty is not None else 0):
+        problem = Huber(rows, None, _EFFICIENT * scale, **penalty_keywords(penalty))
+        coef = solve_convex(problem, start=coef).coef
+        found = max(residual_scale(rows, rows.residuals(coef), 0), least)
+        low, high = (scale, high) if found > scale else (low, scale)
+        if abs(found - scale) <= 0.1 * scale or high < 1.1 * low:
+            break
+        scale = found if low < found < high else math.sqrt(low * high)
+    return scale
 
 
 def default_k(rows: Rows) -> int:
@@ -31,5 +71,5 @@ def default_k(rows: Rows) -> int:
 
     if rows.n_weighted <= rows.p + 1:
         return 0
-    flagged = fit_rows(rows, "ht").outliers
-    return min(len(flagged), rows.n_weighted - rows.p)
+    flagged = fit_rows(rows, "ht").rejected
+    return min(int(flagged.sum()), rows.n_weighted - rows.p)

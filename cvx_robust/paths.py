@@ -11,6 +11,7 @@ import numpy as np
 from cvx_robust import scale as scales
 from cvx_robust import solving, validation
 from cvx_robust.arrays import Floats, Indices, Mask, is_sparse
+from cvx_robust.defaults import penalty_keywords
 from cvx_robust.estimators.fitting import fit_rows
 from cvx_robust.estimators.formulations import SKIP, least_squares_problem
 from cvx_robust.estimators.thresholding import threshold_rule
@@ -227,7 +228,7 @@ def path(problem: Problem, values: Any = None, solver: str | None = None, **opti
     reference = None if isinstance(problem, Quantile) else _reference(problem)
     values = _grid(problem, reference) if values is None else values
     kind: Any = type(problem)
-    problems = [kind(problem.rows, None, value, **_penalty(problem)) for value in values.tolist()]
+    problems = [kind(problem.rows, None, value, **penalty_keywords(problem.penalty)) for value in values.tolist()]
     began = time.perf_counter()
     answers = _solve_all(problems, solver, modelled, options)
     seconds = time.perf_counter() - began
@@ -276,14 +277,9 @@ def _flagged(problem: Any, r: Floats) -> Mask:
     return flagged if problem.weights is None else flagged & (problem.weights > 0)
 
 
-def _penalty(problem: Problem) -> dict[str, Any]:
-    given = problem.penalty
-    return {} if given is None else {"l1": given.l1, "l2": given.l2, "bounds": given[2:]}
-
-
 def _reference(problem: Problem) -> Reference:
     """Hard thresholding, which for penalised or sparse problems starts from a Huber fit."""
-    rows, penalty, n = problem.rows, _penalty(problem), problem.rows.n_observations
+    rows, penalty, n = problem.rows, penalty_keywords(problem.penalty), problem.rows.n_observations
     if not penalty and not is_sparse(rows.X) and n > rows.p:
         fit = fit_rows(rows, "ht")
         return Reference(fit.coef, fit.residuals, fit.scale or 16 * fit.rounding, fit.cutoff)
@@ -314,7 +310,7 @@ def _grid(problem: Problem, reference: Reference | None) -> Any:
         near = count + np.arange(-5, 6)
         grid = np.union1d(spread, near[(near >= 0) & (near <= most)]).astype(np.intp)
         return grid[grid <= rows.n_weighted - rows.p]
-    plain = solve_convex(least_squares_problem(rows, _penalty(problem))).coef
+    plain = solve_convex(least_squares_problem(rows, penalty_keywords(problem.penalty))).coef
     sizes = np.abs(rows.residuals(plain))[rows.whole().row_weights() > 0]
     top = max(1.01 * sizes.max(), reference.scale)
     # The choice falls within a few scales, so most values go there, however gross the outliers.

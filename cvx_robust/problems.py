@@ -135,7 +135,7 @@ class ConvexProblem(Problem):
         if value is None:
             from cvx_robust.defaults import default_threshold
 
-            value = default_threshold(self.rows)
+            value = default_threshold(self.rows, penalty=self.penalty)
         value = number_in(value, name)
         self._set(**{name: value}, shape=Shape(-1.0, 1.0, value, value))
 
@@ -209,7 +209,8 @@ class Quantile(ConvexProblem):
 class Huber(ConvexProblem):
     """Huber regression: minimise the sum of r²/2 inside the threshold t, and t·|r| − t²/2 outside.
 
-    `threshold` is in the units of y. Left out, it is 1.345 robust scales of the LAD residuals.
+    `threshold` is in the units of y. Left out, it is 1.345 robust scales of the LAD residuals,
+    or under a penalty with N < 2p, of the fit's own.
     The other parameters are those of `LAD`.
 
     Examples

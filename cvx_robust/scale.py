@@ -9,7 +9,7 @@ from cvx_robust.arrays import Floats, Matrix
 from cvx_robust.kernels.compiling import kernel
 from cvx_robust.kernels.linear import clip
 from cvx_robust.kernels.loss_formulas import HUBER, tukey
-from cvx_robust.kernels.order import straddle
+from cvx_robust.kernels.order import straddle, window_mean
 from cvx_robust.losses import Loss
 from cvx_robust.rows.memory import Rows
 
@@ -18,6 +18,9 @@ FIXED, MAD, MAD_CENTERED, STD, PROPOSAL2, BISQUARE, INLIERS, TRIMMED = range(8)
 NORMAL_MAD = 0.6744897501960817  # the median of |Z|
 BISQUARE_C = 1.54764  # gives the M-scale 50% breakdown, consistent at the normal distribution
 FADE = 0.1  # a hard edge at c would give neighbouring fixed points, so it spans c·(1 ± FADE)
+
+_POINTS = 8  # that stand for a rounding interval
+LEAST_IN_STEPS = 0.45  # so that no cutoff rejects the values next to the fit
 
 
 class Scale(NamedTuple):
@@ -30,12 +33,25 @@ class Scale(NamedTuple):
     - BISQUARE: Σ w·χ(r/s) = target, with χ Tukey's loss rising to 1 at c.
     - INLIERS: Σ w·r² = (Σ w − lost)·target·s², with w fading to 0 around |r| = c·s.
     - TRIMMED: s is the largest |r| among the best rows of total weight `target`.
+
+    A median is the mean over a `width` of the weight, which keeps it continuous in the weights.
+    With a `step`, each residual is spread evenly over an interval of that length.
     """
 
     rule: int
     c: float = 0.0
     target: float = 0.0
     lost: float = 0.0
+    width: float = 0.0
+    step: float = 0.0
+
+    def on(self, rows: Rows, step: float = 0.0) -> "Scale":
+        """The rule for these rows, whose responses are rounded to `step` if that is not 0."""
+        if step and self.rule in (MAD, MAD_CENTERED):  # the smooth scale of the same breakdown
+            return Scale(BISQUARE, BISQUARE_C, self.target / 2, step=step)
+        if step and self.rule not in (FIXED, STD, TRIMMED):
+            return self._replace(step=step)
+        return self if rows.weights is rows.counts else self._replace(width=rows.mean_weight)
 
 
 def normal_moments_within(c: float) -> tuple[float, float]:
@@ -68,25 +84,38 @@ def estimate(scale: Scale, r: Floats, weights: Floats | None, guess: float = 0.0
     return estimate_scale(scale, np.array(r), shares, equal, guess, 1e-150, spare)
 
 
-def residual_scale(rows: Rows, residuals: Matrix) -> float:
-    """The MAD of the residuals beyond the p smallest, which a fit can make zero."""
-    return rows.quantile(abs(residuals), median_beyond_fit(rows)) / NORMAL_MAD
-
-
-def median_beyond_fit(rows: Rows) -> float:
-    """The share of the weight that lies below the median of all but the p smallest residuals."""
+def residual_scale(rows: Rows, residuals: Matrix, rank: float | None = None) -> float:
+    """The MAD of the residuals beyond the p smallest, or `rank`, which a fit can make zero."""
     n = rows.n_observations
-    return min(0.5 + 0.5 * rows.p / n, 1 - 0.25 / n)
+    share = min(0.5 + 0.5 * (rows.p if rank is None else rank) / n, 1 - 0.25 / n)
+    return rows.quantile(abs(residuals), share, rows.mean_weight) / NORMAL_MAD
+
+
+def rounded_scale(r: Floats, weights: Floats | None, step: float) -> float:
+    """A scale of 50% breakdown for the residuals of responses that are rounded to `step`."""
+    total = len(r) if weights is None else weights.sum()
+    return estimate(Scale(BISQUARE, BISQUARE_C, total / 2, step=step), r, weights, step)
 
 
 @kernel
 def scale_sums(scale: Scale, r: Floats, weights: Floats, s: float) -> tuple[float, float]:
     """The two sums over rows from which `next_scale` improves s."""
+    count, first, second = _POINTS if scale.step else 1, 0.0, 0.0
+    for k in range(count):
+        sums = _shifted_sums(scale, r, scale.step * ((k + 0.5) / count - 0.5), weights, s)
+        first, second = first + sums[0] / count, second + sums[1] / count
+    return first, second
+
+
+@kernel
+def _shifted_sums(
+    scale: Scale, r: Floats, shift: float, weights: Floats, s: float
+) -> tuple[float, float]:
     first = second = 0.0
     if scale.rule == BISQUARE:
         inverse = 1.0 / (scale.c * s)
         for i in range(len(r)):
-            t = min(abs(r[i]) * inverse, 1.0)
+            t = min(abs(r[i] + shift) * inverse, 1.0)
             rho, weight, _ = tukey(t)
             first += weights[i] * 6.0 * rho
             second += weights[i] * 6.0 * weight * t * t
@@ -94,7 +123,7 @@ def scale_sums(scale: Scale, r: Floats, weights: Floats, s: float) -> tuple[floa
     limit = np.inf if scale.rule == STD else scale.c * s
     fading = scale.rule == INLIERS
     for i in range(len(r)):
-        size = abs(r[i])
+        size = abs(r[i] + shift)
         inside = clip(0.5 + (1 - size / limit) / (2 * FADE), 0.0, 1.0) if fading else size <= limit
         first += weights[i] * inside * size * size
         second += weights[i] * (inside if fading else 1.0 - inside)
@@ -104,14 +133,15 @@ def scale_sums(scale: Scale, r: Floats, weights: Floats, s: float) -> tuple[floa
 @kernel
 def next_scale(scale: Scale, s: float, first: float, second: float) -> float:
     """A Newton step on the rule's equation."""
+    least = LEAST_IN_STEPS * scale.step
     if scale.rule == BISQUARE:
         change = (first - scale.target) / max(second, 1e-300)
-        return s * math.exp(min(max(change, -1.0), 1.0))
+        return max(s * math.exp(min(max(change, -1.0), 1.0)), least)
     if scale.rule == INLIERS:
         room = (second - scale.lost) * scale.target
     else:
         room = scale.target - second * scale.c * scale.c
-    return math.sqrt(first / room) if room > 0 else 4 * s
+    return max(math.sqrt(first / room) if room > 0 else 4 * s, least)
 
 
 @kernel
@@ -135,7 +165,13 @@ def estimate_scale(
                 total += weights[i]
             for i in range(n):
                 values[i] = r[i] if signed else abs(r[i] - centre)
-            low, high = straddle(values, shares, scale.target if rule == TRIMMED else total / 2)
+            width = 0.0 if equal or rule == TRIMMED else min(scale.width, total)
+            target = scale.target if rule == TRIMMED else (total - width) / 2
+            low, high = straddle(values, shares, target)
+            if width:
+                for i in range(n):
+                    values[i], shares[i] = r[i] if signed else abs(r[i] - centre), weights[i]
+                low = high = window_mean(values, shares, high, target + width, width)
             centre = low if rule == TRIMMED else (low + high) / 2
         s = max(centre if rule == TRIMMED else centre / NORMAL_MAD, floor)
     small, large = 0.0, np.inf

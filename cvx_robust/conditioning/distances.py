@@ -8,16 +8,16 @@ from cvx_robust.arrays import Floats
 from cvx_robust.rows.memory import spread_indices
 
 
-def robust_distances(X: Floats, weights: Floats | None = None) -> tuple[Floats, float]:
+def robust_distances(X: Floats, counts: Floats | None = None) -> tuple[Floats, float]:
     """Mahalanobis distances that a cluster cannot mask, and their 97.5% point for normal data.
 
     The centre and covariance are the reweighted minimum covariance determinant, found by
     concentration steps from the rows nearest the medians. Columns that are constant on half the
-    rows, as the intercept and dummies are, take no part. A row of whole weight k counts k times.
+    rows, as the intercept and dummies are, take no part. `counts` repeats rows.
     """
     from scipy.special import chdtri
 
-    sample = _sample(X, weights)
+    sample = _sample(X, counts)
     centre = np.median(sample, axis=0)
     spread = np.median(np.abs(sample - centre), axis=0)
     varied = [j for j in np.flatnonzero(spread) if len(np.unique(sample[:, j])) > 2]
@@ -39,9 +39,8 @@ def robust_distances(X: Floats, weights: Floats | None = None) -> tuple[Floats, 
     return np.sqrt(squares / unit), float(np.sqrt(chdtri(rank, 0.025)))
 
 
-def _sample(X: Floats, weights: Floats | None) -> Floats:
-    counts = np.ones(len(X)) if weights is None else weights
-    ends = np.cumsum(counts if (counts == np.rint(counts)).all() else counts > 0)
+def _sample(X: Floats, counts: Floats | None) -> Floats:
+    ends = np.cumsum(np.ones(len(X)) if counts is None else counts)
     total = int(min(ends[-1], 2**40))
     ranks = np.arange(total) if total <= 20_000 else spread_indices(total, 10_000)
     return X[np.searchsorted(ends, ranks * (ends[-1] / total), side="right")]

@@ -1,18 +1,28 @@
 """The data of a fit: rows with the intercept added, and what they were called."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from cvx_robust import validation
-from cvx_robust.arrays import Floats, Indices, Matrix, is_lazy, is_sparse
+from cvx_robust.arrays import Indices, Matrix, is_lazy, is_sparse
+from cvx_robust.estimators.weighting import NO_WEIGHTING, Weighting, encode_weighted
 from cvx_robust.rows import Rows
+from cvx_robust.rows.memory import divide_rows
 
 
 @dataclass(slots=True, eq=False)
 class Data:
-    """Rows whose X is the full design. The other fields are those of `frames.Encoded`."""
+    """Rows whose X is the full design, and the labelling of `frames.Encoded`.
+
+    Attributes
+    ----------
+    sigma : each row's noise level, if given. X and y in `rows` have been divided by it.
+    weighted_by : which of weights, counts and sigma were given, each with its column's name.
+    weight_unit : what the weights were divided by, to be 1 on average.
+    step : the step to which the scale is to take y as rounded, in the units of `rows`.
+    """
 
     rows: Rows
     intercept: bool
@@ -23,6 +33,10 @@ class Data:
     n_dropped: int = 0
     terms: dict[str, list[int]] | None = None
     encoder: Any = None
+    sigma: Matrix | None = None
+    weighted_by: dict[str, str | None] = field(default_factory=dict)
+    weight_unit: float = 1.0
+    step: float = 0.0
 
     @classmethod
     def encoded(cls, rows: Rows, found: Any) -> "Data":
@@ -37,6 +51,18 @@ class Data:
             return self.given_names
         columns = [f"x{j + 1}" for j in range(self.rows.p - self.intercept)]
         return ("Intercept", *columns) if self.intercept else tuple(columns)
+
+    def undivided(self, values: Matrix) -> Matrix:
+        """Responses, fitted values or residuals of `rows`, in the units of y."""
+        return values if self.sigma is None else values * self.sigma
+
+    def sample_sigma(self, size: int) -> Any:
+        """`sigma` for the rows of `rows.sample`, or 1."""
+        return 1.0 if self.sigma is None else self.rows.sample_of(self.sigma, size)
+
+    def typical_sigma(self) -> float:
+        """The median of `sigma`, or 1."""
+        return 1.0 if self.sigma is None else float(np.median(self.sample_sigma(5000)))
 
     def design(self, X: Any) -> Matrix:
         """New rows, given as the fitted ones were, as a full design."""
@@ -53,28 +79,62 @@ class Data:
         return with_ones(X) if self.intercept else X
 
 
-def prepare(X: Any, y: Any, data: Any, weights: Any, intercept: bool, missing: str) -> Data:
-    """Validate arrays, frames or a formula, and add the intercept."""
+def prepare(
+    X: Any,
+    y: Any,
+    data: Any = None,
+    weighting: Weighting = NO_WEIGHTING,
+    intercept: bool = True,
+    missing: str = "raise",
+) -> Data:
+    """Validate arrays, frames or a formula, and add the intercept.
+
+    The result shares no memory with the caller's arrays, unless they are Dask's.
+    """
     if intercept not in (True, False):
         raise ValueError(f"intercept must be True or False, not {intercept!r}")
     if is_lazy(X) or is_lazy(y) or is_lazy(data):
         from cvx_robust.estimators.lazy import prepare_lazy
 
-        return prepare_lazy(X, y, data, weights, intercept, missing)
+        return prepare_lazy(X, y, data, weighting, intercept, missing)
     if missing != "raise" or data is not None or _is_table(X) or _is_table(y):
-        from cvx_robust.frames import encode
-
-        found = encode(X, y, data=data, weights=weights, intercept=intercept, missing=missing)
-        rows = Rows(validation.design_matrix(found.X), *_vectors(found.y, found.weights, found.X))
-        validation.check_rows(rows.X, rows.y, rows.weights)
-        return Data.encoded(rows, found)
+        found, vectors = encode_weighted(X, y, data, weighting, intercept, missing)
+        X = validation.design_matrix(found.X)
+        y = validation.row_vector(found.y, "y", X.shape[0])
+        validation.check_rows(X, y, None)
+        return _weighted(Data.encoded(Rows(X, y), found), vectors, weighting)
     if y is None:
         raise ValueError("y is missing: give X and y, or a formula and data=")
     X = _regressors(X)
-    X = validation.design_matrix(with_ones(X) if intercept else X)
-    y, weights = _vectors(y, weights, X)
-    validation.check_rows(X[:0], y, weights)
-    return Data(Rows(X, y, weights), bool(intercept))
+    X = validation.design_matrix(with_ones(X) if intercept else owned(X))
+    y = owned(validation.row_vector(y, "y", X.shape[0]))
+    validation.check_finite(y, "y")
+    plain = Data(Rows(X, y), bool(intercept))
+    if weighting.weights is None and weighting.counts is None and weighting.sigma is None:
+        return plain
+    return _weighted(plain, weighting.checked(len(y)), weighting)
+
+
+def owned(values: Matrix) -> Matrix:
+    """Validated values that the caller cannot change: validation only views a large array."""
+    if is_sparse(values) or values.base is None:
+        return values
+    values = values.copy(order="K")
+    values.setflags(write=False)
+    return values
+
+
+def _weighted(data: Data, vectors: Weighting, given: Weighting) -> Data:
+    X, y, weights = data.rows.X, data.rows.y, vectors.loss_weights()
+    if vectors.sigma is not None:
+        X = validation.design_matrix(divide_rows(X, vectors.sigma))
+        y = validation.float_array(y / vectors.sigma, "y")
+        validation.check_finite(X, "X over sigma")
+        validation.check_finite(y, "y over sigma")
+    data.rows = Rows(X, y, weights, vectors.counts)
+    data.sigma, data.weighted_by = vectors.sigma, given.sources()
+    data.weight_unit = vectors.mean_weight()
+    return data
 
 
 def _is_table(value: Any) -> bool:
@@ -83,11 +143,6 @@ def _is_table(value: Any) -> bool:
         kind in (str, dict) or kind.__module__.partition(".")[0] in ("pandas", "polars")
         or hasattr(value, "iloc")
     )  # fmt: skip
-
-
-def _vectors(y: Any, weights: Any, X: Matrix) -> tuple[Floats, Floats | None]:
-    y = validation.row_vector(y, "y", X.shape[0])
-    return y, None if weights is None else validation.row_vector(weights, "weights", X.shape[0])
 
 
 def _regressors(X: Any, one_row: bool = False) -> Matrix:

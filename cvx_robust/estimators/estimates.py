@@ -39,6 +39,7 @@ class Estimates:
     parameter : the lam or k of each response.
     flagged : the outliers, where they do not follow from the final residuals.
     s_coef : the S-estimate that gave the scale.
+    step : the step to which the scale takes y as rounded, or 0.
     """
 
     coef: Floats
@@ -51,15 +52,16 @@ class Estimates:
     parameter: Floats | None = None
     flagged: Mask | None = None
     s_coef: Floats | None = None
+    step: Floats | None = None
 
     def put(self, index: int, single: "Estimates") -> None:
         """Overwrite the entries of one response."""
         for name in _PER_RESPONSE:
-            if getattr(self, name) is not None:
+            if getattr(self, name) is not None and getattr(single, name) is not None:
                 getattr(self, name)[index] = getattr(single, name)[0]
 
 
-_PER_RESPONSE = ("coef", "scale", "converged", "n_iter", "parameter", "flagged", "s_coef")
+_PER_RESPONSE = ("coef", "scale", "converged", "n_iter", "parameter", "flagged", "s_coef", "step")
 
 
 def joined(parts: Sequence[Estimates]) -> Estimates:

@@ -15,12 +15,15 @@ from cvx_robust import validation
 from cvx_robust.arrays import Floats, is_lazy
 from cvx_robust.conditioning.refinement import refined, swamped
 from cvx_robust.estimators import formulations, high_breakdown, thresholding
+from cvx_robust.estimators.cautions import TINY, warn_of_fit, warn_of_fits
 from cvx_robust.estimators.data import Data, prepare
 from cvx_robust.estimators.estimates import Estimates, joined
 from cvx_robust.estimators.fit import Fit, Fits
-from cvx_robust.estimators.inference.covariance import is_penalised
+from cvx_robust.estimators.inference.covariance import COVARIANCES, is_penalised
 from cvx_robust.estimators.m_estimation import gm
+from cvx_robust.estimators.weighting import Weighting
 from cvx_robust.results import ConvergenceWarning, warn_collinear
+from cvx_robust.rounding import coarse_step, mark_near_resolution, near_resolution, offset_of
 from cvx_robust.rows import Rows
 
 METHODS: dict[str, Callable[..., Estimates]] = {
@@ -48,8 +51,11 @@ def fit(
     intercept: bool = True,
     weights: Any = None,
     *,
+    counts: Any = None,
+    sigma: Any = None,
     data: Any = None,
     missing: str = "raise",
+    cov: str = "sandwich",
     **options: Any,
 ) -> Fit:
     """Fit a linear model that resists outliers.
@@ -68,16 +74,23 @@ def fit(
     intercept : bool
         Whether to add a column of ones, which comes first.
     weights : array, series or column name, optional
-        Each multiplies its row's loss. Whole numbers count repeated rows; other weights only
-        compare rows with each other.
+        Each multiplies its row's loss. Only their ratios matter, and N is the number of rows.
+    counts : array, series or column name, optional
+        How many times each row was seen. Every result is that of the repeated rows.
+    sigma : array, series or column name, optional
+        Each row's noise level, up to a common factor, which `scale` then is. For "ht" and "rm" it
+        may instead be one number: the noise's known standard deviation.
     data : data frame, optional
         What a formula reads.
     missing : "raise" or "drop"
         What to do about rows with a missing value. The summary counts dropped rows.
+    cov : "sandwich" or "classical"
+        The default allows for uneven noise and few rows. "classical" is the formula of lm, rlm,
+        RLM and lmrob.
     **options
         - "quantile": `tau`. "bpdn": `lam`. "l0": `k`.
-        - "ht", "rm": `sigma`, the noise's standard deviation if known, and `start`. The default
-          "lts" iterates to a fixed point from a trimmed fit; "lad" and "ols" are the paper's forms.
+        - "ht", "rm": `start`. The default "lts" iterates to a fixed point from a trimmed fit;
+          "lad" and "ols" are the paper's forms.
         - "m", "mallows", "schweppe", "mm": `loss`, with `c` or `efficiency`; see `losses.get`.
         - "m", "mallows", "schweppe": `scale` ("mad", "mad-centered", "std", "proposal2" or a
           number), `scheme` ("weights", "residuals", "pseudo" or "huber-kleiner"), `studentize`,
@@ -96,9 +109,10 @@ def fit(
     >>> line.coef.round(1), line.outliers
     (array([1., 2.]), array([ 3, 17]))
     """
-    _check_method(method, options)
-    result = fit_data(prepare(X, y, data, weights, intercept, missing), method, options)
+    weighting = _checked_call(method, options, cov, Weighting(weights, counts, sigma))
+    result = fit_data(prepare(X, y, data, weighting, intercept, missing), method, options, cov)
     _warn(result.estimates, result.data)
+    warn_of_fit(result, stacklevel=3)
     return result
 
 
@@ -109,6 +123,9 @@ def fit_many(
     intercept: bool = True,
     weights: Any = None,
     *,
+    counts: Any = None,
+    sigma: Any = None,
+    cov: str = "sandwich",
     n_threads: int | None = None,
     **options: Any,
 ) -> Fits:
@@ -123,14 +140,16 @@ def fit_many(
     array([[ 1.,  2.],
            [ 3., -1.]])
     """
-    _check_method(method, options)
+    weighting = _checked_call(method, options, cov, Weighting(weights, counts, sigma))
     if is_lazy(X) or is_lazy(Y):
         raise ValueError("fit_many is not supported on Dask data: call fit for each response")
     Y = validation.float_array(Y, "Y")
     if Y.ndim != 2 or not Y.shape[1]:
         raise ValueError(f"Y must have shape (N, T), a column for each response, not {Y.shape}")
     validation.check_finite(Y, "Y")
-    data, Y = prepare(X, Y[:, 0], None, weights, intercept, "raise"), np.array(Y.T, order="C")
+    data, Y = prepare(X, Y[:, 0], None, weighting, intercept), np.array(Y.T, order="C")
+    if data.sigma is not None:
+        Y /= data.sigma
     if "rng" in options:  # every group must draw the same starts
         options["rng"] = validation.fixed_seed(options["rng"])
     size = max(1, _GROUP_ENTRIES // max(Y.shape[1], 1))
@@ -139,33 +158,67 @@ def fit_many(
     with ThreadPoolExecutor(threads) as pool:
         estimates = joined(list(pool.map(lambda Y: _fit_group(data, Y, method, options), groups)))
     _warn(estimates, data)
-    return Fits(data, Y, method, options, estimates)
+    fits = Fits(data, Y, method, options, estimates, cov)
+    warn_of_fits(fits, np.flatnonzero(estimates.scale <= TINY * np.abs(Y).max(axis=1)))
+    return fits
 
 
-def fit_data(data: Data, method: str, options: dict[str, Any]) -> Fit:
+def fit_data(data: Data, method: str, options: dict[str, Any], cov: str = "sandwich") -> Fit:
     """`fit` on prepared data, without warnings."""
-    estimates = METHODS[method](data, _responses(data.rows), **options)
-    return _refined(Fit(data, method, options, estimates))
+    Y = _responses(data.rows)
+    found = Fit(data, method, options, METHODS[method](data, Y, **options), 0, cov)
+    plain = data.sigma is None and not data.rows.lazy
+    if plain and not near_resolution(Y[0], found.estimates.scale[0]):
+        return _refined(found) if _is_swamped(found) else found
+    return _mended(found)
 
 
 def _fit_group(data: Data, Y: Floats, method: str, options: dict[str, Any]) -> Estimates:
-    """The estimates for the responses in the rows of Y, each refined as `fit` refines it."""
+    """The estimates for the responses in the rows of Y, each mended as `fit` mends it."""
     estimates = METHODS[method](data, Y, **options)
+    estimates.step = np.zeros(len(Y))
     fits = Fits(data, Y, method, options, estimates)
     peaks = np.abs(data.rows.X @ estimates.coef.T).max(axis=0)
     lost = np.count_nonzero(np.abs(Y) < 1e-5 * peaks[:, None], axis=1)
-    for t in np.flatnonzero(20 * lost > Y.shape[1]).tolist():  # a wider net than `swamped`
+    suspect = 20 * lost > Y.shape[1]  # a wider net than `swamped`
+    mark_near_resolution(data.undivided(Y), estimates.scale * data.typical_sigma(), suspect)
+    for t in np.flatnonzero(suspect).tolist():
         found = fits[t]
-        if (better := _refined(found)) is not found:
+        if (better := _mended(found)) is not found:
             estimates.put(t, better.estimates)
     return estimates
 
 
-def _refined(found: Fit) -> Fit:
-    """The fit itself, or a better one where huge responses have swamped the others."""
-    data, method, options = found.data, found.method, found.options
-    if not swamped(data.rows, found.coef, found.residuals) or is_penalised(found):
+def _mended(found: Fit) -> Fit:
+    """The fit itself, or a better one where rounding, of y or of its sums, has spoilt it."""
+    found = _precise(found)
+    scale = float(found.estimates.scale[found.index])
+    if isinstance(found.settings.get("scale", found.settings.get("sigma")), float):
         return found
+    step = coarse_step(found.data.rows, found.scaled_residuals, scale, found.data.sigma)
+    if not step:
+        return found
+    data, method, options = replace(found.data, step=step), found.method, found.options
+    estimates = METHODS[method](data, _responses(data.rows), **options)
+    estimates = _precise(Fit(data, method, options, estimates)).estimates
+    estimates.step = np.array([step])
+    return Fit(found.data, method, options, estimates, 0, found.cov_type)
+
+
+def _precise(found: Fit) -> Fit:
+    """The fit, refined if huge responses have swamped the others, or an offset the noise."""
+    scale = found.estimates.scale[found.index]
+    hidden = scale < TINY * offset_of(found.data.rows.sample(200).y) and not is_penalised(found)
+    return _refined(found) if hidden or _is_swamped(found) else found
+
+
+def _is_swamped(found: Fit) -> bool:
+    return swamped(found.data.rows, found.coef, found.scaled_residuals) and not is_penalised(found)
+
+
+def _refined(found: Fit) -> Fit:
+    """The fit, plus a fit of its own residuals."""
+    data, method, options = found.data, found.method, found.options
     again = dict(options)
     if np.ndim(again.get("start", 0)):  # such coefficients were a start for y, not for the rest
         again["start"] = np.zeros(data.rows.p)
@@ -176,7 +229,8 @@ def _refined(found: Fit) -> Fit:
 
     base, last = refined(data.rows, found.coef, refit)
     s_coef = None if last.s_coef is None else base + last.s_coef
-    return Fit(data, method, options, replace(last, coef=base + last.coef, s_coef=s_coef))
+    estimates = replace(last, coef=base + last.coef, s_coef=s_coef)
+    return Fit(data, method, options, estimates, 0, found.cov_type)
 
 
 def fit_rows(rows: Rows, method: str, **options: Any) -> Fit:
@@ -196,9 +250,12 @@ def _responses(rows: Rows) -> Floats:
     return np.empty((1, 0)) if rows.lazy else np.array(rows.y, ndmin=2)
 
 
-def _check_method(method: str, options: dict[str, Any]) -> None:
+def _checked_call(method: str, options: dict[str, Any], cov: str, given: Weighting) -> Weighting:
+    """The weighting, less a `sigma` that is one number and so goes among the options."""
     validation.one_of(method, "method", METHODS)
+    validation.one_of(cov, "cov", COVARIANCES)
     validation.check_options(options, options_of(method), f"the method {method!r}")
+    return given if given.sigma is None else given.less_number(options, options_of(method))
 
 
 def _warn(estimates: Estimates, data: Data) -> None:

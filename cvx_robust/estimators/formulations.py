@@ -7,7 +7,7 @@ import numpy as np
 from cvx_robust import losses
 from cvx_robust.arrays import Floats
 from cvx_robust.conditioning.leverage import EqualRows
-from cvx_robust.defaults import default_threshold
+from cvx_robust.defaults import default_threshold, is_wide
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score, joined
 from cvx_robust.irls import batch as batches
@@ -76,7 +76,7 @@ def bpdn(
 ) -> Estimates:
     """Basis pursuit denoising (Schuster, eq. 6)."""
     penalty = penalty_of(data, l1, l2, bounds)
-    if lam is None and len(Y) > 1 and data.rows.n_weighted > data.rows.p:
+    if lam is None and len(Y) > 1 and not is_wide(data.rows):
         pairs = zip(_each(data, Y), lad(data, Y).coef, strict=True)
         problems = [
             BPDN(rows, None, default_threshold(rows, coef), **penalty) for rows, coef in pairs

@@ -28,7 +28,7 @@ def s(
     max_iter: int | None = None,
 ) -> Estimates:
     """The S-estimator: minimise the bisquare M-scale of the residuals."""
-    space = workspace(data.rows, Y, True, max_iter)
+    space = workspace(data, Y, True, max_iter)
     batch = space.search(_s_rule, rng, n_starts, TOL)
     estimates = space.estimates(batch, Score(S_LOSS, "s-scale"), {"loss": S_LOSS})
     estimates.s_coef = estimates.coef
@@ -50,7 +50,7 @@ def mm(
     chosen = losses.get(loss, c, efficiency)
     if chosen.convex:
         raise ValueError(f"'mm' needs a redescending loss: use method='m' for {chosen.name!r}")
-    space = workspace(data.rows, Y, True, max_iter)
+    space = workspace(data, Y, True, max_iter)
     batch = s_start(space, rng, n_starts)
     s_coef, s_converged = space.coef(batch), batch.state[..., CONVERGED].copy()
     batch = space.iterate(lambda *_: rule_of(chosen, Scale(FIXED)), batch)

@@ -1,6 +1,6 @@
 """The data of a fit, and of its predictions, from Dask arrays and data frames."""
 
-from typing import Any
+from typing import Any, cast
 
 import dask.array as da
 import numpy as np
@@ -8,13 +8,43 @@ import numpy as np
 from cvx_robust import validation
 from cvx_robust.arrays import Matrix, is_lazy
 from cvx_robust.estimators.data import Data, with_ones
+from cvx_robust.estimators.weighting import Weighting
 from cvx_robust.rows.chunks import lazy_matrix
 from cvx_robust.rows.lazy import LazyRows
+from cvx_robust.rows.memory import Block, divide_rows
 
 
-def prepare_lazy(X: Any, y: Any, data: Any, weights: Any, intercept: bool, missing: str) -> Data:
+def prepare_lazy(
+    X: Any, y: Any, data: Any, weighting: Weighting, intercept: bool, missing: str
+) -> Data:
     """`prepare` for Dask data: one pass over arrays, and one more to learn a frame's columns."""
     validation.one_of(missing, "missing", ("raise", "drop"))
+    given = weighting.given()
+    if len(given) > 1:
+        raise ValueError(f"Dask data take only one of {' and '.join(given)}")
+    found = _validated(X, y, data, next(iter(given.values()), None), intercept, missing)
+    rows, found.weighted_by = cast(LazyRows, found.rows), weighting.sources()
+    if "counts" in given:
+        if not rows.census.whole_weights:
+            raise ValueError("counts must be whole numbers (weights need not be)")
+        found.rows = LazyRows(rows.chunks, rows.census, counted=True)
+    elif "sigma" in given:
+        if rows.n_weighted < rows.n:
+            raise ValueError(f"sigma must be positive, but is 0 in {rows.n - rows.n_weighted} rows")
+        found.rows, found.sigma = rows.transformed(_divided, total_weight=rows.n), rows.weights
+    elif "weights" in given and rows.n_weighted:
+        mean = found.weight_unit = rows.mean_weight
+        found.rows = rows.transformed(
+            lambda block: block._replace(weights=block.weights / mean), total_weight=rows.n_weighted
+        )
+    return found
+
+
+def _divided(block: Block) -> Block:
+    return Block(divide_rows(block.X, block.weights), block.y / block.weights, None)
+
+
+def _validated(X: Any, y: Any, data: Any, weights: Any, intercept: bool, missing: str) -> Data:
     if isinstance(X, str) or data is not None or hasattr(X, "to_dask_array"):
         from cvx_robust.frames.partitions import encode_lazily
 
@@ -31,7 +61,9 @@ def prepare_lazy(X: Any, y: Any, data: Any, weights: Any, intercept: bool, missi
         )
     X = X if hasattr(X, "ndim") else validation.float_array(X, "X")
     rows = LazyRows.checked(X[:, None] if X.ndim == 1 else X, y, weights)
-    return Data(rows.with_design(_with_ones) if intercept else rows, bool(intercept))
+    if intercept:
+        rows = rows.transformed(lambda block: block._replace(X=_with_ones(block.X)))
+    return Data(rows, bool(intercept))
 
 
 def lazy_design(data: Data, X: Any) -> Matrix:

@@ -26,18 +26,18 @@ _FEW = 40  # rows, up to which a category may be mostly outliers by chance
 class LazyWorkspace(Workspace):
     """`design` and `Y` are those of the sample; `rows` and the weights' totals are of all rows."""
 
-    def __init__(self, rows: LazyRows, resistant: bool, max_iter: int | None) -> None:
+    def __init__(self, rows: LazyRows, resistant: bool, max_iter: int | None, step: float) -> None:
         sample = spanning_sample(rows, _SAMPLE + 100 * rows.p)
         if resistant and len(sample.y) < rows.n_weighted:
             sample = _with_rare_rows(rows, sample)
         self.local = local = Workspace(
-            Rows(*sample), np.array(sample.y, ndmin=2), resistant, max_iter
+            Rows(*sample), np.array(sample.y, ndmin=2), resistant, max_iter, step
         )
         self.basis, self.design, self.Y = local.basis, local.design, local.Y
-        self.rank, self.max_iter = local.rank, local.max_iter
+        self.rank, self.max_iter, self.step = local.rank, local.max_iter, step
         self.rows: LazyRows = rows
         self.total_weight = rows.total_weight
-        self.row_weight = local.row_weight = rows.total_weight / rows.n_observations
+        self.row_weight = local.row_weight = rows.mean_weight
 
     def least_squares(self, tame: bool = False) -> Batch:
         batch = self.local.least_squares(tame)

@@ -18,8 +18,7 @@ def hat_weights(rows: Rows) -> Floats:
     """√(1 − h), with h the diagonal of the hat matrix (Genov and Atanasov, eq. 7)."""
     require_dense(rows, "weighting by leverage")
     Qt = dense(whiten(rows.X, rows.weights)[1])
-    own = 1.0 if rows.weights_are_counts else rows.weights  # a count repeats a row of weight 1
-    leverage = np.einsum("ji,ji->i", Qt, Qt) * own / rows.total_weight
+    leverage = np.einsum("ji,ji->i", Qt, Qt) * rows.relative_weights / rows.n_observations
     return np.sqrt(np.maximum(1 - leverage, _LEAST**2))
 
 
@@ -36,5 +35,5 @@ def leverage_weights(rows: Rows, leverage: Any) -> Floats:
     if one_of(leverage, "leverage", ("hat", "robust")) == "hat":
         return hat_weights(rows)
     require_dense(rows, "weighting by leverage")
-    distance, cutoff = robust_distances(rows.X, rows.weights)
+    distance, cutoff = robust_distances(rows.X, rows.sample_counts(rows.n))
     return np.maximum(distance / cutoff, 1.0) ** -2

@@ -68,7 +68,7 @@ def gm(
     if start is None and not chosen.convex:
         start = "lad" if is_sparse(data.rows.X) else "s"
     searched = isinstance(start, str) and start == "s"
-    space = workspace(data.rows, Y, searched or not chosen.convex, max_iter)
+    space = workspace(data, Y, searched or not chosen.convex, max_iter)
     batch = _start(space, data, start, rng, n_starts)
     if isinstance(scale, float):
         batch.state[..., SCALE] = scale

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cvx_robust import scale as scales
-from cvx_robust.arrays import Floats, is_sparse
+from cvx_robust.arrays import Floats
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score, joined
 from cvx_robust.irls.convex import solve_convex
@@ -14,6 +14,7 @@ from cvx_robust.kernels import loss_formulas
 from cvx_robust.problems import LAD, ConvexProblem, Huber
 from cvx_robust.results import CONVERGED
 from cvx_robust.rows import Rows
+from cvx_robust.rows.memory import divide_rows
 from cvx_robust.validation import whole_number
 
 _ROUNDS = 200
@@ -25,8 +26,7 @@ def problem_at(rows: Rows, score: Score, scale: float, penalty: dict[str, Any]) 
     if score.prior is not None:
         weights = score.prior * rows.whole().row_weights()
     if score.spread is not None:  # Σ v²·ρ(r/(s·v)) is Huber's sum for rows divided by v
-        inverse = 1 / score.spread[:, None]
-        X, y = X.multiply(inverse).tocsr() if is_sparse(X) else X * inverse, y / score.spread
+        X, y = divide_rows(X, score.spread), y / score.spread
         weights = score.spread**2 * (1.0 if weights is None else weights)
     if weights is not rows.weights:
         rows = Rows(X, y, weights)
@@ -54,17 +54,17 @@ def solve_piecewise(
         score.covariance = "quantile"
     limit = None if max_iter is None else whole_number(max_iter, "max_iter")
     each = (data.rows.with_response(y) for y in Y)
-    return joined([_solve_one(rows, score, settings, penalty, limit) for rows in each])
+    return joined([_solve_one(rows, data.step, score, settings, penalty, limit) for rows in each])
 
 
 def _solve_one(
-    rows: Rows, score: Score, settings: dict[str, Any], penalty: dict[str, Any], limit: int | None
+    rows: Rows, step: float, score: Score, settings: dict[str, Any], penalty: dict[str, Any], limit: int | None
 ) -> Estimates:
     n, given = rows.n_observations, settings["scale"]
     dof = rows.total_weight * (1 - rows.p / n if n > rows.p and not penalty else 1.0)
-    rule = scales.named(given, score.loss, dof)
+    rule = scales.named(given, score.loss, dof).on(rows, step)
     spread = scales.estimate(scales.Scale(scales.MAD_CENTERED), rows.y, rows.weights)
-    spread = max(spread, 1e-3 * np.abs(rows.y).mean() if spread < 1e-100 else 0.0, 1e-100)
+    spread = max(spread, 1e-3 * np.abs(rows.y).mean() if spread < 1e-100 else 0.0, step, 1e-100)
     floor = max(1e-13 * spread, 1e-15 * rows.quantile(np.abs(rows.y), 0.5))
     scale = given if isinstance(given, float) else spread
     coef, n_iter, tried = None, 0, []

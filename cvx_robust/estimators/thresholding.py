@@ -19,7 +19,7 @@ from cvx_robust.kernels import loss_formulas
 from cvx_robust.losses import Loss
 from cvx_robust.problems import require_dense
 from cvx_robust.rows.memory import Block
-from cvx_robust.scale import FADE, FIXED, Scale, inliers, residual_scale
+from cvx_robust.scale import FADE, FIXED, Scale, inliers, residual_scale, rounded_scale
 from cvx_robust.validation import number_in, one_of
 
 RANDOM_MODEL = Loss("random model", 1.0, False, loss_formulas.RANDOM)
@@ -94,7 +94,7 @@ def _estimate(
     settings = {"start": start} | ({} if sigma is None else {"sigma": sigma})
     if start != "lts":
         require_dense(data.rows, f"start={start!r}")
-    space = workspace(data.rows, Y, start == "lts", max_iter)
+    space = workspace(data, Y, start == "lts", max_iter)
     if start == "lts":
         loss, batch = _fixed_point(space, loss, sigma, rng, n_starts)
         return space.estimates(batch, Score(loss, "kept", flags=True), settings)
@@ -142,15 +142,15 @@ def _effective_size(space: Workspace) -> float:
     It is Kish's (Σw)²/Σw², but a fit can use up no more weight than its p heaviest rows have.
     """
     rows, p, total = space.rows, max(space.rank, 1), space.total_weight
-    if rows.weights is None or rows.weights_are_counts:
+    if rows.weights is rows.counts:
         return rows.n_observations
 
-    def squares_and_heaviest(block: Block) -> tuple[float, Floats]:
-        shares = block.row_weights() / total
-        return float(shares @ shares), np.sort(shares)[-p:]
+    def squares_and_heaviest(block: Block, relative: Floats) -> tuple[float, Floats]:
+        return float(block.row_weights() @ relative) / total, np.sort(relative)[-p:]
 
-    squares, heaviest = zip(*rows.map(squares_and_heaviest), strict=True)
-    return round(1 / min(sum(squares), float(np.sort(np.concatenate(heaviest))[-p:].mean())), 6)
+    squares, heaviest = zip(*rows.map(squares_and_heaviest, rows.relative_weights), strict=True)
+    excess = min(sum(squares), float(np.sort(np.concatenate(heaviest))[-p:].mean()))
+    return round(rows.n_observations / excess, 6)
 
 
 def _project(space: Workspace, values: Floats) -> Floats:
@@ -163,7 +163,7 @@ def _one_step(space: Workspace, batch: Batch, loss: Loss, sigma: float | None) -
     """One application of eqs. 15 and 16, or of eqs. 19 and 20, with T = σ·√(2 log N)."""
     Qt, b = space.design.Qt, batch.b[:, 0]
     r = space.Y - b @ Qt
-    scale = np.array([sigma or residual_scale(space.rows, row) for row in r])
+    scale = np.array([sigma or _first_scale(space, row) for row in r])
     scale = np.maximum(scale, _rounding(b))[:, None]
     flagged = np.abs(r) >= loss.c * scale
     if loss.kind == loss_formulas.SKIP:
@@ -176,6 +176,12 @@ def _one_step(space: Workspace, batch: Batch, loss: Loss, sigma: float | None) -
     return flagged
 
 
+def _first_scale(space: Workspace, r: Floats) -> float:
+    if space.step:
+        return rounded_scale(r, space.rows.weights, space.step)
+    return residual_scale(space.rows, r)
+
+
 def _adaptive(space: Workspace, batch: Batch, c: float, sigma: float | None) -> Any:
     """Eqs. 15 and 16 repeated, with T = c·std(y − δ) from the previous δ."""
     Qt, weights, b, state = space.design.Qt, space.design.weights, batch.b[:, 0], batch.state[:, 0]
@@ -186,7 +192,7 @@ def _adaptive(space: Workspace, batch: Batch, c: float, sigma: float | None) -> 
         rest -= (rest @ weights / space.total_weight)[:, None]
         spread = np.sqrt(rest**2 @ weights / (space.total_weight - space.row_weight))
         rounding = _rounding(b[active])
-        scale = np.maximum(sigma or spread, rounding)
+        scale = np.maximum(sigma or np.hypot(spread, space.step / 2), rounding)
         delta[active] = np.where(np.abs(r) >= c * scale[:, None], r, 0.0)
         step = _project(space, r - delta[active])
         b[active] += step

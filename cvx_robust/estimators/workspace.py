@@ -8,9 +8,11 @@ import numpy as np
 from cvx_robust.arrays import Floats, is_sparse
 from cvx_robust.conditioning.leverage import outlyingness, whiten_bulk
 from cvx_robust.conditioning.whitening import whiten
+from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score
 from cvx_robust.irls import starts
 from cvx_robust.irls.batch import CONVERGED, MAX_ITER, N_ITER, SCALE, TOL, Batch, design_of, iterate
+from cvx_robust.irls.categories import categories_of, directions_of, settled
 from cvx_robust.irls.linear_model import Design, Rule
 from cvx_robust.problems import require_dense
 from cvx_robust.rows import Rows
@@ -23,11 +25,14 @@ RuleFor = Callable[[float, float], Rule]
 class Workspace:
     """Rows in memory, and Y with one response in each row.
 
-    A `resistant` workspace keeps its precision when a fit drops wild leverage points.
+    A `resistant` workspace keeps its precision when a fit drops wild leverage points. With a
+    `step`, scales allow for responses that are rounded to it.
     """
 
-    def __init__(self, rows: Rows, Y: Floats, resistant: bool, max_iter: int | None) -> None:
-        self.rows, self.Y = rows, Y
+    def __init__(
+        self, rows: Rows, Y: Floats, resistant: bool, max_iter: int | None, step: float = 0.0
+    ) -> None:
+        self.rows, self.Y, self.step = rows, Y, step
         self.max_iter = MAX_ITER if max_iter is None else whole_number(max_iter, "max_iter")
         if resistant and not is_sparse(rows.X):
             self.distance = outlyingness(rows.X)
@@ -36,7 +41,7 @@ class Workspace:
             self.basis, Qt = whiten(rows.X, rows.weights)
         self.design = design_of(Qt, rows.weights)
         self.rank, self.total_weight = Qt.shape[0], rows.total_weight
-        self.row_weight = self.total_weight / rows.n_observations
+        self.row_weight = rows.mean_weight
 
     def least_squares(self, tame: bool = False) -> Batch:
         """The least-squares start; `tame` pulls in the responses that would ruin it."""
@@ -49,13 +54,23 @@ class Workspace:
     def search(self, rule_for: RuleFor, rng: Any, n_starts: int | None, tol: float) -> Batch:
         """The least criterion of a high-breakdown rule that many starts find."""
         require_dense(self.rows, "a high-breakdown fit")
-        count = starts.default_starts(self.rank) if n_starts is None else n_starts
+        categories = categories_of(self.rows.X)
+        count = starts.default_starts(self.rank, len(categories)) if n_starts is None else n_starts
         effort = whole_number(count, "n_starts"), self.max_iter, 1, tol
 
         def on(part: Design) -> Rule:
-            return self._rule(rule_for, float(part.weights.sum()))
+            return self._rule(rule_for, float(part.weights.sum()), 0.0)
 
-        return starts.search(self.design, self.Y, on, self.distance, seed_from(rng), *effort)
+        batch = starts.search(self.design, self.Y, on, self.distance, seed_from(rng), *effort)
+        if categories:
+            directions = directions_of(self.design, self.rows.X, categories, self.distance)
+            limits = self.max_iter, tol
+            batch = settled(self.design, self.Y, on(self.design), batch, categories, directions, limits)
+        rule = self._rule(rule_for, self.total_weight) if self.step else None
+        if rule is not None and rule.scale.step:
+            batch.state[..., SCALE] = self.step
+            batch = iterate(self.design, self.Y, rule, batch, self.max_iter, tol, False)
+        return batch
 
     def iterate(
         self, rule_for: RuleFor, batch: Batch, accelerate: bool = True, tol: float = TOL
@@ -82,12 +97,15 @@ class Workspace:
         outcome = state[SCALE], state[CONVERGED] > 0, state[N_ITER].astype(np.intp)
         return Estimates(self.coef(batch), *outcome, self.basis.collinear(), score, settings)
 
-    def _rule(self, rule_for: RuleFor, total: float) -> Rule:
-        return rule_for(total, max(total - self.rank * self.row_weight, 0.0))
+    def _rule(self, rule_for: RuleFor, total: float, step: float | None = None) -> Rule:
+        rule = rule_for(total, max(total - self.rank * self.row_weight, 0.0))
+        scale = rule.scale.on(self.rows, self.step if step is None else step)
+        return rule if scale is rule.scale else rule._replace(scale=scale)
 
 
-def workspace(rows: Rows, Y: Floats, resistant: bool, max_iter: int | None) -> Workspace:
+def workspace(data: Data, Y: Floats, resistant: bool, max_iter: int | None) -> Workspace:
     """The workspace for these rows, which must outnumber the coefficients to give a scale."""
+    rows = data.rows
     if rows.n_observations <= rows.p:
         raise ValueError(
             f"too few rows: a scale needs more than {rows.p}, the number of coefficients, "
@@ -96,5 +114,5 @@ def workspace(rows: Rows, Y: Floats, resistant: bool, max_iter: int | None) -> W
     if rows.lazy:
         from cvx_robust.estimators.lazy_workspace import LazyWorkspace
 
-        return LazyWorkspace(cast(Any, rows), resistant, max_iter)
-    return Workspace(rows, Y, resistant, max_iter)
+        return LazyWorkspace(cast(Any, rows), resistant, max_iter, data.step)
+    return Workspace(rows, Y, resistant, max_iter, data.step)

@@ -84,7 +84,7 @@ class LazyModel:
         with_gram = self.factor is None or (refresh and not rule.fixed_gram)
         point = Point(self.basis, rule, b.copy(), scale, with_gram)
         if rule.scale.rule == MAD_CENTERED:
-            point = point._replace(centre=self.rows.quantile(self._residuals(point), 0.5))
+            point = point._replace(centre=self._median(self._residuals(point)).finish())
         for _ in range(_REPEATS):
             point = point._replace(scale=max(scale, rounding))
             gram, descent, drift, scale = self._pass(point)
@@ -103,13 +103,16 @@ class LazyModel:
         """The Gram matrix, the descent direction, its drift with log scale, and the new scale."""
         rule, median = self.rule.scale, None
         if rule.rule in (MAD, MAD_CENTERED):
-            median = Selection(self.rows, abs(self._residuals(point)), 0.5)
+            median = self._median(abs(self._residuals(point)))
         parts = self.rows.map(partial(point.read, median.bracket if median else None))
         gram, descent, drift, *sums = totals(part[0] for part in parts)
         if median:
             return gram, descent, drift, median.finish([part[1] for part in parts]) / NORMAL_MAD
         scale = point.scale if rule.rule == FIXED else next_scale(rule, point.scale, *sums)
         return gram, descent, drift, scale
+
+    def _median(self, values: Any) -> Selection:
+        return Selection(self.rows, values, 0.5, self.rule.scale.width)
 
     def _residuals(self, point: Point) -> Any:
         return self.rows.per_row(point.residuals)

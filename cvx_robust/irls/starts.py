@@ -111,10 +111,14 @@ def sampled(design: Design, Y: Floats) -> tuple[Design, Floats] | None:
     return _subset(design, Y, spread_indices(n, size))
 
 
-def default_starts(p: int) -> int:
-    """Enough that one is clean, but for 1 time in 100,000, with half the rows bad; at most 500."""
+def default_starts(p: int, categories: int = 0) -> int:
+    """Enough that one is clean, but for 1 time in 100,000, with half the rows bad; at most 500.
+
+    Down to half as many serve where the effects of `categories` are settled afterwards.
+    """
     needed = math.log(1e-5) / math.log1p(-(0.5 ** min(max(p, 1), 20)))
-    return int(max(min(needed, 500, 1e8 / max(p, 1) ** 3), 50 if p < 50 else 1))
+    count = min(needed, 500, 1e8 / max(p, 1) ** 3) / (1 + min(categories / max(p, 1), 1))
+    return int(max(count, 50 if p < 50 else 1))
 
 
 def elemental_starts(design: Design, y: Floats, count: int, seed: int) -> Floats:

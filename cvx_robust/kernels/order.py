@@ -69,9 +69,37 @@ def least_size(y: Floats) -> float:
     return least if least < np.inf else 0.0
 
 
-def quantile(values: Floats, share: float, weights: Floats | None = None) -> float:
-    """The value below which `share` of the weight lies, halfway between two where they tie."""
-    total = len(values) if weights is None else weights.sum()
+@kernel
+def window_mean(values: Floats, weights: Floats, low: float, end: float, width: float) -> float:
+    """The mean of the values whose cumulative weight lies from `end` − `width` to `end`.
+
+    `low` is the first of them. Unlike a plain quantile, this is continuous in the weights.
+    """
+    mean = low
+    for _ in range(100):  # a window holds about one row
+        through, above = 0.0, np.inf
+        for i in range(len(values)):
+            through += weights[i] * (values[i] <= low)
+            above = min(above, values[i] if (values[i] > low) & (weights[i] > 0) else np.inf)
+        if through >= end * (1 - 1e-12) or above == np.inf:
+            break
+        mean += (above - low) * (end - through) / width
+        low = above
+    return mean
+
+
+def quantile(
+    values: Floats, share: float, weights: Floats | None = None, width: float = 0.0
+) -> float:
+    """The value below which `share` of the weight lies, halfway between two where they tie.
+
+    Given weights and a `width`, it is the mean over a window that holds so much of the weight.
+    """
+    target = float(share * (len(values) if weights is None else weights.sum()))
     spare = UNWEIGHTED if weights is None else np.array(weights)
-    low, high = straddle(np.array(values, dtype=float), spare, float(share * total))
+    width = 0.0 if weights is None else min(width, 2 * target)
+    low, high = straddle(np.array(values, dtype=float), spare, target - width / 2)
+    if width:
+        end = target + width / 2
+        return window_mean(np.array(values, dtype=float), np.array(weights), high, end, width)
     return (low + high) / 2 if high < np.inf else low

@@ -7,6 +7,7 @@ import numpy as np
 from cvx_robust.arrays import Floats, dense
 from cvx_robust.estimators.fit import Fit
 from cvx_robust.plots.style import plain
+from cvx_robust.rows.memory import divide_rows
 
 _SECONDS_A_DAY = 86_400
 
@@ -33,7 +34,8 @@ class Abscissa(NamedTuple):
 def regressors(fit: Fit) -> Any:
     """The regressors, one row for each observation: the design, or the x of a curve."""
     if not hasattr(fit, "x"):
-        return fit.data.rows.X
+        X, sigma = fit.data.rows.X, fit.data.sigma
+        return X if sigma is None else divide_rows(X, 1 / sigma)
     x, n = np.asarray(fit.x), fit.data.rows.n
     if x.dtype.kind not in "fiu" or n not in x.shape or x.ndim > 2:
         return fit.data.rows.X

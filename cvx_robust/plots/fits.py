@@ -8,7 +8,6 @@ import numpy as np
 from cvx_robust.arrays import Floats, is_sparse
 from cvx_robust.conditioning.distances import robust_distances
 from cvx_robust.estimators.fit import Fit
-from cvx_robust.estimators.inference.diagnostics import centre_of
 from cvx_robust.plots.abscissas import Abscissa, regressors, row_labels, sole_regressor
 from cvx_robust.plots.points import Range, cell_of, one_of_each, scatter
 from cvx_robust.plots.style import BLACK, GREY, axes_or_new, new_figure, plain
@@ -29,7 +28,7 @@ def plot(fit: Fit, kind: str | None = None, ax: Any = None) -> Any:
     fit : Fit
     kind : str, optional
         - "fit": the data and the curve, or with several regressors, observed against fitted.
-        - "residuals": the residuals over the scale, against the fitted values.
+        - "residuals": the studentized residuals against the fitted values.
         - "weights": each row's final weight, in the order of the rows.
         - "qq": the sorted residuals against the quantiles of the normal distribution.
         - "outlier-map": the residuals against the robust distances of the regressors.
@@ -87,10 +86,9 @@ class _View:
     def fitted(self) -> Abscissa:
         return Abscissa(self.fit.fitted, f"fitted {self.fit.data.target}")
 
-    @cached_property
+    @property
     def band(self) -> Range:
-        centre = centre_of(self.fit)
-        return centre - self.fit.cutoff, centre + self.fit.cutoff
+        return -self.fit.cutoff, self.fit.cutoff
 
     def draw(self, ax: Any, x: Abscissa, y: Floats, shown: tuple[float, ...] = ()) -> Any:
         ranges = scatter(ax, x.values[self.used], y[self.used], self.flagged, shown)
@@ -98,7 +96,7 @@ class _View:
         return ranges
 
     def draw_residuals(self, ax: Any, x: Abscissa, title: str) -> None:
-        self.draw(ax, x, self.fit.standardized, self.band)
+        self.draw(ax, x, self.fit.studentized, self.band)
         ax.axhline(self.band[0], **_GUIDE, label=f"±{self.fit.cutoff:.2f} scales")
         ax.axhline(self.band[1], **_GUIDE)
         ax.set(ylabel=_SCALED, title=title)
@@ -133,12 +131,12 @@ def _weights(view: _View, ax: Any) -> None:
 def _qq(view: _View, ax: Any) -> None:
     from scipy.special import ndtri
 
-    residuals = view.fit.standardized[view.used]
+    residuals = view.fit.studentized[view.used]
     order, n = np.argsort(residuals), len(residuals)
     normal = ndtri((np.arange(n) + 0.5) / n)
     scatter(ax, normal, residuals[order], view.flagged[order], view.band)
     ends = normal[[0, -1]]
-    ax.plot(ends, ends + np.mean(view.band), **_GUIDE, label="normal errors")
+    ax.plot(ends, ends, **_GUIDE, label="normal errors")
     ax.set(xlabel="normal quantile", ylabel=_SCALED, title="Normal Q-Q plot")
 
 

@@ -11,7 +11,7 @@ from dask.optimization import cull
 
 from cvx_robust.arrays import Floats, Matrix
 from cvx_robust.rows.chunks import Chunks
-from cvx_robust.rows.memory import Block, Rows, stack, totals
+from cvx_robust.rows.memory import Block, Rows, spread_indices, stack, totals
 from cvx_robust.rows.selection import Selection
 from cvx_robust.rows.survey import Census, sample_size, spread, survey
 
@@ -23,15 +23,16 @@ GATHERED_ENTRIES = 1 << 25  # 256 MB of rows may always be gathered
 class LazyRows(Rows):
     """`Rows` whose blocks are Dask chunks, and whose per-row values are Dask arrays.
 
-    Each call of `map`, `gather` or `quantile` is one pass on the scheduler that is in force.
+    Each call of `map`, `gather` or `quantile` is one pass on the scheduler that is in force. If the
+    rows are `counted`, their weights are their counts.
     """
 
     lazy = True
 
-    def __init__(self, chunks: Chunks, census: Census) -> None:
-        super().__init__(*chunks)
+    def __init__(self, chunks: Chunks, census: Census, counted: bool = False) -> None:
+        super().__init__(*chunks, chunks.weights if counted else None)
         self.chunks, self.census = chunks, census
-        self.weights_are_counts = census.weights_are_counts
+        self.sources: list[tuple[Chunks, Block]] = []  # what these rows were transformed from
 
     @classmethod
     def checked(cls, X: Any, y: Any, weights: Any = None) -> "LazyRows":
@@ -46,13 +47,21 @@ class LazyRows(Rows):
     def total_weight(self) -> float:
         return self.census.total_weight
 
-    def with_design(self, build: Callable[[Matrix], Matrix]) -> "LazyRows":
-        """The same rows with `build(X)` for X, at no pass. It takes NumPy and Dask arrays."""
-        sample = self.census.sample._replace(X=build(self.census.sample.X))
-        return LazyRows(self.chunks._replace(X=build(self.X)), self.census._replace(sample=sample))
+    @property
+    def n_observations(self) -> float:
+        return self.n_weighted if self.counts is None else self.total_weight
+
+    def transformed(self, change: Callable[[Block], Block], **census: Any) -> "LazyRows":
+        """The rows after a row-wise change, at no pass. It takes NumPy and Dask arrays."""
+        found = self.census._replace(sample=change(self.census.sample), **census)
+        rows = LazyRows(Chunks(*change(Block(*self.chunks))), found, self.counts is not None)
+        rows.sources = [(self.chunks, self.census.sample), *self.sources]
+        return rows
 
     def with_response(self, y: Matrix) -> Rows:
-        return self if y is self.y else self.checked(self.X, y, self.weights)
+        if y is self.y:
+            return self
+        return LazyRows(*survey(Chunks.of(self.X, y, self.weights)), self.counts is not None)
 
     def whole(self) -> Block:
         raise ValueError("this would gather the Dask data: call .compute() if it fits in memory")
@@ -94,8 +103,16 @@ class LazyRows(Rows):
         _, blocks, sums = zip(*filter(len, parts), strict=True)
         return stack(blocks), totals(sums)
 
-    def quantile(self, values: Matrix, share: float) -> float:
-        return Selection(self, values, share).finish()
+    def quantile(self, values: Matrix, share: float, width: float = 0.0) -> float:
+        return Selection(self, values, share, width).finish()
+
+    def sample_of(self, values: Matrix, size: int) -> Floats:
+        held = self.on_sample(values)
+        return held if size >= len(held) else held[spread_indices(len(held), size)]
+
+    def sample_counts(self, size: int) -> Floats:
+        sample = self.sample(size)
+        return np.ones(len(sample.y)) if self.counts is None else sample.row_weights()
 
     def sample(self, size: int) -> Block:
         """Up to `size` rows of nonzero weight, from those that the first pass kept."""
@@ -107,9 +124,10 @@ class LazyRows(Rows):
         Their recipe for the first chunk is run here, with the sample in that chunk's place.
         """
         graph, key = dict(values.dask), (values.name, 0)
-        for array, held in zip(self.chunks, self.census.sample, strict=True):
-            if array is not None:
-                graph[(array.name, *[0] * array.ndim)] = held
+        for chunks, sample in ((self.chunks, self.census.sample), *self.sources):
+            for array, held in zip(chunks, sample, strict=True):
+                if array is not None:
+                    graph[(array.name, *[0] * array.ndim)] = held
         return dask.get(cull(graph, [key])[0], key)
 
 

@@ -33,12 +33,17 @@ class Block(NamedTuple):
 
 
 class Rows:
-    """X, y and weights. Code that keeps to the methods, `whole` aside, also runs on Dask."""
+    """X, y and weights. Code that keeps to the methods, `whole` aside, also runs on Dask.
+
+    `weights` multiply the loss. `counts` says how many observations share each row's weight.
+    """
 
     lazy = False
 
-    def __init__(self, X: Matrix, y: Matrix, weights: Matrix | None = None) -> None:
-        self.X, self.y, self.weights = X, y, weights
+    def __init__(
+        self, X: Matrix, y: Matrix, weights: Matrix | None = None, counts: Matrix | None = None
+    ) -> None:
+        self.X, self.y, self.weights, self.counts = X, y, weights, counts
         self.n, self.p = X.shape
 
     @property
@@ -51,21 +56,38 @@ class Rows:
         """The sum of the weights."""
         return float(self.n if self.weights is None else self.weights.sum())
 
-    @functools.cached_property
-    def weights_are_counts(self) -> bool:
-        """Whole-number weights count repeated rows. Others only compare rows with each other."""
-        return self.weights is None or bool((self.weights == np.rint(self.weights)).all())
-
     @property
     def n_observations(self) -> float:
         """The sample size for inference."""
-        if self.weights is None:
-            return self.n
-        return self.total_weight if self.weights_are_counts else self.n_weighted
+        if self.counts is None:
+            return self.n_weighted
+        return float(self.counts.sum(where=self.weights > 0))  # type: ignore[operator]
+
+    @property
+    def mean_weight(self) -> float:
+        """The weight of an average observation."""
+        return 1.0 if self.weights is self.counts else self.total_weight / self.n_observations
+
+    @property
+    def relative_weights(self) -> Any:
+        """The weight of one observation in each row, over the mean; or 1 where all are equal."""
+        if self.weights is self.counts:
+            return 1.0
+        weights: Matrix = self.weights
+        shared = weights if self.counts is None else weights / np.maximum(self.counts, 1.0)
+        return shared / self.mean_weight
 
     def with_response(self, y: Matrix) -> "Rows":
         """The same design and weights."""
-        return self if y is self.y else Rows(self.X, y, self.weights)
+        return self if y is self.y else Rows(self.X, y, self.weights, self.counts)
+
+    def with_columns(self, X: Matrix) -> "Rows":
+        """The same response and weights."""
+        return Rows(X, self.y, self.weights, self.counts)
+
+    def reweighted(self, factors: Matrix) -> "Rows":
+        """The same observations, with their weights multiplied."""
+        return Rows(self.X, self.y, self.whole().row_weights() * factors, self.counts)
 
     def whole(self) -> Block:
         """All rows as one block."""
@@ -95,9 +117,20 @@ class Rows:
         parts = self.map(function, *vectors)
         return stack([part[0] for part in parts]), totals(part[1:] for part in parts)
 
-    def quantile(self, values: Matrix, share: float) -> float:
-        """A weighted quantile of one value per row."""
-        return quantile(values, share, self.weights)
+    def quantile(self, values: Matrix, share: float, width: float = 0.0) -> float:
+        """A weighted quantile of one value per row; see `order.quantile`."""
+        return quantile(values, share, self.weights, width)
+
+    def sample_of(self, values: Matrix, size: int) -> Floats:
+        """One value per row, for the rows of `sample`."""
+        return values if size >= self.n else values[spread_indices(self.n, size)]
+
+    def sample_counts(self, size: int) -> Floats:
+        """The number of observations in each row of `sample`, which is 0 without weight."""
+        if self.weights is None:
+            return np.ones(min(size, self.n))
+        counts = 1.0 if self.counts is None else self.sample_of(self.counts, size)
+        return counts * (self.sample_of(self.weights, size) > 0)
 
     def sample(self, size: int) -> Block:
         """`size` rows spread over the data, the same at each call, with their own weights."""
@@ -109,6 +142,11 @@ def take_rows(X: Matrix, index: Indices | slice) -> Matrix:
     if isinstance(index, slice) or is_sparse(X) or not X.flags.c_contiguous:
         return X[index]
     return X.take(index, axis=0)
+
+
+def divide_rows(X: Matrix, divisors: Matrix) -> Matrix:
+    """Each row of X over its divisor."""
+    return X.multiply(1 / divisors[:, None]).tocsr() if is_sparse(X) else X / divisors[:, None]
 
 
 def spread_indices(n: int, size: int) -> Indices:

@@ -55,8 +55,9 @@ class Bracket(NamedTuple):
 class Selection:
     """The search for one quantile. Its first `bracket` comes from the sample, at no pass."""
 
-    def __init__(self, rows: "LazyRows", values: Matrix, share: float) -> None:
+    def __init__(self, rows: "LazyRows", values: Matrix, share: float, width: float = 0.0) -> None:
         self.rows, self.values, self.share = rows, values, share
+        self.width = 0.0 if rows.weights is None else width
         guide, weights = rows.on_sample(values), rows.census.sample.row_weights()
         size = weights.sum() ** 2 / (weights @ weights)
         margin = 4 * math.sqrt(share * (1 - share) / size) + 8 / size
@@ -74,6 +75,8 @@ class Selection:
             blur = sum(part.blur for part in parts)
             is_last = not any(part.above for part in parts)
             if not blur and low > -math.inf and (high < math.inf or is_last):
+                if self.width:
+                    return _window_mean(parts, target, self.width)
                 return (low + high) / 2 if high < math.inf else low
             margin = blur + 1e-9 * target
             low = _straddle(parts, max(target - margin, 0.0))[0]
@@ -82,6 +85,12 @@ class Selection:
             bracket = bracket._replace(low=low, high=bracket.low if high == -math.inf else high)
             parts = None
         raise ValueError("the Dask data changed from one pass to the next: persist or store them")
+
+
+def _window_mean(parts: list[Summary], target: float, width: float) -> float:
+    below, _, values, weights, _ = zip(*parts, strict=True)
+    shares = np.concatenate(weights)
+    return quantile(np.concatenate(values), (target - sum(below)) / shares.sum(), shares, width)
 
 
 def _straddle(parts: list[Summary], target: float) -> tuple[float, float]:

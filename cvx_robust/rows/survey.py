@@ -11,12 +11,12 @@ from cvx_robust.validation import check_rows
 
 
 class Census(NamedTuple):
-    """The properties of `Rows` of the same names, and a sample of the rows that have weight."""
+    """What `Rows` tells, whether all weights are whole, and a sample of the rows with weight."""
 
     n: int
     n_weighted: int
     total_weight: float
-    weights_are_counts: bool
+    whole_weights: bool
     sample: Block
 
 
@@ -63,7 +63,8 @@ def _survey_chunk(n: int, n_chunks: int, block: Block) -> tuple[Census, str] | N
     n = n or max(len(used) * n_chunks, 1)
     size = min(len(used), -(-len(used) * sample_size(n, rows.p) // n))
     sample = block.take(used[spread_indices(len(used), size)] if size else used)
-    return Census(rows.n, len(used), rows.total_weight, rows.weights_are_counts, sample), complaint
+    whole = block.weights is None or bool((block.weights == np.rint(block.weights)).all())
+    return Census(rows.n, len(used), rows.total_weight, whole, sample), complaint
 
 
 def _complaint(first_row: int, block: Block) -> str:
@@ -76,9 +77,9 @@ def _complaint(first_row: int, block: Block) -> str:
 
 def _joined(parts: list[Census], wanted: int) -> Census:
     """One census, with every chunk's sample thinned to the same share of its rows."""
-    n, n_weighted, total_weight, counts, samples = zip(*parts, strict=True)
+    n, n_weighted, total_weight, whole, samples = zip(*parts, strict=True)
     shares = [len(part.sample.y) / part.n_weighted for part in parts if part.n_weighted]
     share = min([wanted / max(sum(n_weighted), 1), *shares])
     sizes = np.diff(np.rint(share * np.cumsum([0, *n_weighted]))).astype(int).tolist()
     sample = stack([spread(*pair) for pair in zip(samples, sizes, strict=True)])
-    return Census(sum(n), sum(n_weighted), sum(total_weight), all(counts), sample)
+    return Census(sum(n), sum(n_weighted), sum(total_weight), all(whole), sample)

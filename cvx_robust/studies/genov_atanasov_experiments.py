@@ -54,7 +54,7 @@ def iterated(X: Floats, Y: Floats, form: str, **options: Any) -> tuple[Floats, F
 
     The passes are NaN where 100 were not enough.
     """
-    data = prepare(X, Y[0], None, None, True, "raise")
+    data = prepare(X, Y[0])
     coef, passes = METHODS["ols"](data, Y).coef, np.full(len(Y), np.nan)
     plain = {"start": "ols", "accelerate": False, "tol": 1e-300}
     for count in range(1, _MAX_PASSES + 1):
@@ -99,7 +99,7 @@ def losses(trials: int) -> pd.DataFrame:
         parts = []
         for X, Y in _samples(trials):
             if loss == "l1":  # solved exactly, with no passes to count
-                coef = METHODS["lad"](prepare(X, Y[0], None, None, True, "raise"), Y).coef
+                coef = METHODS["lad"](prepare(X, Y[0]), Y).coef
                 parts.append((coef, np.full(len(Y), np.nan)))
             else:
                 parts.append(iterated(X, Y, "m", loss=loss, scale="mad-centered"))

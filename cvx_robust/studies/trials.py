@@ -105,7 +105,7 @@ def _outcome(
 
 def _fit_all(X: Floats, Y: Floats, method: str, options: dict[str, Any]) -> Fits:
     """`fit_many` without its threads, or its warnings, whose content goes into the table."""
-    data = prepare(X, Y[0], None, None, False, "raise")
+    data = prepare(X, Y[0], intercept=False)
     return Fits(data, Y, method, options, METHODS[method](data, Y, **options))
 
 

@@ -52,7 +52,7 @@ def bootstrap(fit: Fit, n_resamples: int, rng: Any, executor: Any) -> Bootstrap:
     return Bootstrap(np.concatenate(list(run(partial(_resample, fit, seed_from(rng)), tasks))))
 
 
-def refit(fit: Fit, index: Indices, weights: Floats | None) -> Fit:
+def refit(fit: Fit, index: Indices, counts: Floats | None) -> Fit:
     """The fit's method on the rows at `index`, with lam and k as they were chosen."""
     rows, options = fit.data.rows, dict(fit.options)
     options |= {name: fit.settings[name] for name in ("lam", "k") if name in fit.settings}
@@ -62,25 +62,28 @@ def refit(fit: Fit, index: Indices, weights: Floats | None) -> Fit:
         options["rng"] = int(index.sum())
     if np.ndim(options.get("leverage", 0)):
         options["leverage"] = np.asarray(options["leverage"])[index]
-    drawn = Rows(take_rows(rows.X, index), rows.y[index], weights)
-    return fit_data(replace(fit.data, rows=drawn, labels=None, kept=None), fit.method, options)
+    weights, sigma = counts, None if fit.data.sigma is None else fit.data.sigma[index]
+    if rows.weights is not rows.counts:
+        weights = rows.relative_weights[index] * (1.0 if counts is None else counts)
+    drawn = Rows(take_rows(rows.X, index), rows.y[index], weights, counts)
+    data = replace(fit.data, rows=drawn, labels=None, kept=None, sigma=sigma)
+    return fit_data(data, fit.method, options, fit.cov_type)
 
 
 def _resample(fit: Fit, seed: int, numbers: range) -> Floats:
     rows, found = fit.data.rows, np.full((len(numbers), len(fit.coef)), np.nan)
     used = np.flatnonzero(rows.whole().row_weights())
-    weights: Any
     for coef, number in zip(found, numbers, strict=True):
         random = np.random.default_rng([seed, number])
-        if rows.weights is not None and rows.weights_are_counts:
-            counts = random.multinomial(int(rows.total_weight), rows.weights / rows.total_weight)
-            index, weights = np.flatnonzero(counts), counts[counts > 0] * 1.0
+        if rows.counts is None:
+            index, counts = np.sort(random.choice(used, len(used))), None
         else:
-            index = np.sort(random.choice(used, len(used)))
-            weights = None if rows.weights is None else rows.weights[index]
+            n = rows.n_observations
+            drawn = random.multinomial(int(n), rows.sample_counts(rows.n) / n)
+            index, counts = np.flatnonzero(drawn), drawn[drawn > 0] * 1.0
         if len(index) < rows.p and not fit.settings.keys() & {"l1", "l2"}:
             continue
-        again = fit.refit(index, weights)
+        again = fit.refit(index, counts)
         if again.converged:
             coef[:] = again.coef
             for group in set(again.estimates.collinear) - set(fit.estimates.collinear):

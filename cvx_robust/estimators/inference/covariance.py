@@ -1,35 +1,40 @@
-"""The covariance of each method's coefficients.
-
-All have the form scale²·B⁻¹MB⁻¹, where the bread B sums ψ′·xxᵀ and the meat M sums ψ²·xxᵀ. They
-differ in how much of those sums is taken as independent of x.
-"""
+"""The covariance of a fit's coefficients, or the reason why there is none."""
 
 import math
-from statistics import NormalDist
-from typing import TYPE_CHECKING, NamedTuple
+import warnings
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust import losses
 from cvx_robust.arrays import Floats, Mask, Matrix, dense
-from cvx_robust.estimators.estimates import Score
-from cvx_robust.estimators.inference.sums import Sums
-from cvx_robust.kernels import loss_formulas
-from cvx_robust.scale import BISQUARE_C, normal_moments_within
+from cvx_robust.estimators.cautions import FitWarning
+from cvx_robust.estimators.inference.classical import classical
+from cvx_robust.estimators.inference.sandwich import sandwich
+from cvx_robust.estimators.inference.sums import NoCovariance, Sums
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
 
 PENALTIES: tuple[str, ...] = ("l1", "l2", "bounds")
-_WINDOW = 1.1  # the reach of Epanechnikov's kernel, over that of Hall and Sheather's flat one
+COVARIANCES = {"sandwich": sandwich, "classical": classical}
 
 
 class Uncertainty(NamedTuple):
-    """The covariance as root·rootᵀ, a mask of the coefficients that have one, and t's freedom."""
+    """The covariance as root·rootᵀ, and a mask of the coefficients that have one.
+
+    Attributes
+    ----------
+    dof, residual_dof : t's degrees of freedom for each coefficient, and for predictions.
+    note : which covariance it is, or why there is none.
+    doubt : why the intervals may not hold their level, or "".
+    """
 
     root: Floats
     known: Mask
-    dof: float
+    dof: Any
+    residual_dof: float
+    note: str
+    doubt: str = ""
 
     def covariance(self) -> Floats:
         """The covariance, NaN where there is none."""
@@ -40,11 +45,11 @@ class Uncertainty(NamedTuple):
         errors = np.sqrt(((design @ self.root) ** 2).sum(axis=1))
         return errors if self.known.any() else errors * np.nan
 
-    def interval(self, centre: Floats, error: Floats, level: float) -> Floats:
+    def interval(self, centre: Floats, error: Floats, level: float, dof: Any) -> Floats:
         """The two ends of Student's interval, as columns."""
         from scipy.special import stdtrit
 
-        half = stdtrit(self.dof, (1 + level) / 2) * error
+        half = stdtrit(dof, (1 + level) / 2) * error
         return np.stack([centre - half, centre + half], axis=1)
 
     def pvalues(self, coef: Floats, error: Floats) -> Floats:
@@ -56,28 +61,17 @@ class Uncertainty(NamedTuple):
 
 
 def uncertainty(fit: "Fit") -> Uncertainty:
-    """The asymptotic covariance that suits the fit's method."""
-    rows = fit.data.rows
-    unknown = Uncertainty(np.zeros((rows.p, 0)), np.zeros(rows.p, dtype=bool), math.nan)
-    if is_penalised(fit) or rows.n_observations <= rows.p - len(fit.estimates.collinear):
-        return unknown
-    sums = Sums(fit)
-    dof, kind = sums.n - sums.rank, fit.score.covariance
-    if kind == "kept":
-        dof -= sums.n * sums.means(fit.is_outlier * 1.0)[0]
-    if dof <= 0:
-        return unknown
-    if fit.method == "s":  # so few rows have curvature that the sandwich is too noisy
-        kind, dof = "huber", max(dof / (1 + 2 * _slope_noise(fit.score.loss)), min(dof, 3))
-    if not fit.scale and kind != "quantile":
-        inner = np.zeros((sums.rank, sums.rank))
-    else:
-        uneven = kind == "huber" and not rows.weights_are_counts
-        inner = _ESTIMATORS["sandwich" if uneven else kind](fit, sums)
-    values, vectors = np.linalg.eigh((inner + inner.T) / 2)
-    T = dense(sums.basis.T)
-    root = T @ (vectors * np.sqrt(np.maximum(values, 0.0)))
-    return Uncertainty(root, np.asarray(T.any(axis=1)), dof)
+    """The covariance that the fit asked for. It warns of any doubt, and of a collapse."""
+    if is_penalised(fit):
+        return _unknown(fit, "the usual ones are invalid under a penalty or bounds")
+    try:
+        found = _estimated(fit)
+    except NoCovariance as cause:
+        found = _unknown(fit, str(cause))
+        warnings.warn(found.note, FitWarning, stacklevel=5)
+    if found.doubt:
+        warnings.warn(found.doubt, FitWarning, stacklevel=5)
+    return found
 
 
 def is_penalised(fit: "Fit") -> bool:
@@ -85,159 +79,20 @@ def is_penalised(fit: "Fit") -> bool:
     return any(name in fit.settings for name in PENALTIES)
 
 
-def _slope_noise(loss: losses.Loss) -> float:
-    """Var ψ′/(E ψ′)² at the normal distribution, which gives Satterthwaite's degrees of freedom."""
-    u = np.linspace(-6, 6, 1201)
-    density, slope = np.exp(-u * u / 2), loss.psi_prime(u)
-    return float(density @ slope**2 * density.sum() / (density @ slope) ** 2 - 1)
+def _estimated(fit: "Fit") -> Uncertainty:
+    if fit.data.rows.n_observations <= fit.rank:
+        raise NoCovariance("there are no more rows than coefficients")
+    if not fit.scale and fit.score.covariance != "quantile":
+        raise NoCovariance("in an exact fit the residuals say nothing of the noise")
+    sums = Sums(fit)
+    inner, dof, residual_dof, name, doubt = COVARIANCES[fit.cov_type](fit, sums)
+    values, vectors = np.linalg.eigh((inner + inner.T) / 2)
+    T = dense(sums.basis.T)
+    root = T @ (vectors * np.sqrt(np.maximum(values, 0.0)))
+    note = f"covariance: {fit.cov_type} ({name})"
+    return Uncertainty(root, np.asarray(root.any(axis=1)), dof, residual_dof, note, doubt)
 
 
-def _least_squares(fit: "Fit", sums: Sums) -> Floats:
-    return fit.scale**2 * _inverse(sums.grams(1.0)[0])
-
-
-def _on_kept_rows(fit: "Fit", sums: Sums) -> Floats:
-    """Least squares on the kept rows, inflated because the rows were chosen by their residuals."""
-    kept, c = ~fit.is_outlier * 1.0, fit.score.loss.c
-    if fit.method == "l0":
-        c = max(float(np.abs(fit.standardized * kept).max()), 0.1)
-    inside, squares = normal_moments_within(c)
-    if fit.data.rows.weights_are_counts:
-        return fit.scale**2 * inside / squares * _inverse(sums.grams(kept)[0])
-    bread, meat = sums.grams(kept, kept * sums.again * (kept * fit.standardized) ** 2)
-    size = sums.n * sums.means(kept)[0]
-    return _sandwich_of(fit.scale * inside / squares, bread, meat * size / (size - sums.rank))
-
-
-def _huber(fit: "Fit", sums: Sums) -> Floats:
-    """Huber's formula with his small-sample correction, as in R's rlm and statsmodels."""
-    psi, slope = _psi_and_slope(fit, sums)
-    # Rows that a redescending loss rejects say nothing, however far out their x lies.
-    kept = 1.0 if fit.score.loss.convex else ~fit.is_outlier * 1.0
-    squares, mean, mean_square, share = sums.means(psi**2, slope, slope**2, psi * 0 + kept)
-    if not mean > 0:
-        return _sandwich(fit, sums)
-    correction = 1 + sums.rank * (mean_square - mean**2) / (sums.n * mean**2)
-    variance = (correction * fit.scale / mean) ** 2 * squares * sums.n / (sums.n - sums.rank)
-    return variance * share * _inverse(sums.grams(kept)[0])
-
-
-def _sandwich(fit: "Fit", sums: Sums) -> Floats:
-    psi, slope = _psi_and_slope(fit, sums)
-    bread = _bread(fit, sums, slope)
-    meat = sums.grams(sums.again * _squares(fit, sums, psi))[0]
-    return _sandwich_of(fit.scale, bread, meat * sums.n / (sums.n - sums.rank))
-
-
-def _with_s_scale(fit: "Fit", sums: Sums) -> Floats:
-    """The sandwich that allows for the S-scale's error (Croux, Dhaene and Hoorelbeke), as lmrob."""
-    assert fit.estimates.s_coef is not None
-    bisquare, top = losses.get("tukey", c=BISQUARE_C), BISQUARE_C**2 / 6
-    start = fit.data.rows.residuals(fit.estimates.s_coef[fit.index]) / fit.scale
-    chi, (psi, slope) = sums.each(bisquare.rho, start) / top, _psi_and_slope(fit, sums)
-    centred = sums.again * (chi - 0.5) ** 2
-    reaction, spread, true_spread = sums.means(
-        sums.each(bisquare.psi, start) * start / top, sums.again * (chi**2 - 0.25), centred
-    )
-    drift, cross, true_cross = sums.moments(
-        slope * fit.standardized, sums.again * psi * chi, sums.again * psi * (chi - 0.5)
-    )
-    drift, plain = drift / (sums.n * reaction), sums.grams(sums.again * _squares(fit, sums, psi))[0]
-    if not fit.data.rows.weights_are_counts:
-        spread, cross = true_spread, true_cross
-    for variance in (spread, true_spread):  # lmrob's form can fail to be positive definite
-        mixed = np.outer(drift, cross)
-        meat = plain - mixed - mixed.T + sums.n * variance * np.outer(drift, drift)
-        if _is_positive(meat):
-            break
-    return _sandwich_of(fit.scale, _bread(fit, sums, slope), meat)
-
-
-def _quantile(fit: "Fit", sums: Sums) -> Floats:
-    """Powell's sandwich, with Hall and Sheather's bandwidth."""
-    tau, normal, score = fit.score.tau, NormalDist(), fit.score
-    z = normal.inv_cdf(tau)
-    share = (1.96**2 * 1.5 * normal.pdf(z) ** 2 / ((2 * z * z + 1) * sums.n)) ** (1 / 3)
-    share = min(max(share, (sums.rank + 1) / sums.n), 0.5)
-    ends = (min(max(tau + side * share, 0.0), 1.0) for side in (-1, 1))
-    low, high = (sums.rows.quantile(fit.residuals, end) for end in ends)
-    # Windows reach as far on both sides, but not into the outliers.
-    width = min(high - low, 2 * max(min(high, -low), fit.scale)) / 2 * _WINDOW
-    if not width > fit.rounding:
-        return np.zeros((sums.rank, sums.rank))
-    density = (
-        sums.each(lambda t: 0.75 * (1 - np.minimum(t * t, 1.0)), fit.residuals / width) / width
-    )
-    say = (1.0 if score.prior is None else score.prior) * (
-        1.0 if score.spread is None else score.spread
-    )
-    mean = sums.means(density)[0]
-    density = np.where(sums.in_rare_category(), mean, density)
-    bread, meat = sums.grams(density * say, tau * (1 - tau) * sums.again * say**2)
-    # The fit pulls p rows to zero. Most were near it anyway, so they count half.
-    spurious = sums.rank / 2 * 0.75 / width / (sums.n * mean)
-    return _sandwich_of(1 / max(1 - spurious, 0.5), bread, meat)
-
-
-_ESTIMATORS = {
-    "ols": _least_squares,
-    "kept": _on_kept_rows,
-    "huber": _huber,
-    "sandwich": _sandwich,
-    "s-scale": _with_s_scale,
-    "quantile": _quantile,
-}
-
-
-def _psi_and_slope(fit: "Fit", sums: Sums) -> tuple[Matrix, Matrix]:
-    """Each row's term of the estimating equations, and its derivative in r/scale."""
-    score: Score = fit.score
-    loss, u = score.loss, fit.standardized
-    u = u if score.spread is None else u / score.spread
-    half = 1.5 * sums.n ** (-1 / 3)
-    if (loss.kind == loss_formulas.LP and loss.c < 2) or loss.c < half:
-        # ψ′ has a spike at zero, where the fit puts p rows; a difference smooths it.
-        slope = sums.each(lambda u: (loss.psi(u + half) - loss.psi(u - half)) / (2 * half), u)
-        slope = slope * (abs(u) < 1e6)
-    else:
-        slope = sums.each(loss.psi_prime, u)
-    psi = sums.each(loss.psi, u)
-    psi = psi if score.spread is None else psi * score.spread
-    return (psi, slope) if score.prior is None else (psi * score.prior, slope * score.prior)
-
-
-def _bread(fit: "Fit", sums: Sums, slope: Matrix) -> Floats:
-    bread = sums.grams(slope)[0]
-    if _is_positive(bread):
-        return bread
-    # Too few rows have curvature, so the weights stand in for it, with its mean.
-    mean_slope, mean_weight = sums.means(slope, fit.weights)
-    return sums.grams(fit.weights)[0] * max(mean_slope / mean_weight, 0.1)
-
-
-def _squares(fit: "Fit", sums: Sums, psi: Matrix) -> Matrix:
-    """ψ², but its mean where rows are too few to show their own noise."""
-    prior = 1.0 if fit.score.prior is None else fit.score.prior
-    inverse = _inverse(sums.grams(fit.weights)[0])
-    alone = sums.leverage(inverse, fit.weights * sums.again) > 0.9
-    mean, share = sums.means((psi / prior) ** 2, fit.weights / prior)
-    typical = mean / share * prior * fit.weights
-    return np.where(alone | sums.in_rare_category(), np.maximum(typical, psi**2), psi**2)
-
-
-def _sandwich_of(scale: float, bread: Floats, meat: Floats) -> Floats:
-    inverse = _inverse(bread)
-    return scale**2 * inverse @ meat @ inverse
-
-
-def _inverse(gram: Floats) -> Floats:
-    """The inverse, huge in any direction that no row informs."""
-    sizes = np.sqrt(np.maximum(np.diag(gram), 1e-100))
-    values, vectors = np.linalg.eigh(gram / np.outer(sizes, sizes))
-    vectors = vectors / sizes[:, None]
-    return (vectors / np.maximum(values, 1e-15)) @ vectors.T
-
-
-def _is_positive(gram: Floats) -> bool:
-    values = np.linalg.eigvalsh(gram)
-    return not len(values) or bool(values[0] > 1e-12 * values[-1])
+def _unknown(fit: "Fit", cause: str) -> Uncertainty:
+    p, note = fit.data.rows.p, f"no standard errors: {cause}"
+    return Uncertainty(np.zeros((p, 0)), np.zeros(p, dtype=bool), math.nan, math.nan, note)

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cvx_robust import scale as scales
-from cvx_robust.arrays import EPS, Floats, Indices, Mask, dense
+from cvx_robust.arrays import Floats, Indices, Mask, dense
 from cvx_robust.conditioning.whitening import whiten
+from cvx_robust.kernels.order import quantile
 from cvx_robust.losses import Loss
+from cvx_robust.rounding import RELATIVE_ERROR, SAMPLE, coarse_step
 from cvx_robust.rows.memory import Block, Rows, spread_indices, totals
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
-
-_NOISE = 32 * EPS  # the rounding error of a residual over the size of its terms
 
 
 class DurbinWatson(NamedTuple):
@@ -26,20 +26,11 @@ class DurbinWatson(NamedTuple):
     pvalue_negative: float
 
 
-def rounding_of(rows: Rows, coef: Floats) -> float:
-    """The rounding error of a typical residual."""
-    sample = rows.sample(200)
-    terms, sizes = np.sort(abs(sample.X) @ np.abs(coef)), np.abs(sample.y)
-    least = sizes.min(initial=np.inf, where=sizes > 0)
-    floor = least if least < np.inf else 1e-130
-    return float(_NOISE * math.sqrt(rows.p) * (terms[len(terms) // 2] + floor))
-
-
 def standardise(coef: Floats, scale: float, rounding: float, block: Block, r: Floats) -> Floats:
     """r/scale. An exact fit has no scale, so there each row is on the fit or far from it."""
     if scale:
         return r / scale
-    on_fit = np.abs(r) <= 16 * (rounding + _NOISE * (abs(block.X) @ np.abs(coef)))
+    on_fit = np.abs(r) <= 16 * (rounding + RELATIVE_ERROR * (abs(block.X) @ np.abs(coef)))
     return np.where(on_fit, 0.0, np.copysign(1e100, r))
 
 
@@ -49,45 +40,66 @@ def robustness_weights(loss: Loss, block: Block, u: Floats) -> Floats:
 
 
 def centre_of(fit: "Fit") -> float:
-    """Where the standardised residuals centre: at 0, but for a quantile other than the median."""
-    if fit.score.tau == 0.5 or not fit.scale:
+    """Where the residuals centre: at 0, but for a quantile other than the median."""
+    rows = fit.data.rows
+    if fit.estimates.score.tau == 0.5:
         return 0.0
-    return fit.data.rows.quantile(fit.residuals, 0.5) / fit.scale
+    return rows.quantile(fit.scaled_residuals, 0.5, rows.mean_weight)
 
 
-def scale_from_residuals(fit: "Fit") -> float:
-    """The scale of a method that needed none to find its coefficients."""
-    rows, r, n = fit.data.rows, fit.residuals, fit.data.rows.n_observations
-    rank = min(rows.p - len(fit.estimates.collinear), n - 1)
+def scale_from_residuals(fit: "Fit") -> tuple[float, float]:
+    """The scale of a method that needed none to find its coefficients, and the step in it."""
+    rows, r, n = fit.data.rows, fit.scaled_residuals, fit.data.rows.n_observations
     if fit.method == "ols":
         squares = sum(rows.map(lambda block, part: block.row_weights() @ part**2, r))
-        return math.sqrt(squares / rows.total_weight * n / (n - rank))
+        return math.sqrt(squares / rows.total_weight * n / (n - min(fit.rank, n - 1))), 0.0
     if fit.method == "l0":  # its kept rows may be too few or too many
-        return inlier_scale(rows, r, rank)
-    tau = fit.estimates.score.tau
-    return scales.residual_scale(rows, r if tau == 0.5 else r - rows.quantile(r, 0.5))
+        scale = inlier_scale(rows, r, min(fit.rank, n - 1))
+    else:
+        r = r - fit.median_residual if fit.median_residual else r
+        scale = scales.residual_scale(rows, r, fit.rank if n < 2 * rows.p else None)
+    if step := coarse_step(rows, r, scale, fit.data.sigma):
+        scale = scales.rounded_scale(rows.sample_of(r, SAMPLE), rows.sample(SAMPLE).weights, step)
+    return scale, step
 
 
-def inlier_scale(rows: Rows, r: Floats, rank: float) -> float:
+def inlier_scale(rows: Rows, r: Floats, rank: float, step: float = 0.0) -> float:
     """The standard deviation of the residuals within √(2 log N), at least 3, times itself."""
-    n = rows.n_observations
-    c = max(3.0, math.sqrt(2 * math.log(n)))
-    rule = scales.inliers(c, rank * rows.total_weight / n)
-    return scales.estimate(rule, r, rows.weights, scales.residual_scale(rows, r))
+    c = max(3.0, math.sqrt(2 * math.log(rows.n_observations)))
+    rule = scales.inliers(c, rank * rows.mean_weight).on(rows, step)
+    return scales.estimate(rule, r, rows.weights, max(scales.residual_scale(rows, r), step))
+
+
+def r1(fit: "Fit") -> float:
+    """Koenker and Machado's R¹: 1 − the fit's loss over that of a constant."""
+    data, rows, tau, flat = fit.data, fit.data.rows, fit.score.tau, 0.0
+    if data.intercept and data.sigma is None:
+        flat = rows.quantile(rows.y, tau)
+    elif data.intercept:  # each row's loss is divided by its sigma
+        sample, sigma = rows.sample(SAMPLE), data.sample_sigma(SAMPLE)
+        flat = quantile(sample.y * sigma, tau, sample.row_weights() / sigma) / data.sigma
+
+    def losses(block: Block, *residuals: Floats) -> list[float]:
+        return [block.row_weights() @ (r * (tau - (r < 0))) for r in residuals]
+
+    own, null = totals(rows.map(losses, fit.scaled_residuals, rows.y - flat))
+    return float(1 - own / null) if null > 0 else math.nan
 
 
 def r_squared(fit: "Fit") -> float:
     """1 − Σr²/Σ(y − ȳ)² over the rows that are no outliers, and for "ols" over all rows."""
-    rows, fit_all = fit.data.rows, fit.method == "ols"
+    data, rows, fit_all = fit.data, fit.data.rows, fit.method == "ols"
     # The median is near ȳ, so that the sums about it do not cancel.
-    centre = float(np.median(rows.sample(1000).y)) if fit.data.intercept else 0.0
+    sampled = rows.sample(1000).y * data.sample_sigma(1000)
+    centre = float(np.median(sampled)) if data.intercept else 0.0
 
-    def sums(block: Block, r: Floats, flagged: Mask) -> tuple[Any, ...]:
-        weights = block.row_weights() * (1.0 if fit_all else ~flagged)
-        y = block.y - centre
+    def sums(block: Block, r: Floats, flagged: Mask, sigma: Any = 1.0) -> tuple[Any, ...]:
+        weights = block.row_weights() * (1.0 if fit_all else ~flagged) / sigma**2
+        y = block.y * sigma - centre
         return weights.sum(), weights @ y, (weights * y) @ y, (weights * r) @ r
 
-    total, first, second, unexplained = totals(rows.map(sums, fit.residuals, fit.is_outlier))
+    vectors = [fit.residuals, fit.is_outlier, *([] if data.sigma is None else [data.sigma])]
+    total, first, second, unexplained = totals(rows.map(sums, *vectors))
     spread = second - first**2 / total if fit.data.intercept else second
     return float(1 - unexplained / spread) if spread > 0 else math.nan
 
@@ -105,7 +117,7 @@ def durbin_watson(fit: "Fit", robust: bool) -> DurbinWatson:
     if rows.lazy:
         raise ValueError("Durbin-Watson is not supported on Dask data")
     used = (rows.whole().row_weights() > 0) & ~(fit.is_outlier & robust)
-    index, r = np.flatnonzero(used), fit.residuals[used]
+    index, r = np.flatnonzero(used), fit.scaled_residuals[used] - fit.median_residual
     if not r.any() or not (fit.scale or (fit.is_outlier & used).any()):
         return DurbinWatson(*[math.nan] * 4)
     statistic = durbin_watson_statistic(r)

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cvx_robust.estimators.cautions import cautions_of
 from cvx_robust.estimators.inference.covariance import is_penalised
 from cvx_robust.tables import Table
 
@@ -36,28 +37,51 @@ def summary(fit: "Fit", level: float) -> Table:
 def _notes(fit: "Fit") -> list[str]:
     steps = f"{fit.n_iter} iteration{'' if fit.n_iter == 1 else 's'}"
     outcome = f"converged in {steps}" if fit.converged else f"NOT CONVERGED after {steps}"
-    kind = "R²" if fit.method == "ols" else "robust R²"
+    kind = {"ols": "R²", "quantile": "Koenker and Machado's R¹"}.get(fit.method, "robust R²")
     notes = [f"scale {fit.scale:.5g}, {kind} {_number(fit.r_squared, '.4f')}, {outcome}"]
+    notes += [*_noise_notes(fit), _outlier_note(fit), *_durbin_watson_notes(fit)]
+    notes += [fit.uncertainty.note, *cautions_of(fit)]
+    notes += [f"collinear: {', '.join(fit.names[j] for j in g)}" for g in fit.estimates.collinear]
+    return notes + ([fit.uncertainty.doubt] if fit.uncertainty.doubt else [])
+
+
+def _noise_notes(fit: "Fit") -> list[str]:
+    meanings = {
+        "weights": "only their ratios matter",
+        "counts": f"{fit.data.rows.n_observations:,.0f} observations",
+        "sigma": "each row's noise is its sigma times the scale",
+    }
+    notes = [
+        f"{role}{'' if column is None else f' from {column}'}: {meanings[role]}"
+        for role, column in fit.data.weighted_by.items()
+    ]
+    if step := fit.step * fit.data.typical_sigma():
+        notes.append(f"y is rounded to steps of {step:.3g}, which the scale allows for")
+    return notes if fit.noise.is_even else [*notes, f"allowing for {fit.noise}"]
+
+
+def _outlier_note(fit: "Fit") -> str:
     count = int(fit.is_outlier.sum())
-    flagged = f"{count:,} outlier{'' if count == 1 else 's'}"
+    note = f"{count:,} outlier{'' if count == 1 else 's'}"
     if fit.method != "l0":
-        flagged += f" beyond {fit.cutoff:.2f} scales" if fit.scale else " off the exact fit"
-    if fit.data.rows.lazy:
-        return [*notes, flagged]
-    if count:
+        unit = "scales" if fit.noise.is_even else "times their noise"
+        note += f" beyond {fit.cutoff:.2f} {unit}" if fit.scale else " off the exact fit"
+    if count and not fit.data.rows.lazy:
         listed = ", ".join(map(str, fit.outlier_labels[:_LISTED]))
-        flagged += f": row{'' if count == 1 else 's'} {listed}{', ...' if count > _LISTED else ''}"
+        note += f": row{'' if count == 1 else 's'} {listed}{', ...' if count > _LISTED else ''}"
+    return note
+
+
+def _durbin_watson_notes(fit: "Fit") -> list[str]:
+    if fit.data.rows.lazy or fit.method == "quantile":
+        return []
     tests = [("", fit.durbin_watson())]
-    tests += [("without the outliers ", fit.durbin_watson(robust=True))] if count else []
+    if fit.is_outlier.any():
+        tests.append(("without the outliers ", fit.durbin_watson(robust=True)))
     shown = [
         f"{how}{t.statistic:.3f} (p: {_pvalue(t.pvalue)})" for how, t in tests if t.pvalue >= 0
     ]
-    notes += [flagged, f"Durbin-Watson {'; '.join(shown)}"] if shown else [flagged]
-    if is_penalised(fit):
-        notes.append("no standard errors: the usual ones are invalid under a penalty or bounds")
-    for group in fit.estimates.collinear:
-        notes.append(f"collinear: {', '.join(fit.names[j] for j in group)}")
-    return notes
+    return [f"Durbin-Watson {'; '.join(shown)}"] if shown else []
 
 
 def _setting(name: str, value: Any) -> str:

@@ -1,7 +1,8 @@
 """Sums over a fit's rows, from which its covariance is built."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,15 +16,34 @@ if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
 
 
+TIED_QUANTILE = (
+    "the responses around this quantile are all equal, so they have no density: "
+    "choose a tau beyond the ties"
+)
+
+
+class NoCovariance(Exception):
+    """The residuals cannot give a covariance. The message says why."""
+
+
+class Covariance(NamedTuple):
+    """The covariance in the basis of `Sums`. The other fields are those of `Uncertainty`."""
+
+    inner: Floats
+    dof: Any
+    residual_dof: float
+    name: str
+    doubt: str = ""
+
+
 class Sums:
     """Passes over a fit's rows, in a basis of the rows that it did not reject."""
 
     def __init__(self, fit: "Fit") -> None:
         self.fit, self.rows = fit, fit.data.rows
-        self.n, self.row_weight = (
-            self.rows.n_observations,
-            self.rows.total_weight / self.rows.n_observations,
-        )
+        self.n, self.row_weight = self.rows.n_observations, self.rows.mean_weight
+        # A count repeats a row of the meat, but a weight enters it again.
+        self.again = self.rows.relative_weights
         self.basis = _basis(fit)
         self.rank = self.basis.T.shape[1]
 
@@ -50,6 +70,14 @@ class Sums:
         """weights·qᵀ·inverse·q for each row."""
         return self.rows.per_row(partial(_leverage, self.basis, inverse), weights)
 
+    def concentration(self, inverse: Floats, squares: Matrix, doubts: Matrix) -> Floats:
+        """For each coefficient, Σ doubt·v²/(Σ v)², where v is a row's term of its variance."""
+        to_coef = np.asarray(self.basis.T @ inverse)
+        to_coef /= np.maximum(np.abs(to_coef).max(axis=1, initial=0.0), 1e-300)[:, None]
+        sums = partial(_variance_terms, self.basis, to_coef, self.row_weight)
+        once, twice = totals(self.rows.map(sums, squares, squares * self.again * doubts))
+        return twice / np.maximum(once**2, 1e-300)
+
     def in_rare_category(self) -> Matrix:
         """Whether the 0/1 columns put a row in a group of at most ten."""
         excess = totals(self.rows.map(_distance_from_binary))[0]
@@ -60,11 +88,25 @@ class Sums:
         inverse = np.linalg.pinv(gram, 1e-12, hermitian=True)
         return self.rows.per_row(partial(_leverage_of, binary, inverse), self.fit.residuals) > 0.099
 
-    @property
-    def again(self) -> Any:
-        """A count repeats a row of the meat, but any other weight enters it squared."""
-        weights = self.rows.weights
-        return 1.0 if weights is None or self.rows.weights_are_counts else weights / self.row_weight
+
+def inverse_of(gram: Floats) -> Floats:
+    """The inverse, huge in any direction that no row informs."""
+    sizes = np.sqrt(np.maximum(np.diag(gram), 1e-100))
+    values, vectors = np.linalg.eigh(gram / np.outer(sizes, sizes))
+    vectors = vectors / sizes[:, None]
+    return (vectors / np.maximum(values, 1e-15)) @ vectors.T
+
+
+def is_positive(gram: Floats) -> bool:
+    """Whether the matrix is positive definite beyond its rounding error."""
+    values = np.linalg.eigvalsh(gram)
+    return not len(values) or bool(values[0] > 1e-12 * values[-1])
+
+
+def hall_sheather(tau: float, n: float) -> float:
+    """The share of n rows, on each side of a quantile, from which to take its density."""
+    z = NormalDist().inv_cdf(tau)
+    return (1.96**2 * 1.5 * NormalDist().pdf(z) ** 2 / ((2 * z * z + 1) * n)) ** (1 / 3)
 
 
 def _basis(fit: "Fit") -> Basis:
@@ -74,7 +116,7 @@ def _basis(fit: "Fit") -> Basis:
         sample = spanning_sample(rows, 20_000 + 100 * rows.p)
         far = np.abs(sample.y - sample.X @ fit.coef) > fit.cutoff * fit.scale + 16 * fit.rounding
     else:
-        sample, far = rows.whole(), None if fit.score.loss.convex else fit.is_outlier
+        sample, far = rows.whole(), None if fit.score.loss.convex else fit.rejected
     if fit.score.loss.convex or far is None or is_sparse(sample.X):
         return basis_of(sample.X, sample.weights)
     # Rejected rows may lie far out, so each is shrunk to the size of the kept ones.
@@ -113,6 +155,14 @@ def _leverage(basis: Basis, inverse: Floats, block: Block, weights: Floats) -> F
     if is_sparse(Qt):
         return np.asarray(Qt.T.multiply(Qt.T @ inverse).sum(axis=1)) * weights
     return np.einsum("ji,ji->i", inverse @ Qt, Qt) * weights
+
+
+def _variance_terms(
+    basis: Basis, to_coef: Floats, row_weight: float, block: Block, once: Floats, twice: Floats
+) -> tuple[Floats, Floats]:
+    squares = np.minimum(np.abs(basis.transposed(block.X).T @ to_coef.T), 1e50) ** 2
+    weights = block.row_weights() / row_weight * once
+    return weights @ squares, (weights * twice) @ squares**2
 
 
 def _distance_from_binary(block: Block) -> tuple[Floats]:

@@ -8,8 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from cvx_robust import validation
+from cvx_robust import rounding, validation
 from cvx_robust.arrays import EPS, Floats, Mask, is_lazy
+from cvx_robust.estimators.data import owned
+from cvx_robust.estimators.weighting import Weighting
 from cvx_robust.penalties import checked_penalty
 from cvx_robust.rows import Rows
 
@@ -22,7 +24,15 @@ class Curve(Rows):
     """Rows with the residuals y − f(x, *coef). After `at`, X is the Jacobian.
 
     f always gets all of x, so it may filter or integrate. Rows are left out by their weights.
+
+    Attributes
+    ----------
+    sigma : what y and f have been divided by, or None.
+    step, least_scale : the step to which y is rounded, and the least that a scale may be.
     """
+
+    sigma: Any = None
+    step = least_scale = 0.0
 
     def __init__(
         self,
@@ -32,21 +42,22 @@ class Curve(Rows):
         p0: Floats,
         jac: Callable[..., Any] | None,
         bounds: Any,
-        weights: Any,
+        weighting: Weighting,
     ) -> None:
         if not callable(f) or not (jac is None or callable(jac)):
             raise ValueError("f, and jac if it is given, must be functions of (x, *params)")
         if is_lazy(x) or is_lazy(y):
             raise ValueError("curve_fit is not supported on Dask data: call .compute()")
-        y = validation.float_array(y, "y")
+        y = owned(validation.float_array(y, "y"))
         if y.ndim != 1:
             raise ValueError(f"y must be one-dimensional, but has shape {y.shape}")
-        if weights is not None:
-            weights = validation.float_array(weights, "weights")
-            if weights.shape != y.shape:
-                raise ValueError(f"weights has shape {weights.shape}, but y has {y.shape}")
-        super().__init__(np.broadcast_to(0.0, (len(y), len(p0))), y, weights)
-        validation.check_rows(self.X[:0], y, weights)
+        validation.check_finite(y, "y")
+        for role, values in weighting.given().items():
+            if np.shape(values) != y.shape:
+                raise ValueError(f"{role} has shape {np.shape(values)}, but y has {y.shape}")
+        given = weighting.checked(len(y))
+        super().__init__(np.broadcast_to(0.0, (len(y), len(p0))), y, given.loss_weights(), given.counts)
+        self.weight_unit = given.mean_weight()
         if self.n_weighted <= self.p:
             raise ValueError(
                 f"too few rows: {self.p} parameters and a scale need more than {self.n_weighted}"
@@ -56,7 +67,10 @@ class Curve(Rows):
         self.low = np.full(self.p, -np.inf) if box is None else box.low
         self.high = np.full(self.p, np.inf) if box is None else box.high
         self.steps = _FIRST_STEP * np.where(p0 == 0, 1.0, np.abs(p0))
+        self.first_steps = self.steps.copy()
         self._check_start(p0)
+        if given.sigma is not None:
+            self.y, self.sigma = y / given.sigma, given.sigma
 
     def _check_start(self, p0: Floats) -> None:
         for name, value, low, high in zip(self.names, p0, self.low, self.high, strict=True):
@@ -73,9 +87,25 @@ class Curve(Rows):
     def changed(self, **fields: Any) -> Self:
         """A copy with other fields."""
         twin = copy.copy(self)
-        twin.__dict__.pop("weights_are_counts", None)
         twin.__dict__.update(fields, steps=self.steps.copy())
         return twin
+
+    def divided(self, sigma: Floats) -> Self:
+        """A copy whose rows are divided by their noise levels."""
+        return self.changed(y=self.y / sigma, sigma=sigma)
+
+    def abscissa(self) -> Floats | None:
+        """x, if it is one number for each row."""
+        return self.x if isinstance(self.x, np.ndarray) and self.x.shape == (self.n,) else None
+
+    def coarse_step(self, coef: Floats, scale: float) -> float:
+        """`rounding.coarse_step` for the fit at `coef`."""
+        if self.sigma is None and not rounding.near_resolution(np.array(self.y), scale):
+            return 0.0
+        # A fit that has gone flat has a flat Jacobian, so the rows' order stands in for X.
+        place = np.arange(self.n) if self.abscissa() is None else self.x.argsort().argsort()
+        X = np.polynomial.legendre.legvander(2 * place / self.n - 1, min(self.n // 10, 8) + 1)
+        return rounding.coarse_step(self.changed(X=X), self.residuals(coef), scale, self.sigma)
 
     def at(self, coef: Floats) -> Self:
         """A copy whose X is the Jacobian at `coef`."""
@@ -85,7 +115,8 @@ class Curve(Rows):
         """f(x, *coef). Trial parameters may overflow, which the callers check."""
         with np.errstate(all="ignore"):
             values = np.array(validation.float_array(self.f(self.x, *coef), "f(x, *params)"))
-        return values if values.ndim else np.full(np.shape(self.x)[-1:] or 1, values)
+        values = values if values.ndim else np.full(np.shape(self.x)[-1:] or 1, values)
+        return values if self.sigma is None else values / self.sigma
 
     def residuals(self, coef: Floats) -> Floats:
         return self.y - self.values(coef)
@@ -98,9 +129,9 @@ class Curve(Rows):
         J = validation.float_array(self.jac(self.x, *coef), "jac(x, *params)")
         if J.shape != (len(values), self.p):
             raise ValueError(f"jac(x, *params) has shape {J.shape}, not {(len(values), self.p)}")
-        return J
+        return J if self.sigma is None else J / self.sigma[:, None]
 
-    def _slope(self, coef: Floats, values: Floats, j: int) -> Floats:
+    def _slope(self, coef: Floats, values: Floats, j: int, again: bool = True) -> Floats:
         """A difference whose step suits the function, whatever the parameter's unit or offset."""
         defined = np.isfinite(values)  # a prediction may be asked for outside f's domain
         noise, least = EPS * _largest(values, defined) + 1e-300, 8 * EPS * abs(coef[j])
@@ -117,8 +148,11 @@ class Curve(Rows):
             elif change < _CLEAR * noise and growths:
                 step, growths = step * 256, growths - 1
             else:
-                break
-        return best
+                return best
+        if self.steps[j] <= self.first_steps[j]:
+            return best
+        self.steps[j] = self.first_steps[j]  # it grew without bound while f was flat
+        return self._slope(coef, values, j, False) if again else best
 
     def _parabola(
         self, coef: Floats, values: Floats, j: int, step: float
@@ -144,14 +178,18 @@ def _largest(values: Floats, where: Mask) -> float:
 
 def rounding_errors(coef: Floats, values: Floats, J: Floats) -> Floats:
     """A bound on the rounding error of each residual."""
-    return 32 * EPS * (np.abs(values) + np.abs(J) @ np.abs(coef)) + 1e-150
+    sizes = np.abs(values)
+    low = sizes.min()
+    offset = 2 * low if sizes.max() - low < 1e-3 * low else 0.0  # in the values and in the terms
+    terms = sizes + np.maximum(np.abs(J) @ np.abs(coef), offset / 2)
+    return rounding.rounding_error(terms, offset, rounding.RELATIVE_ERROR) + 1e-150
 
 
 def as_points(x: Any) -> Any:
     """Sequences and arrays as checked floats, as SciPy has it. f gets anything else untouched."""
     if not isinstance(x, list | tuple | int | float) and not hasattr(x, "dtype"):
         return x
-    points = np.atleast_1d(validation.float_array(x, "x"))
+    points = np.atleast_1d(owned(validation.float_array(x, "x")))
     validation.check_finite(points, "x")
     return points
 

@@ -15,28 +15,21 @@ from cvx_robust import scale as scales
 from cvx_robust.arrays import Floats, Indices
 from cvx_robust.conditioning.whitening import basis_of
 from cvx_robust.defaults import default_threshold
+from cvx_robust.estimators.cautions import warn_of_fit
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score
 from cvx_robust.estimators.fit import Fit
 from cvx_robust.estimators.formulations import SKIP
-from cvx_robust.estimators.inference import diagnostics
+from cvx_robust.estimators.inference import diagnostics, flags
+from cvx_robust.estimators.inference.covariance import COVARIANCES
 from cvx_robust.estimators.m_estimation import SCALES
+from cvx_robust.estimators.noise import Noise
 from cvx_robust.estimators.nonlinear.curves import Curve, as_points, rounding_errors
-from cvx_robust.estimators.nonlinear.steps import (
-    STATIONARY,
-    Linearised,
-    Outcome,
-    Point,
-    Reweighted,
-    Steps,
-    least_squares,
-)
-from cvx_robust.estimators.thresholding import (
-    RANDOM_MODEL,
-    SCALE_WINDOW,
-    threshold_rule,
-    universal_threshold,
-)
+from cvx_robust.estimators.nonlinear.search import Start, search, thresholding
+from cvx_robust.estimators.nonlinear.steps import STATIONARY, Linearised, Reweighted, Steps
+from cvx_robust.estimators.nonlinear.stretches import stretch_caution
+from cvx_robust.estimators.thresholding import RANDOM_MODEL
+from cvx_robust.estimators.weighting import Weighting
 from cvx_robust.results import CONVERGED, ConvergenceWarning, Solution, warn_collinear
 from cvx_robust.verification import Verdict, Verification
 
@@ -49,9 +42,7 @@ _OPTIONS = {
     "rm": ("sigma", *_SEARCH),
     "m": ("loss", "c", "efficiency", "scale", *_SEARCH),
 }
-_MAD, _HUBER = scales.Scale(scales.MAD), losses.get("huber")
-_APPROACHES = _HUBER, losses.get("geman-mcclure", 2)  # two ways from p0 to a start
-_ROUGH = 30, 1e-2  # the iterations and the tolerance of a start
+_HUBER = losses.get("huber")
 
 
 class CurveFit(Fit):
@@ -66,21 +57,40 @@ class CurveFit(Fit):
     """
 
     def __init__(
-        self, data: Data, method: str, options: dict[str, Any], estimates: Estimates, steps: Steps
+        self,
+        data: Data,
+        method: str,
+        options: dict[str, Any],
+        estimates: Estimates,
+        cov: str,
+        steps: Steps,
+        noise: Noise | None,
     ) -> None:
-        super().__init__(data, method, options, estimates)
-        assert isinstance(data.rows, Curve)
-        self._curve, self._steps = data.rows, steps
-        self.f, self.x, self.y, self.jacobian = data.rows.f, data.rows.x, data.rows.y, data.rows.X
+        super().__init__(data, method, options, estimates, 0, cov)
+        curve = data.rows
+        assert isinstance(curve, Curve)
+        self._curve, self._steps, self._noise = curve, steps, noise
+        self.f, self.x, self.y = curve.f, curve.x, data.undivided(curve.y)
+        self.jacobian = data.undivided(curve.X.T).T
 
     @property
     def fitted(self) -> Floats:
         """f(x, *coef)."""
-        return self._curve.values(self.coef)
+        return self._curve.changed(sigma=None).values(self.coef)
+
+    @cached_property
+    def noise(self) -> Noise:
+        """How the noise's size differs between rows, which the fit allows for."""
+        return self._noise or flags.noise_of(self)
+
+    def breakdowns(self) -> list[str]:
+        """A sentence on any stretch of the curve whose rows are mostly outliers."""
+        return stretch_caution(self._curve, self.rejected)
 
     @cached_property
     def rounding(self) -> float:
-        return float(np.median(rounding_errors(self.coef, self.fitted, self.jacobian)))
+        values = self._curve.values(self.coef)
+        return float(np.median(rounding_errors(self.coef, values, self._curve.X)))
 
     @cached_property
     def r_squared(self) -> float:
@@ -89,16 +99,16 @@ class CurveFit(Fit):
         return diagnostics.r_squared(centred)
 
     def _predict(self, X: Any) -> tuple[Floats, Floats]:
-        curve = self._curve.changed(x=self.x if X is None else as_points(X))
+        curve = self._curve.changed(x=self.x if X is None else as_points(X), sigma=None)
         values = curve.values(self.coef)
         return values, curve.jacobian(self.coef, values)
 
-    def refit(self, index: Indices, weights: Floats | None) -> "CurveFit":
+    def refit(self, index: Indices, counts: Floats | None) -> "CurveFit":
         """The same method from `coef`. The rows outside `index` stay, with a weight of 0."""
-        counts = np.bincount(index, weights, len(self.y)).astype(float)
+        counts = np.bincount(index, counts, len(self.y)).astype(float)
         options = self.options | {"trust_p0": True, "lam": self.settings.get("lam")}
-        data = replace(self.data, rows=self._curve.changed(weights=counts))
-        return _fit(data, self.coef, self.method, options)
+        curve = self._curve.changed(weights=counts * self._curve.relative_weights, counts=counts)
+        return _fit(replace(self.data, rows=curve), self.coef, self.method, options, self.cov_type)
 
     def verify(self, **options: Any) -> Verification:
         """Check that the fit is stationary. A nonlinear model has no proof of a global optimum."""
@@ -113,7 +123,7 @@ class CurveFit(Fit):
             if verdict == "inconclusive"
             else "the fit is not stationary",
         )
-        u = self.residuals / (self.scale or math.inf)
+        u = self.scaled_residuals / (self.scale or math.inf)
         objective = float(self._curve.whole().row_weights() @ self.score.loss.rho(u))
         outcome = self.converged, self.n_iter, 0.0, "irls"
         status = CONVERGED if self.converged else "not converged"
@@ -131,6 +141,10 @@ def curve_fit(
     jac: Callable[..., Any] | None = None,
     bounds: Any = None,
     weights: Any = None,
+    *,
+    counts: Any = None,
+    sigma: Any = None,
+    cov: str = "sandwich",
     **options: Any,
 ) -> CurveFit:
     """Fit y ≈ f(x, *params) in spite of outliers.
@@ -149,10 +163,13 @@ def curve_fit(
         ``jac(x, *params)`` gives ∂f/∂params, of shape (N, p). Left out, differences are used.
     bounds : (low, high), optional
         Each a number, one number per parameter, or None. f is never called outside them.
-    weights : array of shape (N,), optional
-        Each multiplies its row's loss.
+    weights, counts, sigma : arrays of shape (N,), optional
+        As in `fit`. Without `sigma`, a robust fit estimates how the noise grows with the fitted
+        value or with 1/weight, and allows for that where the evidence is clear.
+    cov : "sandwich" or "classical"
+        As in `fit`.
     **options
-        `max_iter` for all. "ht", "rm": `sigma`. "bpdn": `lam`. "m": `loss`, `c`, `efficiency` and
+        `max_iter` for all. "bpdn": `lam`. "m": `loss`, `c`, `efficiency` and
         `scale`. All but "ols": `n_starts` and `rng`, for the random starts.
 
     Examples
@@ -168,30 +185,34 @@ def curve_fit(
     """
     valid = (*_OPTIONS[validation.one_of(method, "method", _OPTIONS)], "max_iter")
     validation.check_options(options, valid, f"curve_fit's method {method!r}")
+    validation.one_of(cov, "cov", COVARIANCES)
+    weighting = Weighting(weights, counts, sigma).less_number(options, valid)
     p0 = np.atleast_1d(validation.float_array(p0, "p0"))
     if p0.ndim != 1 or not len(p0) or not np.isfinite(p0).all():
         raise ValueError(f"p0 must hold one finite number for each parameter, not {p0}")
-    curve = Curve(f, x, y, p0, jac, bounds, weights)
+    curve = Curve(f, x, y, p0, jac, bounds, weighting)
     if jac is not None:
         _check_jac(curve, p0)
     labelled = hasattr(y, "iloc")
     target = str(y.name) if labelled and y.name is not None else "y"
     data = Data(curve, False, curve.names, target, y.index if labelled else None)
-    result = _fit(data, p0, method, {k: v for k, v in options.items() if v is not None})
+    data.weighted_by, data.weight_unit = weighting.sources(), curve.weight_unit
+    result = _fit(data, p0, method, {k: v for k, v in options.items() if v is not None}, cov)
     if result.estimates.collinear:
         warn_collinear(result.estimates.collinear, curve.names)
     if not result.converged:
         message = "the fit did not converge: try another p0, give bounds, or raise max_iter"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    warn_of_fit(result, stacklevel=3)
     return result
 
 
-def _fit(data: Data, p0: Floats, method: str, options: dict[str, Any]) -> CurveFit:
+def _fit(data: Data, p0: Floats, method: str, options: dict[str, Any], cov: str) -> CurveFit:
     curve = data.rows
     assert isinstance(curve, Curve)
     limit = validation.whole_number(options.get("max_iter", 500), "max_iter")
     # Convex losses start there too: a curve can bend to one wild row, and they would let it.
-    p0, found = (p0, 0.0) if method == "ols" else _search(curve, p0, options)
+    curve, p0, found, noise = Start(curve, p0, 0.0) if method == "ols" else search(curve, p0, options)
     steps, score, settings, scale = _plan(curve, p0, method, options)
     scale = scale or found
     outcome = steps.run(p0, scale, limit)
@@ -203,7 +224,8 @@ def _fit(data: Data, p0: Floats, method: str, options: dict[str, Any]) -> CurveF
     per_fit = (np.array([value]) for value in (coef, outcome.scale, converged, outcome.n_iter))
     collinear = basis_of(rows.X, rows.weights).collinear()
     estimates = Estimates(*per_fit, collinear, score, settings)  # type: ignore[call-arg, arg-type]
-    return CurveFit(replace(data, rows=rows), method, options, estimates, steps)
+    estimates.step, data = np.array([curve.step]), replace(data, rows=rows, sigma=curve.sigma)
+    return CurveFit(data, method, options, estimates, cov, steps, noise)
 
 
 def _plan(
@@ -224,7 +246,7 @@ def _plan(
     if method in ("ht", "rm"):
         known = "sigma" in options
         given = {"sigma": validation.number_in(options["sigma"], "sigma")} if known else {}
-        loss = _thresholding(curve, SKIP if method == "ht" else RANDOM_MODEL, known)[0]
+        loss = thresholding(curve, SKIP if method == "ht" else RANDOM_MODEL, known)[0]
         steps = Reweighted(curve, loss, scales.Scale(scales.FIXED))
         return steps, Score(loss, "kept", flags=True), given, given.get("sigma", 0.0)
     name = "l1" if method == "lad" else options.get("loss", "huber")
@@ -240,64 +262,6 @@ def _plan(
         fixed = scale = validation.number_in(scale, "scale")
     steps = Reweighted(curve, loss, scales.named(scale, loss, dof))
     return steps, Score(loss, "huber"), {"loss": loss, "scale": scale}, fixed
-
-
-def _thresholding(
-    curve: Curve, loss: losses.Loss, known: bool = False, widest: float = math.inf
-) -> tuple[losses.Loss, scales.Scale]:
-    n = curve.n_observations
-    z = min(universal_threshold(max(n, 3)), widest)
-    return threshold_rule(loss, n, curve.p, curve.total_weight / n, known, z)
-
-
-def _rough(curve: Curve, coef: Floats, loss: losses.Loss) -> Floats:
-    return Reweighted(curve, loss, _MAD).run(coef, 0.0, *_ROUGH).coef
-
-
-def _search(curve: Curve, p0: Floats, options: dict[str, Any]) -> tuple[Floats, float]:
-    """The best hard-thresholded fit from several starts, and its scale.
-
-    Fits are compared by Σ min(r², threshold²), not by their best half: half of a decay or of a
-    peak is flat, and any curve fits that.
-    """
-    loss, narrow = _thresholding(curve, SKIP)[0], _thresholding(curve, SKIP, widest=SCALE_WINDOW)
-    weights = curve.whole().row_weights() * (curve.n_observations / curve.total_weight)
-
-    def settled(coef: Floats) -> Outcome:
-        scale = scales.residual_scale(curve, curve.residuals(coef))
-        return Reweighted(curve, *narrow).run(coef, scale, *_ROUGH)
-
-    def cost(coef: Floats, scale: float) -> float:
-        return 2 * float(weights @ loss.rho(curve.residuals(coef) / scale))
-
-    def best_of_many() -> Outcome:
-        found = [settled(_rough(curve, p0, each)) for each in _APPROACHES]
-        scale, drawn = min(each.scale for each in found), _fits_to_few_rows(curve, p0, options)
-        drawn.sort(key=lambda coef: scales.residual_scale(curve, curve.residuals(coef)))
-        drawn[1:] = sorted(drawn[1:], key=lambda coef: cost(coef, 3 * scale))
-        found += map(settled, drawn[:2])
-        scale = min(each.scale for each in found)
-        costs = np.array([cost(each.coef, scale) for each in found])
-        # Of equal fits, such as aliases of a sinusoid, the first has strayed least from p0.
-        return found[int(np.argmax(costs <= costs.min() + 1))]
-
-    best = settled(p0) if options.get("trust_p0") else best_of_many()
-    best = Reweighted(curve, *narrow).run(best.coef, best.scale, 100)
-    return best.coef, best.scale
-
-
-def _fits_to_few_rows(curve: Curve, p0: Floats, options: dict[str, Any]) -> list[Floats]:
-    """Least squares from p0 on random sets of p + 1 rows, some of which hold no outlier."""
-    count = validation.whole_number(options.get("n_starts", 12), "n_starts", 0)
-    random = np.random.default_rng(validation.seed_from(options.get("rng")))
-    point, used, fits = Point.of(curve, p0), np.flatnonzero(curve.whole().row_weights()), []
-    for _ in range(count):
-        weights, size = np.zeros(curve.n), min(curve.p + 1, len(used))
-        weights[random.choice(used, size, replace=False)] = 1 / size
-        # A set with a wild response would only drive f to wild parameters.
-        if np.abs(point.r[weights > 0]).max() <= 1e3 * curve.quantile(np.abs(point.r), 0.5):
-            fits.append(least_squares(curve, point, point.r, weights, 6))
-    return fits
 
 
 def _check_jac(curve: Curve, p0: Floats) -> None:

@@ -10,6 +10,7 @@ from cvx_robust.arrays import Floats
 from cvx_robust.estimators.nonlinear.curves import Curve, rounding_errors
 from cvx_robust.irls.convex import solve_convex
 from cvx_robust.irls.loop import reweight
+from cvx_robust.kernels.order import quantile
 from cvx_robust.losses import Loss
 from cvx_robust.problems import LAD, ConvexProblem, Huber
 from cvx_robust.results import CONVERGED
@@ -70,7 +71,7 @@ class Steps:
     ) -> tuple[float, float, float]:
         """The loop sees one coordinate: the distance that the fitted values have travelled."""
         self.last, point = self.coef, Point.of(self.curve, self.coef)
-        floor = float(np.median(point.rounding))
+        floor = max(quantile(point.rounding, 0.5), self.curve.least_scale)
         scale, self.movement, coef = self.improve(point, scale, floor)
         self.coef = np.clip(coef, self.curve.low, self.curve.high)
         step[0] = 0.0 if np.array_equal(self.coef, self.last) else self.movement * scale
@@ -86,7 +87,7 @@ class Reweighted(Steps):
 
     def __init__(self, curve: Curve, loss: Loss | None, rule: scales.Scale) -> None:
         super().__init__(curve)
-        self.loss, self.rule = loss, rule
+        self.loss, self.rule = loss, rule.on(curve, curve.step)
 
     def improve(self, point: Point, scale: float, floor: float) -> tuple[float, float, Floats]:
         scale = max(scales.estimate(self.rule, point.r, self.curve.weights, scale), floor)

@@ -40,7 +40,7 @@ class Contest:
         self.pool, self.largest, self.all = pool, largest, pool.data(frozenset(pool.terms))
         self.entries: dict[Model, Entry] = {}
         rows = self.all.rows
-        data = replace(self.all, rows=Rows(rows.X[:, self.columns(largest)], rows.y, rows.weights))
+        data = replace(self.all, rows=rows.with_columns(rows.X[:, self.columns(largest)]))
         given = rows.whole().row_weights()
         self.set_aside = _far_rows(pool.given, data.rows) if screen else np.zeros(rows.n, bool)
         fit = fit_data(_without(data, self.set_aside), method, options)
@@ -60,10 +60,10 @@ class Contest:
         self.scale = fit.scale or 100 * fit.rounding  # an exact fit has no scale
         if method == "mm" and fit.scale:  # outliers inflate the S-scale, which would hide effects
             rank = data.rows.p - len(fit.estimates.collinear)
-            self.scale = inlier_scale(fit.data.rows, fit.residuals, rank)
+            self.scale = inlier_scale(fit.data.rows, fit.residuals, rank, fit.step)
 
         counted = fit.data.rows.whole().row_weights() * self.n / fit.data.rows.total_weight
-        self.used, self.inliers = counted > 0, (counted > 0) & ~fit.is_outlier
+        self.used, self.inliers = counted > 0, (counted > 0) & ~fit.rejected
         self.weights = counted * (1.0 if fit.score.prior is None else fit.score.prior)
         self.spread = fit.score.spread
         # Beyond every candidate's reach a residual adds the same to each Σρ, so it can be cut back.
@@ -90,7 +90,8 @@ class Contest:
         if model not in self.entries:
             columns, spread = self.columns(model), self.spread
             weights = None if (self.weights == 1).all() else self.weights
-            rows = Rows(self.all.rows.X[:, columns], self.y, weights)
+            counts = None if weights is None else self.all.rows.counts
+            rows = Rows(self.all.rows.X[:, columns], self.y, weights, counts)
             options = {"loss": self.loss, "scale": self.scale, "leverage": spread}
             options["start"] = self._squares.solve(columns)[0]
             fit = fit_rows(rows, "m" if spread is None else "schweppe", **options)
@@ -138,8 +139,7 @@ class _LeastSquares:
 def _without(data: Data, left_out: Mask) -> Data:
     if not left_out.any():
         return data
-    rows = data.rows
-    return replace(data, rows=Rows(rows.X, rows.y, rows.whole().row_weights() * ~left_out))
+    return replace(data, rows=data.rows.reweighted(~left_out))
 
 
 def _fill_effects(fit: Fit) -> Floats:
@@ -154,13 +154,13 @@ def _fill_effects(fit: Fit) -> Floats:
 
 def _far_rows(given: Data, rows: Rows) -> Mask:
     """The leverage points of the given columns, unless the model cannot be fitted without them."""
-    distance, cutoff = robust_distances(given.rows.X, rows.weights)
+    distance, cutoff = robust_distances(given.rows.X, rows.sample_counts(rows.n))
     weights = rows.whole().row_weights()
     far = (distance > _FAR * cutoff) & (weights > 0)
     null = basis_of(rows.X, weights * ~far).null if far.any() else None
     if null is not None:  # such as a category that lies apart from the others
         far &= (np.abs(rows.X @ null) <= 1e-8 * (np.abs(rows.X) @ np.abs(null))).all(axis=1)
-    return far & (Rows(rows.X, rows.y, weights * ~far).n_observations >= 2 * rows.p + 2)
+    return far & (rows.reweighted(~far).n_observations >= 2 * rows.p + 2)
 
 
 def _unvouched(fit: Fit, given: Floats, far: Mask) -> Mask:

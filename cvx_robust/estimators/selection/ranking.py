@@ -11,13 +11,15 @@ import numpy as np
 
 from cvx_robust import validation
 from cvx_robust.arrays import is_lazy, is_sparse
+from cvx_robust.estimators.cautions import warn_of_fit
 from cvx_robust.estimators.data import prepare
 from cvx_robust.estimators.fit import Fit
 from cvx_robust.estimators.fitting import fit_data, options_of
-from cvx_robust.estimators.inference.covariance import PENALTIES
+from cvx_robust.estimators.inference.covariance import COVARIANCES, PENALTIES
 from cvx_robust.estimators.selection.contest import Contest
 from cvx_robust.estimators.selection.search import Cost, searched
 from cvx_robust.estimators.selection.terms import Model, Pool
+from cvx_robust.estimators.weighting import Weighting
 from cvx_robust.results import ConvergenceWarning, warn_collinear
 from cvx_robust.tables import Table, Tabular
 
@@ -49,14 +51,16 @@ def select(
     screen: bool | None = None,
     intercept: bool = True,
     weights: Any = None,
+    counts: Any = None,
     missing: str = "raise",
+    cov: str = "sandwich",
     **options: Any,
 ) -> "Selection":
     """Rank candidate models by a robust information criterion, all at the largest one's scale.
 
     Parameters
     ----------
-    X, y, data, intercept, weights, missing
+    X, y, data, intercept, weights, counts, missing, cov
         As for `fit`.
     candidates : str, list or dict, optional
         "quadratic" draws them from the linear, interaction and square terms (eq. 17), keeping the
@@ -84,6 +88,7 @@ def select(
     """
     validation.one_of(criterion, "criterion", CRITERIA)
     validation.one_of(method, "method", METHODS)
+    validation.one_of(cov, "cov", COVARIANCES)
     allowed = [name for name in options_of(method) if name not in PENALTIES]
     validation.check_options(options, allowed, f"select with the method {method!r}")
     if not isinstance(options.get("start", ""), str | None):
@@ -92,7 +97,8 @@ def select(
         raise ValueError("select needs dense data in memory, not sparse or Dask data")
     if "rng" in options:
         options["rng"] = validation.fixed_seed(options["rng"])
-    pool = Pool(prepare(X, y, data, weights, intercept, missing), candidates, isinstance(X, str))
+    given = prepare(X, y, data, Weighting(weights, counts), intercept, missing)
+    pool = Pool(given, candidates, isinstance(X, str))
     n, largest = pool.given.rows.n_observations, _first_largest(pool)
     if criterion == "paper":
         criterion = "aiccr" if n / pool.size(largest) < 40 else "aicr"
@@ -108,7 +114,7 @@ def select(
         if best <= largest or pool.size(largest | best) > n - 3:
             break
         largest |= best
-    return Selection(contest, models, how, criterion, options)
+    return Selection(contest, models, how, criterion, options, cov)
 
 
 def _first_largest(pool: Pool) -> Model:
@@ -145,11 +151,11 @@ class Selection(Tabular):
     """
 
     def __init__(
-        self, contest: Contest, models: list[Model], how: str, criterion: str, options: Any
+        self, contest: Contest, models: list[Model], how: str, criterion: str, options: Any, cov: str
     ) -> None:
         pool, cost = contest.pool, _cost(contest, criterion)
         self.criterion, self.scale, self.method = criterion, contest.scale, contest.fit.method
-        self._pool, self._how, self._options = pool, how, options
+        self._pool, self._how, self._options, self._cov = pool, how, options, cov
         self._loss = contest.loss
         aside = np.flatnonzero(contest.set_aside)
         self.set_aside = aside if pool.given.kept is None else pool.given.kept[aside]
@@ -176,12 +182,13 @@ class Selection(Tabular):
         self.best = self.fit(0)
         if self.best.estimates.collinear:
             warn_collinear(self.best.estimates.collinear, self.best.names)
+        warn_of_fit(self.best, stacklevel=4)
         if not (self.best.converged and self._records[0]["converged"]):
             warnings.warn("the best model did not converge", ConvergenceWarning, stacklevel=3)
 
     def fit(self, position: int) -> Fit:
         """The candidate at this position of the table, fitted as `best` is."""
-        return fit_data(self._pool.data(self._models[position]), self.method, self._options)
+        return fit_data(self._pool.data(self._models[position]), self.method, self._options, self._cov)
 
     @cached_property
     def table(self) -> Any:

@@ -13,7 +13,6 @@ import numpy as np
 from cvx_robust import validation
 from cvx_robust.arrays import Floats
 from cvx_robust.estimators.data import Data
-from cvx_robust.rows import Rows
 
 Model = frozenset[str]  # the names of its terms
 Factors = tuple[int, ...]  # the given design columns whose product is a column
@@ -130,7 +129,7 @@ class Pool:
             positions[name] = list(range(start, len(columns)))
         expansion = Expansion(given, columns, self.centres)
         X = validation.design_matrix(expansion.build(given.rows.X))
-        rows, names = Rows(X, given.rows.y, given.rows.weights), expansion.names
+        rows, names = given.rows.with_columns(X), expansion.names
         validation.check_finite(X, "the design with its products")
         return replace(given, rows=rows, given_names=names, terms=positions, encoder=expansion)
 

@@ -1,0 +1,95 @@
+"""Warnings about a fit that converged, and yet may not be what its user takes it for."""
+
+import math
+import warnings
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cvx_robust.arrays import Indices, is_sparse
+from cvx_robust.irls.categories import Category, categories_of
+from cvx_robust.rounding import near_resolution
+
+if TYPE_CHECKING:
+    from cvx_robust.estimators.fit import Fit, Fits
+
+TINY = 1e-11  # a scale under this share of y may be rounding error
+
+_SAMPLE = 20_000
+_LISTED = 5
+
+
+class FitWarning(UserWarning):
+    """A fit is exact, has broken down in a part of the data, or has unreliable intervals."""
+
+
+def cautions_of(fit: "Fit") -> list[str]:
+    """What is to be said of the coefficients."""
+    return fit.breakdowns() if fit.scale else _exact_majority(fit)
+
+
+def warn_of_fit(fit: "Fit", stacklevel: int) -> None:
+    """Warn of each caution. Where the fit needed no scale, they wait for its summary."""
+    scale = fit.estimates.scale[fit.index]
+    if math.isnan(scale):
+        return
+    y = fit.data.rows.sample(1000).y if fit.data.rows.lazy else fit.data.rows.y
+    for caution in cautions_of(fit) if near_resolution(np.array(y), scale) else fit.breakdowns():
+        warnings.warn(caution, FitWarning, stacklevel=stacklevel)
+
+
+def category_cautions(fit: "Fit") -> list[str]:
+    """A sentence on the categories that have lost half of their rows or more."""
+    rows = fit.data.rows
+    if fit.estimates.score.loss.convex or is_sparse(rows.X):
+        return []
+    size = _SAMPLE if rows.lazy else rows.n
+    categories = categories_of(rows.sample(size).X)
+    if not categories:
+        return []
+    counts, named = rows.sample_counts(size), []
+    kept = counts * ~rows.sample_of(fit.rejected, size)
+    for each in categories:
+        left, total = kept[each.rows].sum(), counts[each.rows].sum()
+        # A sample of Dask data cannot judge a category of which it holds few rows.
+        if 0 < total >= 2 * left and (total >= 20 or len(counts) == rows.n):
+            named.append((left / total, f"{_name(fit, each)} ({left:,.0f} of {total:,.0f})"))
+    if not named:
+        return []
+    listed = ", ".join(name for _, name in sorted(named)[:_LISTED])
+    more = f" and {len(named) - _LISTED} more" * (len(named) > _LISTED)
+    return [
+        f"the fit keeps only a small part of the rows of {listed}{more}: "
+        "such an effect describes those rows, and the others may suggest quite another"
+    ]
+
+
+def _name(fit: "Fit", category: Category) -> str:
+    first, terms = category.columns[0], (fit.data.terms or {}).items()
+    if not category.is_reference:
+        return fit.names[first]
+    term = next((name for name, columns in terms if first in columns), fit.names[first])
+    return f"the reference level of {term}"
+
+
+def warn_of_fits(fits: "Fits", suspects: Indices) -> None:
+    """Warn once of all the exact fits, which are among the `suspects`."""
+    exact = [t for t in suspects.tolist() if not fits[t].scale and fits[t].rejected.any()]
+    if exact:
+        first = f"in column {exact[0]}, {_exact_majority(fits[exact[0]])[0]}"
+        warnings.warn(f"{len(exact)} of {len(fits)} fits are exact: {first}", FitWarning, 3)
+
+
+def _exact_majority(fit: "Fit") -> list[str]:
+    rows = fit.data.rows
+    counts, off = rows.sample_counts(_SAMPLE), rows.sample_of(fit.rejected, _SAMPLE)
+    if not off.any():
+        return []
+    on = ~off & (counts > 0)
+    share, y = counts @ on / counts.sum(), rows.sample_of(fit.data.undivided(rows.y), _SAMPLE)[on]
+    if len(y) > 1 and np.ptp(y) <= TINY * np.abs(y).max():
+        return [
+            f"{share:.0%} of the responses are exactly {y[0]:g}, so the fit is flat, its scale is 0 "
+            "and the other rows are outliers. To describe those, fit them alone or a higher quantile"
+        ]
+    return [f"{share:.0%} of the rows lie exactly on the fit, so its scale is 0"]

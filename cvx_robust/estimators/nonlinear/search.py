@@ -1,0 +1,205 @@
+"""Where a curve's robust fit starts: the best of several fits, and the noise that goes with it."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cvx_robust import losses, rounding, validation
+from cvx_robust import scale as scales
+from cvx_robust.arrays import Floats
+from cvx_robust.estimators import noise as noises
+from cvx_robust.estimators.formulations import SKIP
+from cvx_robust.estimators.noise import Noise, Residuals
+from cvx_robust.estimators.nonlinear.curves import Curve
+from cvx_robust.estimators.nonlinear.steps import Outcome, Point, Reweighted, least_squares
+from cvx_robust.estimators.nonlinear.stretches import rejected_stretch
+from cvx_robust.estimators.thresholding import SCALE_WINDOW, threshold_rule, universal_threshold
+
+_MAD, _FIXED = scales.Scale(scales.MAD), scales.Scale(scales.FIXED)
+_APPROACHES = losses.get("huber"), losses.get("geman-mcclure", 2)  # two ways from p0 to a start
+_ROUGH = 30, 1e-2  # the iterations and the tolerance of a start
+_ROUNDS = 8  # of fitting the curve and its noise in turn
+
+
+class Start(NamedTuple):
+    """A fit and its scale. If the `noise` is uneven, the curve has been divided by it."""
+
+    curve: Curve
+    coef: Floats
+    scale: float
+    noise: Noise | None = None
+
+
+def thresholding(
+    curve: Curve, loss: losses.Loss, known: bool = False, widest: float = math.inf
+) -> tuple[losses.Loss, scales.Scale]:
+    """`threshold_rule` for the curve's rows, at up to `widest` standard deviations."""
+    n = curve.n_observations
+    z = min(universal_threshold(max(n, 3)), widest)
+    return threshold_rule(loss, n, curve.p, curve.mean_weight, known, z)
+
+
+def search(curve: Curve, p0: Floats, options: dict[str, Any]) -> Start:
+    """The best hard-thresholded fit. Its noise is constant unless the evidence is clear."""
+    if options.get("trust_p0"):
+        return _finished(curve, _settled(curve, p0))
+    even = _finished(curve, _best_of_many(curve, p0, options))
+    fixed = {"sigma", "lam"} & options.keys() or not isinstance(options.get("scale", ""), str)
+    if fixed:
+        return even
+    evidence, better = _Evidence(curve), None
+    step = curve.coarse_step(even.coef, even.scale)
+    if step or _is_suspect(even, p0, evidence):
+        better = _second_opinion(even, p0, evidence)
+    if better is not None and not better.noise.is_even:
+        divided, scale = _divided(curve, better.coef, better.noise)
+        return Start(divided.changed(least_scale=scale), better.coef, scale, better.noise)
+    if step:
+        curve = curve.changed(step=step, least_scale=scales.LEAST_IN_STEPS * step)
+        return _finished(curve, _settled(curve, (better or even).coef))
+    if better is None:
+        return even
+    if even.scale <= evidence.least:  # it has collapsed on ties, as it would again
+        curve = curve.changed(least_scale=better.noise.level(0.0))
+        return _finished(curve, _settled(curve, better.coef))
+    found = _finished(curve, _settled(curve, better.coef))
+    return found if found.scale <= 1.5 * even.scale else even
+
+
+def _settled(curve: Curve, coef: Floats) -> Outcome:
+    scale = max(scales.residual_scale(curve, curve.residuals(coef)), curve.least_scale)
+    return Reweighted(curve, *_narrow(curve)).run(coef, scale, *_ROUGH)
+
+
+def _finished(curve: Curve, found: Outcome) -> Start:
+    return Start(curve, *Reweighted(curve, *_narrow(curve)).run(found.coef, found.scale, 100)[:2])
+
+
+def _narrow(curve: Curve) -> tuple[losses.Loss, scales.Scale]:
+    return thresholding(curve, SKIP, widest=SCALE_WINDOW)
+
+
+def _best_of_many(curve: Curve, p0: Floats, options: dict[str, Any]) -> Outcome:
+    """Fits are compared by Σ min(r², threshold²), not by their best half.
+
+    Half of a decay or of a peak is flat, and any curve fits that.
+    """
+    loss, weights = thresholding(curve, SKIP)[0], curve.whole().row_weights() / curve.mean_weight
+
+    def cost(coef: Floats, scale: float) -> float:
+        return 2 * float(weights @ loss.rho(curve.residuals(coef) / scale))
+
+    mad = _MAD._replace(target=curve.total_weight)
+    rough = [Reweighted(curve, each, mad).run(p0, 0.0, *_ROUGH).coef for each in _APPROACHES]
+    found = [_settled(curve, coef) for coef in rough]
+    scale, drawn = min(each.scale for each in found), _fits_to_few_rows(curve, p0, options)
+    drawn.sort(key=lambda coef: scales.residual_scale(curve, curve.residuals(coef)))
+    drawn[1:] = sorted(drawn[1:], key=lambda coef: cost(coef, 3 * scale))
+    found += [_settled(curve, coef) for coef in drawn[:2]]
+    scale = min(each.scale for each in found)
+    costs = np.array([cost(each.coef, scale) for each in found])
+    # Of equal fits, such as aliases of a sinusoid, the first has strayed least from p0.
+    return found[int(np.argmax(costs <= costs.min() + 1))]
+
+
+def _fits_to_few_rows(curve: Curve, p0: Floats, options: dict[str, Any]) -> list[Floats]:
+    """Least squares from p0 on random sets of p + 1 rows, some of which hold no outlier."""
+    count = validation.whole_number(options.get("n_starts", 12), "n_starts", 0)
+    random = np.random.default_rng(validation.seed_from(options.get("rng")))
+    point, used, fits = Point.of(curve, p0), np.flatnonzero(curve.whole().row_weights()), []
+    # A set with a wild response would only drive f to wild parameters.
+    wild = 1e3 * curve.quantile(np.abs(point.r), 0.5)
+    for _ in range(count):
+        weights, size = np.zeros(curve.n), min(curve.p + 1, len(used))
+        weights[random.choice(used, size, replace=False)] = 1 / size
+        if np.abs(point.r[weights > 0]).max() <= wild:
+            fits.append(least_squares(curve, point, point.r, weights, 6))
+    return fits
+
+
+class _Evidence:
+    """The residuals of a curve, as the noise models take them."""
+
+    def __init__(self, curve: Curve) -> None:
+        self.curve, self.counts = curve, curve.sample_counts(curve.n)
+        used = self.counts > 0
+        least = scales.LEAST_IN_STEPS * rounding.resolution_of(curve.y[used], self.counts[used])
+        self.least = max(least, rounding.RELATIVE_ERROR * curve.quantile(np.abs(curve.y), 0.5))
+
+    def at(self, coef: Floats, fitted: Floats | None = None) -> Residuals:
+        curve, values = self.curve, self.curve.values(coef)
+        fitted = values if fitted is None else fitted
+        rest = self.counts, curve.relative_weights, curve.p, self.least
+        return Residuals(curve.y - values, fitted, *rest).at(self.counts > 0)
+
+    def judged(self, coef: Floats) -> "_Opinion":
+        found = self.at(coef)
+        even = noises.even_noise(found)
+        grown = noises.best_growth(found) if self.curve.sigma is None else None
+        return _Opinion(coef, *(grown if grown and grown.cost < even.cost else even))
+
+
+class _Opinion(NamedTuple):
+    """A fit with the noise that suits it best, and the cost of both."""
+
+    coef: Floats
+    noise: Noise
+    cost: float
+
+
+def _is_suspect(even: Start, p0: Floats, evidence: _Evidence) -> bool:
+    """Whether the fit rests on ties or loses a stretch, or its residuals grow with a curve."""
+    curve = even.curve
+    rejected = np.abs(curve.residuals(even.coef)) > 3 * max(even.scale, evidence.least)
+    if even.scale <= evidence.least:
+        return bool(rejected.any())
+    return rejected_stretch(curve, rejected) is not None or (
+        curve.sigma is None
+        and any(noises.uneven_noise(evidence.at(even.coef, f)) for f in (None, curve.values(p0)))
+    )
+
+
+def _second_opinion(even: Start, p0: Floats, evidence: _Evidence) -> _Opinion | None:
+    """The likeliest fit under any noise, if it is clearly likelier than the even one.
+
+    That one may have thrown the signal away, so p0 and least squares are starts too.
+    """
+    starts = even.coef, p0, _tame_least_squares(even.curve, p0)
+    best = min((_alternate(evidence, start) for start in starts), key=lambda each: each.cost)
+    margin = noises.charge(evidence.counts.sum()) if best.noise.is_even else 0.0
+    return best if best.cost + margin < noises.even_noise(evidence.at(even.coef)).cost else None
+
+
+def _tame_least_squares(curve: Curve, p0: Floats) -> Floats:
+    """Least squares without the rows that lie far further from the curve at p0 than it varies."""
+    point, weights = Point.of(curve, p0), curve.whole().row_weights()
+    reach = max(np.ptp(point.values), curve.quantile(np.abs(point.r), 0.5))
+    weights *= np.abs(point.r) <= 10 * reach
+    return least_squares(curve, point, point.r, weights / weights.sum())
+
+
+def _alternate(evidence: _Evidence, coef: Floats) -> _Opinion:
+    """Fit the noise and the curve in turn: first by a gentle loss, then by thresholding."""
+    curve, found = evidence.curve, evidence.judged(coef)
+    for turn in range(_ROUNDS):
+        loss = losses.get("cauchy") if turn < 2 else thresholding(curve, SKIP)[0]
+        divided, scale = _divided(curve, found.coef, found.noise)
+        coef = Reweighted(divided, loss, _FIXED).run(found.coef, scale, 6, 1e-2).coef
+        before, found = found.cost, evidence.judged(coef)
+        if turn >= 2 and abs(found.cost - before) < 0.1:
+            break
+    return found
+
+
+def _divided(curve: Curve, coef: Floats, noise: Noise) -> tuple[Curve, float]:
+    """The curve with each row over its noise, relative to the typical noise; and that."""
+    levels = noise.level(curve.values(coef), curve.relative_weights)
+    if noise.is_even:
+        return curve, levels
+    typical = curve.quantile(levels, 0.5)
+    divided = curve.divided(levels / typical)
+    if noise.growth.power < 0:  # the weights already say what dividing would say again
+        weights = curve.weights * divided.sigma**2
+        divided.weights = weights * (curve.total_weight / weights.sum())
+    return divided, typical

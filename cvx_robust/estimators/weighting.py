@@ -1,0 +1,115 @@
+"""What users say of single rows: `weights`, `counts` and `sigma`."""
+
+import numbers
+import re
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cvx_robust import validation
+from cvx_robust.arrays import Floats, Indices, is_lazy
+
+
+class Weighting(NamedTuple):
+    """Each is None, one value for each row, or until it is checked the name of a column."""
+
+    weights: Any = None
+    counts: Any = None
+    sigma: Any = None
+
+    def given(self) -> dict[str, Any]:
+        """Those that are not None, by name."""
+        return {role: v for role, v in zip(self._fields, self, strict=True) if v is not None}
+
+    def sources(self) -> dict[str, str | None]:
+        """For each that is given, the name of its column if it has one."""
+        return {role: v if isinstance(v, str) else None for role, v in self.given().items()}
+
+    def less_number(self, options: dict[str, Any], valid: Collection[str]) -> "Weighting":
+        """Without a `sigma` that is one number, which is moved to the method's `options`."""
+        if not isinstance(self.sigma, numbers.Number):
+            return self
+        if "sigma" not in valid:
+            raise ValueError(
+                "sigma as one number is for the methods 'ht' and 'rm': give one for each row"
+            )
+        options["sigma"] = self.sigma
+        return self._replace(sigma=None)
+
+    def checked(self, n_rows: int, missing: str = "raise") -> "Weighting":
+        """Each as a vector of its own, with NaN where a row is to be dropped."""
+        found = {role: per_row(v, role, n_rows, missing) for role, v in self.given().items()}
+        return Weighting(**found)
+
+    def at(self, index: Indices) -> "Weighting":
+        """For some of the rows."""
+        return Weighting(**{role: values[index] for role, values in self.given().items()})
+
+    def mean_weight(self) -> float:
+        """The mean of the weights that are not 0, or 1."""
+        if self.weights is None:
+            return 1.0
+        counts = np.ones(len(self.weights)) if self.counts is None else self.counts
+        total = float(self.weights @ counts)
+        return total / float(counts @ (self.weights > 0)) if total else 1.0
+
+    def loss_weights(self) -> Floats | None:
+        """What multiplies each row's loss: its count, times a weight that is 1 on average."""
+        if self.weights is None:
+            return self.counts
+        weights = self.weights / self.mean_weight() * (1.0 if self.counts is None else self.counts)
+        weights.setflags(write=False)
+        return weights
+
+
+NO_WEIGHTING = Weighting()
+
+
+def per_row(values: Any, role: str, n_rows: int, missing: str = "raise") -> Floats:
+    """One of the three as a checked vector."""
+    if isinstance(values, str):
+        raise ValueError(f"{role}={values!r} names a column, but the data are not a frame")
+    if is_lazy(values):
+        raise ValueError(f"{role} is lazy, but the data are in memory: call .compute()")
+    vector = np.array(validation.row_vector(values, role, n_rows))
+    known = np.where(np.isnan(vector), 1.0, vector) if missing == "drop" else vector
+    validation.check_finite(known, role)
+    wrong, rule = known < 0, "must not be negative"
+    if role == "sigma":
+        wrong, rule = known <= 0, "must be positive"
+    elif role == "counts" and not wrong.any():
+        wrong, rule = known != np.rint(known), "must be whole numbers (weights need not be)"
+    if wrong.any():
+        raise ValueError(f"{role} {rule}, but row {wrong.argmax()} has {known[wrong.argmax()]:g}")
+    vector.setflags(write=False)
+    return vector
+
+
+def encode_weighted(
+    X: Any, y: Any, data: Any, weighting: Weighting, intercept: bool, missing: str
+) -> tuple[Any, Weighting]:
+    """`frames.encode`, and the weighting of the rows that it keeps.
+
+    A column that is named for the weighting is no predictor, unless a formula asks for it.
+    """
+    from cvx_robust.frames import encode
+    from cvx_robust.frames.tables import as_frame, companion, shared_labels
+
+    table, common = data if isinstance(X, str) else X, {"intercept": intercept, "missing": missing}
+    if table is None or (weighting.counts is None and weighting.sigma is None):
+        found = encode(X, y, data=data, weights=weighting.weights, **common)  # type: ignore[arg-type]
+        return found, Weighting(found.weights)
+    frame, given = as_frame(table, "data" if isinstance(X, str) else "X"), weighting.given()
+    shared_labels(X=table, y=y, **given)
+    columns = {role: companion(values, frame, role) for role, values in given.items()}
+    vectors = Weighting(**columns).checked(len(frame), missing)
+    names = [name for name in weighting.sources().values() if name is not None]
+    if isinstance(X, str):
+        unused = [name for name in names if not re.search(rf"(?<!\w){re.escape(name)}(?!\w)", X)]
+        data = frame.drop(columns=unused)
+    elif names:
+        X = frame.drop(columns=names)
+    gaps = np.where(np.isnan(list(vectors.given().values())).any(axis=0), np.nan, 1.0)
+    found = encode(X, y, data=data, weights=gaps, **common)  # type: ignore[arg-type]
+    return found, vectors.at(found.kept)
