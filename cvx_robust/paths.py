@@ -11,13 +11,14 @@ import numpy as np
 from cvx_robust import scale as scales
 from cvx_robust import solving, validation
 from cvx_robust.arrays import Floats, Indices, Mask, is_sparse
-from cvx_robust.defaults import penalty_keywords
+from cvx_robust.defaults import is_wide, penalty_keywords
 from cvx_robust.estimators.fitting import fit_rows
 from cvx_robust.estimators.formulations import SKIP, least_squares_problem
 from cvx_robust.estimators.thresholding import threshold_rule
 from cvx_robust.irls.convex import solve_convex
 from cvx_robust.problems import L0, LAD, Huber, Problem, Quantile, require_problem
 from cvx_robust.results import CONVERGED, Answer, ConvergenceWarning, Solution, warn_collinear
+from cvx_robust.rounding import offset_of, rounding_error
 from cvx_robust.rows import Rows
 from cvx_robust.tables import Table, Tabular
 
@@ -175,9 +176,11 @@ class Path(Tabular):
         if reference is None:
             return solution.objective, flagged.sum(), np.nan
         weights = rows.whole().row_weights() * (rows.n_observations / rows.total_weight)
-        if isinstance(problem, Huber):
+        # A wide fit can follow the outliers at no cost on the other rows, so there all rows count.
+        wide = problem.penalty is not None and is_wide(rows)
+        if wide or isinstance(problem, Huber):
             apart = rows.X @ (solution.coef - reference.coef) / reference.scale
-            terms = np.where(reference.flagged, 0.0, apart)
+            terms = apart if wide else np.where(reference.flagged, 0.0, apart)
         else:
             r = solution.residuals if isinstance(problem, L0) else reference.residuals
             terms = np.where(flagged, reference.cutoff, r / reference.scale)
@@ -189,8 +192,8 @@ def path(problem: Problem, values: Any = None, solver: str | None = None, **opti
 
     The choice rests on a reference fit, least squares on the rows within c scales s of it, where c
     is the threshold of "ht". For lam and k it is the value whose outliers minimise
-    Σ (r/s)² over the other rows + c²·(their number). For Huber's threshold it is the value whose
-    fitted values are nearest to the reference's.
+    Σ (r/s)² over the other rows + c²·(their number). For Huber's threshold, and under a penalty
+    with N < 2p, it is the value whose fitted values are nearest to the reference's.
 
     Parameters
     ----------
@@ -285,10 +288,11 @@ def _reference(problem: Problem) -> Reference:
         return Reference(fit.coef, fit.residuals, fit.scale or 16 * fit.rounding, fit.cutoff)
     start = Huber(rows, None, **penalty)
     coef, kept, scale = solve_convex(start).coef, None, 0.0
+    offset = offset_of(rows.sample(101).y)
     for _ in range(20):
         r, free = rows.residuals(coef), min(int(np.count_nonzero(coef)), int(n / 2))
         loss, rule = threshold_rule(SKIP, n, free, rows.total_weight / n, False)
-        floor = 1e-13 * rows.quantile(np.abs(rows.y), 0.5) + 1e-150
+        floor = rounding_error(rows.quantile(np.abs(rows.y), 0.5), offset, 1e-13) + 1e-150
         scale = max(scales.estimate(rule, r, rows.weights, scale), floor)
         reference = Reference(coef, r, scale, loss.c)
         last, kept = kept, np.flatnonzero(~reference.flagged)

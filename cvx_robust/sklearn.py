@@ -55,7 +55,7 @@ class _Regressor(RegressorMixin, BaseEstimator):
             setattr(self, name, arguments[name])
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the model. A sample's weight multiplies its loss.
+        """Fit the model. A sample's weight multiplies its loss, and whole weights count repeats.
 
         This sets `coef_`, `intercept_`, `scale_`, `n_iter_`, `converged_` and the mask `outliers_`.
         """
@@ -76,7 +76,7 @@ class _Regressor(RegressorMixin, BaseEstimator):
         )
         coef = None if penalised else _interpolant(X, y, sample_weight, intercept)
         if coef is None:
-            found = fit(X, y, method, intercept, sample_weight, **options)
+            found = fit(X, y, method, intercept, **_with_weights(options, sample_weight))
             coef, self.scale_, self.outliers_ = found.coef, found.scale, found.is_outlier
             self.n_iter_, self.converged_ = max(found.n_iter, 1), found.converged
         else:
@@ -96,6 +96,16 @@ class _Regressor(RegressorMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+def _with_weights(options: dict[str, Any], sample_weight: Floats | None) -> dict[str, Any]:
+    """The options of `fit` for scikit-learn's weights, whose size counts against a penalty."""
+    if sample_weight is None or (sample_weight == np.rint(sample_weight)).all():
+        return options | {"counts": sample_weight}
+    mean = sample_weight[sample_weight > 0].mean()
+    penalties = options.keys() & {"l1", "l2"}
+    scaled = {name: validation.float_array(options[name], name) / mean for name in penalties}
+    return options | scaled | {"weights": sample_weight}
 
 
 def _interpolant(X: Matrix, y: Floats, weights: Floats | None, intercept: bool) -> Floats | None:

@@ -1,6 +1,7 @@
 """`cvx-robust fit`."""
 
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cvx_robust.cli.commands import Outcome
@@ -40,17 +41,32 @@ def fit(
 
         frame = read_folder(source, outputs)
         with scheduled(scheduler):
-            result = fitting.fit(**source.model(frame), **arguments)
+            result = fitting.fit(**call_of(source, frame, arguments))
             return Outcome(report(result, usage(frame, result.data), json), result.converged)
     if scheduler is not None:
         raise ValueError(f"--scheduler is for a folder of Parquet files, not {source.file}")
     outputs.check(source.file)
     frame = source.read()
     with waiting(f"fitting {len(frame):,} rows by {arguments['method']}"):
-        result = fitting.fit(**source.model(frame), **arguments)
+        result = fitting.fit(**call_of(source, frame, arguments))
         text = report(result, usage(frame, result.data), json)
     outputs.write(result, frame.index)
     return Outcome(text, result.converged)
+
+
+def call_of(source: Source, frame: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `fit`. The columns of --counts and --sigma are no regressors by default."""
+    from cvx_robust.reading import find_column
+
+    roles = [role for role in ("counts", "sigma") if isinstance(arguments.get(role), str)]
+    columns = {role: find_column(frame, arguments[role]) for role in roles}
+    model = replace(source, ignore=[*(source.ignore or []), *columns.values()]).model(frame)
+    table = "X" if model.get("data") is None else "data"
+    for role, name in columns.items():
+        if name == model["y"]:
+            raise ValueError(f"{name!r} is the target and in --{role} too; see --target")
+        model[table] = model[table].assign(**{name: frame[name]})
+    return model | arguments | columns
 
 
 def report(result: "Fit", used: dict[str, Any], json: bool) -> str:
@@ -62,6 +78,7 @@ def report(result: "Fit", used: dict[str, Any], json: bool) -> str:
 
 def described(result: "Fit") -> dict[str, Any]:
     """What the JSON says of a fit."""
+    from cvx_robust.estimators.cautions import cautions_of
 
     def by_name(values: Any) -> dict[str, Any]:
         return dict(zip(result.names, values, strict=True))
@@ -76,8 +93,12 @@ def described(result: "Fit") -> dict[str, Any]:
         "stderr": by_name(result.stderr),
         "pvalues": by_name(result.pvalues),
         "conf_int": by_name(result.conf_int()),
+        "cov": result.cov_type,
+        "weighted_by": result.data.weighted_by,
         "scale": result.scale,
+        "noise": str(result.noise),
         "r_squared": result.r_squared,
         "n_outliers": int(result.is_outlier.sum()),
         **listed,
+        "warnings": [*cautions_of(result), *filter(None, [result.uncertainty.doubt])],
     }

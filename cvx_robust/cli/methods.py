@@ -1,5 +1,6 @@
 """The options that choose and tune an estimator."""
 
+import contextlib
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Annotated, Any
@@ -32,7 +33,11 @@ class Method:
     leverage: Annotated[Word, _tuning("hat or robust, for mallows and schweppe.", "NAME")] = None
     studentize: Annotated[bool, _tuning("Studentize the residuals.", None, "--studentize")] = False
     start: Annotated[Word, _tuning("ols, lad, s (for m) or lts (for ht and rm).", "NAME")] = None
-    sigma: Annotated[Real, _tuning("The noise's known size, for ht and rm.", "X")] = None
+    sigma: Annotated[
+        Word, _tuning("Each row's noise level; or for ht and rm, the known one.", "COLUMN|X")
+    ] = None
+    counts: Annotated[Word, _tuning("How many times each row was seen.", "COLUMN")] = None
+    cov: Annotated[Word, _tuning("sandwich or classical. Default: sandwich.", "NAME")] = None
     tau: Annotated[Real, _tuning("The quantile, between 0 and 1.", "X")] = None
     lam: Annotated[Real, _tuning("The weight of bpdn's penalty on outliers.", "X")] = None
     k: Annotated[Whole, _tuning("The number of rows that l0 trims.", "N", "--k")] = None
@@ -48,6 +53,7 @@ class Method:
     def arguments(self) -> dict[str, Any]:
         """The method and the options that were given, refused if they are another method's."""
         from cvx_robust.estimators.fitting import METHODS, options_of
+        from cvx_robust.estimators.inference.covariance import COVARIANCES
         from cvx_robust.estimators.m_estimation import SCALES
         from cvx_robust.validation import one_of
 
@@ -57,8 +63,13 @@ class Method:
             if given["seed"] < 0:
                 raise ValueError(f"--seed must not be negative, but is {self.seed}")
             given["rng"] = given.pop("seed")
+        with contextlib.suppress(KeyError, ValueError):  # what is no number names a column
+            given["sigma"] = float(given["sigma"])
+        common = {"counts", "cov", *["sigma"] * isinstance(given.get("sigma"), str)}
+        if "cov" in given:
+            given["cov"] = one_of(given["cov"].lower(), "--cov", COVARIANCES)
         for name in given:
-            if name not in options_of(method):
+            if name not in (*common, *options_of(method)):
                 owners = ", ".join(each for each in METHODS if name in options_of(each))
                 raise ValueError(f"{flag(name)} is not for --method {method}, but for {owners}")
         if self.scale is not None:

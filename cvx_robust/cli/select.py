@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cvx_robust.cli.commands import Outcome
 from cvx_robust.cli.console import as_json, waiting
-from cvx_robust.cli.fit import described, report
+from cvx_robust.cli.fit import call_of, described, report
 from cvx_robust.cli.methods import Method
 from cvx_robust.cli.options import AsJson, option
 from cvx_robust.cli.outputs import Outputs
@@ -30,6 +30,8 @@ def select(
     loss: Annotated[str | None, option("As for fit.", "NAME")] = None,
     c: Annotated[float | None, option("As for fit.", "X", "--c")] = None,
     seed: Annotated[int | None, option("As for fit.", "N")] = None,
+    counts: Annotated[str | None, option("As for fit.", "COLUMN")] = None,
+    cov: Annotated[str | None, option("As for fit.", "NAME")] = None,
 ) -> Outcome:
     """Rank candidate models by a robust criterion, and report the best.
 
@@ -41,13 +43,13 @@ def select(
     from cvx_robust.estimators.selection.ranking import select as rank_models
     from cvx_robust.estimators.selection.terms import FAMILIES
 
-    arguments = Method(method, loss, c, seed=seed).arguments()
+    arguments = Method(method, loss, c, counts=counts, cov=cov, seed=seed).arguments()
     is_family = candidates and len(candidates) == 1 and candidates[0] in FAMILIES
     arguments["candidates"] = candidates[0] if candidates and is_family else candidates or None
     outputs.check(source.file)
     frame = source.read()
     with waiting(f"comparing models on {len(frame):,} rows"):
-        ranking = rank_models(**source.model(frame), criterion=criterion.lower(), **arguments)
+        ranking = rank_models(criterion=criterion.lower(), **call_of(source, frame, arguments))
     best = ranking.best
     used = usage(frame, best.data)
     if json:

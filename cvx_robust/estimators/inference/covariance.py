@@ -9,6 +9,7 @@ import numpy as np
 from cvx_robust.arrays import Floats, Mask, Matrix, dense
 from cvx_robust.estimators.cautions import FitWarning
 from cvx_robust.estimators.inference.classical import classical
+from cvx_robust.estimators.inference.quantiles import quantile_sandwich
 from cvx_robust.estimators.inference.sandwich import sandwich
 from cvx_robust.estimators.inference.sums import NoCovariance, Sums
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
 
 PENALTIES: tuple[str, ...] = ("l1", "l2", "bounds")
-COVARIANCES = {"sandwich": sandwich, "classical": classical}
+COVARIANCES = ("sandwich", "classical")
 
 
 class Uncertainty(NamedTuple):
@@ -85,7 +86,9 @@ def _estimated(fit: "Fit") -> Uncertainty:
     if not fit.scale and fit.score.covariance != "quantile":
         raise NoCovariance("in an exact fit the residuals say nothing of the noise")
     sums = Sums(fit)
-    inner, dof, residual_dof, name, doubt = COVARIANCES[fit.cov_type](fit, sums)
+    default = quantile_sandwich if fit.score.covariance == "quantile" else sandwich
+    estimator = classical if fit.cov_type == "classical" else default
+    inner, dof, residual_dof, name, doubt = estimator(fit, sums)
     values, vectors = np.linalg.eigh((inner + inner.T) / 2)
     T = dense(sums.basis.T)
     root = T @ (vectors * np.sqrt(np.maximum(values, 0.0)))

@@ -1,0 +1,117 @@
+"""The default covariance of a regression quantile: a sandwich whose bread sums densities.
+
+The average density at the quantile comes from the spacing of the residuals around it (Siddiqui),
+and how it differs between rows from the noise model and a kernel (Powell).
+"""
+
+from statistics import NormalDist
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from cvx_robust import rounding
+from cvx_robust.arrays import Matrix
+from cvx_robust.estimators.inference.sums import (
+    TIED_QUANTILE,
+    Covariance,
+    NoCovariance,
+    Sums,
+    hall_sheather,
+    inverse_of,
+)
+
+if TYPE_CHECKING:
+    from cvx_robust.estimators.fit import Fit
+
+
+class Window(NamedTuple):
+    """The residuals from `low` to `high`: `rows` of them beside the fit, and `ties` more on it.
+
+    The p rows that any fit passes through do not count. `density` is that of the others.
+    """
+
+    low: float
+    high: float
+    rows: float
+    ties: float
+    density: float
+
+
+def quantile_sandwich(fit: "Fit", sums: Sums) -> Covariance:
+    """The sandwich of the L1 loss, or of any quantile's."""
+    score, n, p = fit.score, sums.n, sums.rank
+    levels = fit.row_noise / fit.scale if fit.scale else 1.0
+    z = fit.scaled_residuals / levels
+    on = abs(fit.scaled_residuals) <= 16 * fit.rounding + 1e-9 * fit.scale
+    window = _window(fit, sums, z, on)
+    step = _step(fit) if window.ties else 0.0
+    beside = min((end for end in (window.high, -window.low) if end > 0), default=np.inf)
+    if window.ties > max(window.rows, n / 10) and not (fit.scale and beside <= 3 * step):
+        raise NoCovariance(TIED_QUANTILE)
+
+    reach = 1.2 * max(window.high, -window.low)
+    kernel = sums.each(lambda t: 1 - np.minimum(t * t, 1.0), z / reach)
+    total, count = sums.means(kernel * ~on, ~on * 1.0)
+    own = np.where(on, 1.0, kernel * count / total) if total else kernel * 0 + 1.0
+    # The fewer rows like it lie in the window, the more a row's density is the average one.
+    plain = inverse_of(sums.grams(1.0)[0])
+    share = (window.rows + window.ties) / (n - p)
+    trust = share / (share + sums.leverage(plain, own * 0 + sums.again))
+    densities = (trust * own + 1 - trust) * window.density / levels
+
+    say = (1.0 if score.prior is None else score.prior) * (
+        1.0 if score.spread is None else score.spread
+    )
+    bread, meat = sums.grams(densities * say, score.tau * (1 - score.tau) * sums.again * say**2)
+    inverse = inverse_of(bread)
+    inner = inverse @ meat @ inverse
+    # On ties the fit sticks to a recorded value, which is off by its rounding however many agree.
+    inner += window.ties / (window.ties + p) * step**2 / 12 * n / p * plain
+
+    doubts = 2 * sums.means((own - 1) ** 2)[0] * trust**2
+    concentration = sums.concentration(inverse, own * 0 + sums.again * say**2, doubts)
+    dof = 1 / (concentration + 1 / (window.rows + window.ties))
+    return Covariance(inner, dof, n - p, "from local densities", _doubt(fit, sums, window))
+
+
+def _window(fit: "Fit", sums: Sums, z: Matrix, on: Matrix) -> Window:
+    rows, tau, n, p = sums.rows, fit.score.tau, sums.n, sums.rank
+    vectors = on * 1.0, (z < 0) * ~on * 1.0, on / np.maximum(sums.again, 1e-100)
+    zeros, below, count = (n * mean for mean in sums.means(*vectors))
+    ties = zeros * (1 - p / count) if count > p + 0.5 else 0.0
+    wanted = max(0.7 * hall_sheather(tau, n) * (n - p), 1.5)
+    # Each end stops halfway to the last row, and at a half row, where quantiles are continuous.
+    down, up = (round(min(2 * wanted, side)) / 2 for side in (below, n - zeros - below))
+    low = rows.quantile(z, (below - down + 0.5) / n, rows.mean_weight) if down else 0.0
+    high = rows.quantile(z, (below + zeros + up - 0.5) / n, rows.mean_weight) if up else 0.0
+    if not high - low > fit.rounding:
+        raise NoCovariance(TIED_QUANTILE)
+    if down and up:  # neither side may reach into the outliers
+        limit = 3 * max(min(high / up, -low / down) * max(up, down), fit.scale)
+        low, high = max(low, -limit), min(high, limit)
+    # A window in a tail is wide for its rows. That is undone as if the noise were normal.
+    lower, upper = min(down / (n - p), 0.8 * tau), min(up / (n - p), 0.8 * (1 - tau))
+    normal = NormalDist()
+    span = normal.inv_cdf(tau + upper) - normal.inv_cdf(tau - lower)
+    bend = normal.pdf(normal.inv_cdf(tau)) * span / (upper + lower)
+    return Window(low, high, down + up, ties, bend * (down + up + ties) / (n - p) / (high - low))
+
+
+def _step(fit: "Fit") -> float:
+    data, size = fit.data, rounding.SAMPLE
+    sample = data.rows.sample(size)
+    sample = sample._replace(y=sample.y * data.sample_sigma(size))
+    return rounding.grid_of(sample, data.rows.sample_counts(size)).step / data.typical_sigma()
+
+
+def _doubt(fit: "Fit", sums: Sums, window: Window) -> str:
+    tau = fit.score.tau
+    beyond = sums.n * min(tau, 1 - tau)
+    if beyond < sums.rank:
+        return (
+            f"the intervals are unreliable: only about {beyond:.2g} of the rows lie beyond this "
+            f"quantile, for {sums.rank} coefficients"
+        )
+    if window.ties > window.rows:
+        return "the intervals are rough: the quantile lies on tied responses, and moves in jumps"
+    return ""
