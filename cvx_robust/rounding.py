@@ -90,8 +90,10 @@ def grid_of(block: Block, counts: Floats) -> Grid:
     gaps, often = np.diff(values[first][recurs]), seen[recurs]
     mode = int(often.argmax())
     usual = gaps <= 20 * gaps[max(mode - 1, 0) : mode + 1].min()  # the rest lead to fill values
-    step = quantile(gaps[usual], 0.5, np.minimum(often[1:], often[:-1])[usual])
-    if step <= 1.01 * decimal.step or usual.sum() < 2:
+    support = np.minimum(often[1:], often[:-1]) * usual
+    step = quantile(gaps, 0.5, support)
+    regular = 3 * support @ (np.abs(gaps / step - 1) < 0.45) >= 2 * support.sum()
+    if step <= 1.01 * decimal.step or usual.sum() < 2 or not regular:
         return decimal
     return Grid(step, recurs[place], usual.sum() == 2)
 

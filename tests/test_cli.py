@@ -247,3 +247,18 @@ def test_help_loads_no_numerical_code():
 )
 def test_help_lists_the_library_s_choices(listed, names):
     assert set(listed.split(", ")) == set(names)
+
+
+@pytest.mark.parametrize("model", [[], ["--formula", "y ~ ."], ["--columns", "x"]])
+def test_counts_sigma_and_cov(run, model):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.lognormal(size=(30, 3)), columns=["x", "y", "Error Bar"])
+    frame.assign(n=np.arange(30) % 3 + 1).to_csv("rows.csv", index=False)
+    options = ["--counts", "N", "--sigma", "error bar", "--cov", "classical", "--json"]
+    status, out, _ = run("fit", "rows.csv", "--method", "m", *model, *options)
+    given = {"counts": np.arange(30) % 3 + 1, "sigma": frame["Error Bar"], "cov": "classical"}
+    report, expected = strict(out), cr.fit(frame["x"], frame["y"], "m", **given)
+    assert (status, report["cov"], report["columns"]) == (0, "classical", ["x"])
+    assert list(report["stderr"].values()) == pytest.approx(expected.stderr)
+    assert run("select", "rows.csv", "--counts", "n", "--target", "y")[0] == 0
+    assert "--sigma is not for --method mm" in run("fit", "rows.csv", "--sigma", "2")[2]

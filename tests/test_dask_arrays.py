@@ -74,12 +74,12 @@ def test_fits_take_few_passes(method, options, most):
 
 
 @pytest.mark.parametrize("method", ["lad", "mm"])
-@pytest.mark.parametrize("counts", [True, False])
-def test_weights(method, counts):
+@pytest.mark.parametrize("role", ["counts", "weights", "sigma"])
+def test_weights(method, role):
     rng = np.random.default_rng(1)
-    weights = rng.integers(0, 4, len(y)) if counts else rng.lognormal(size=len(y))
-    found = cr.fit(*uneven(X, y), method, weights=da.from_array(weights, chunks=25_000))
-    assert_same_fit(found, cr.fit(X, y, method, weights=weights))
+    weights = rng.integers(0, 4, len(y)) if role == "counts" else rng.lognormal(size=len(y))
+    found = cr.fit(*uneven(X, y), method, **{role: da.from_array(weights, chunks=25_000)})
+    assert_same_fit(found, cr.fit(X, y, method, **{role: weights}))
 
 
 def test_per_row_results_stay_lazy():

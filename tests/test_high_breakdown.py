@@ -7,6 +7,7 @@ from loss_definitions import PSI, contaminated, with_ones
 from statsmodels.datasets import stackloss
 
 import cvx_robust as cr
+from cvx_robust.estimators.cautions import FitWarning
 
 
 def mean_chi(r, scale, p):
@@ -28,7 +29,7 @@ def test_estimating_equations(seed):
 
 def test_stackloss_as_lmrob():
     data = stackloss.load_pandas()
-    fit = cr.fit(data.exog, data.endog)
+    fit = cr.fit(data.exog, data.endog, cov="classical")
     assert fit.coef == pytest.approx([-41.52461, 0.938845, 0.579553, -0.112922], rel=1e-4)
     assert fit.stderr == pytest.approx([5.29780, 0.11743, 0.26296, 0.06989], rel=1e-3)
     assert fit.scale == pytest.approx(1.912, abs=1e-3)
@@ -89,3 +90,33 @@ def test_seeds_agree_on_masked_leverage_points():
     assert np.array_equal(cr.fit(X, y).coef, first.coef)
     for seed in range(10):
         assert cr.fit(X, y, rng=seed).coef == pytest.approx(first.coef, abs=1e-6)
+
+
+def panel(seed):
+    """Thirty groups of twelve rows, a third of them with a second, tighter cluster."""
+    random = np.random.default_rng(seed)
+    group, x = np.arange(360) // 12, random.normal(size=360)
+    noise = random.normal(size=360)
+    second = (group % 3 == 0) & (np.arange(360) % 12 < 6)
+    y = x + np.where(second, 8 + noise / 2, noise)
+    return pd.DataFrame({"x": x, "group": group, "y": y})
+
+
+@pytest.mark.filterwarnings("ignore:the fit keeps only")
+@pytest.mark.parametrize("seed", range(3))
+def test_no_other_effect_of_a_category_has_a_smaller_scale(seed):
+    frame = panel(seed)
+    fits = [cr.fit("y ~ x + C(group)", data=frame, method="s", rng=rng) for rng in (None, 1, 2)]
+    r, scale = fits[0].residuals, fits[0].scale
+    assert [fit.scale for fit in fits] == pytest.approx([scale] * 3, rel=1e-6)
+    for row, group in enumerate(frame["group"]):
+        assert mean_chi(r - r[row] * (frame["group"] == group), scale, 31) > 0.5 - 1e-6
+
+
+@pytest.mark.parametrize(("level", "name"), [("c", r"g\[T.c\]"), ("a", "reference level of g")])
+def test_an_effect_that_rests_on_few_of_its_rows_is_named(level, name):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"g": np.repeat(list("abcd"), 10), "y": random.normal(size=40)})
+    frame.loc[frame.index[frame["g"] == level][:7], "y"] += 30 * np.arange(1, 8)
+    with pytest.warns(FitWarning, match=rf"{name} \(3 of 10\)"):
+        cr.fit(frame, "y")

@@ -28,7 +28,8 @@ def test_intervals_cover(method, shift):
 def test_least_squares_as_statsmodels(weighted):
     X, y = contaminated(0)
     weights = np.linspace(0.1, 3, 60) if weighted else np.ones(60)
-    ours, theirs = cr.fit(X, y, "ols", weights=weights), sm.WLS(y, with_ones(X), weights).fit()
+    ours = cr.fit(X, y, "ols", weights=weights, cov="classical")
+    theirs = sm.WLS(y, with_ones(X), weights).fit()
     assert ours.cov == pytest.approx(theirs.cov_params())
     assert ours.pvalues == pytest.approx(theirs.pvalues)
     assert ours.conf_int(0.9) == pytest.approx(theirs.conf_int(0.1))

@@ -88,10 +88,10 @@ def test_regression_scale_and_affine_equivariance(method, options):
 
 
 @pytest.mark.parametrize(("method", "options"), [*CASES, ("mallows", {"leverage": "robust"})])
-def test_whole_weights_equal_repeated_rows(method, options):
+def test_counts_equal_repeated_rows(method, options):
     X, y = contaminated(3)
     counts = np.random.default_rng(0).integers(0, 4, len(y))
-    weighted = cr.fit(X, y, method, weights=counts, **options)
+    weighted = cr.fit(X, y, method, counts=counts, **options)
     repeated = cr.fit(X.repeat(counts, axis=0), y.repeat(counts), method, **options)
     assert weighted.coef == pytest.approx(repeated.coef, abs=1e-6)
     assert weighted.scale == pytest.approx(repeated.scale, rel=1e-6)
@@ -137,7 +137,8 @@ def test_the_recipes_for_statsmodels(options, norm):
     theirs = sm.RLM(y, with_ones(X), norm).fit(conv="coefs", tol=1e-13, maxiter=500)
     ours = cr.fit(X, y, "m", start="ols", **options)
     assert ours.coef == pytest.approx(theirs.params, abs=1e-7)
-    clean = cr.fit(X[6:], y[6:], "m", start="ols", **options)  # rejected rows count in theirs
+    # Rejected rows count in their covariance.
+    clean = cr.fit(X[6:], y[6:], "m", start="ols", cov="classical", **options)
     theirs = sm.RLM(y[6:], with_ones(X[6:]), norm).fit(conv="coefs", tol=1e-13, maxiter=500)
     assert not len(clean.outliers)
     assert clean.stderr == pytest.approx(theirs.bse, rel=1e-6)

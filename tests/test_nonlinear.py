@@ -41,7 +41,7 @@ def by_scipy(f, t, y, p0, **options):
 def test_ols_matches_scipy_with_its_covariance():
     y, weights = sample(size=0)[0], np.linspace(0.5, 2, len(T))
     coef, cov = optimize.curve_fit(decay, T, y, TRUTH, weights**-0.5, ftol=1e-15, xtol=1e-15)
-    fit = cr.curve_fit(decay, T, y, [1, 1, 0], "ols", weights=weights)
+    fit = cr.curve_fit(decay, T, y, [1, 1, 0], "ols", weights=weights, cov="classical")
     np.testing.assert_allclose(fit.coef, coef, rtol=1e-6)
     np.testing.assert_allclose(fit.cov, cov, rtol=1e-4)
     np.testing.assert_allclose(fit.jacobian, decay_jac(T, *fit.coef), atol=1e-7)
@@ -152,9 +152,9 @@ def test_idle_bounds_and_a_given_jacobian_change_nothing():
 
 
 @pytest.mark.parametrize("method", ROBUST)
-def test_whole_weights_repeat_rows(method):
+def test_counts_repeat_rows(method):
     y, counts = sample(7)[0], np.arange(len(T)) % 3
-    weighted = cr.curve_fit(decay, T, y, [4, 1, 1], method, weights=counts)
+    weighted = cr.curve_fit(decay, T, y, [4, 1, 1], method, counts=counts)
     repeated = cr.curve_fit(decay, T.repeat(counts), y.repeat(counts), [4, 1, 1], method)
     np.testing.assert_allclose(weighted.coef, repeated.coef, rtol=1e-6)
 

@@ -139,3 +139,15 @@ def test_an_unfinished_path_says_so():
 def test_bad_input(kind, values, message):
     with pytest.raises(ValueError, match=message):
         cr.path(kind(*sample()), values)
+
+
+@pytest.mark.parametrize("l1", [0.005, 0.05])
+def test_defaults_and_choices_suit_a_wide_lasso(l1):
+    rng, truth = np.random.default_rng(0), np.r_[3.0, -2.0, 2.0, np.zeros(77)]
+    X = rng.normal(size=(50, 80)) / 7
+    y = X @ truth + 0.01 * rng.normal(size=50)
+    y[:5] += [4, -6, 5, 3, -7]
+    for problem in (cr.BPDN(X, y, l1=l1), cr.Huber(X, y, l1=l1)):
+        for solution in (cr.solve(problem), cr.path(problem).best):
+            assert np.linalg.norm(solution.coef - truth) < 0.4
+    assert set(cr.fit(X, y, "bpdn", l1=l1).outliers) >= set(range(5))

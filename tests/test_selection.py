@@ -118,7 +118,7 @@ def test_the_best_is_an_ordinary_fit():
 def test_weights_and_missing_values():
     X, y = paper_data(4, 1.0)
     counts = np.random.default_rng(0).integers(0, 4, 100)
-    weighted = cr.select(X, y, weights=counts).table
+    weighted = cr.select(X, y, counts=counts).table
     repeated = cr.select(X.repeat(counts, axis=0), y.repeat(counts)).table
     assert weighted["BICR"][:5].tolist() == pytest.approx(repeated["BICR"][:5])
     small, large = (cr.select(X, y, weights=(counts + 0.37) * unit).table for unit in (1e-3, 11))

@@ -143,7 +143,7 @@ def test_weights(method):
     X, y = sample()
     counts = np.random.default_rng(0).integers(0, 4, 60)
     repeated = fit(X.repeat(counts, axis=0), y.repeat(counts), method)
-    assert_allclose(fit(X, y, method, weights=counts).coef, repeated.coef, rtol=1e-8)
+    assert_allclose(fit(X, y, method, counts=counts).coef, repeated.coef, rtol=1e-8)
     assert_allclose(fit(X, y, method, weights=np.full(60, 0.3)).coef, fit(X, y, method).coef)
 
 

@@ -19,6 +19,7 @@ from cvx_robust.estimators.inference.sums import (
     hall_sheather,
     inverse_of,
     is_positive,
+    loss_of,
 )
 from cvx_robust.kernels import loss_formulas
 from cvx_robust.scale import BISQUARE_C, normal_moments_within
@@ -55,9 +56,7 @@ def _least_squares(fit: "Fit", sums: Sums) -> Floats:
 
 def _on_kept_rows(fit: "Fit", sums: Sums) -> Floats:
     """Least squares on the kept rows, inflated because the rows were chosen by their residuals."""
-    kept, c = ~fit.rejected * 1.0, fit.score.loss.c
-    if fit.method == "l0":
-        c = max(float(np.abs(fit.standardized * kept).max()), 0.1)
+    kept, c = ~fit.rejected * 1.0, loss_of(fit).c
     inside, squares = normal_moments_within(c)
     bread, meat = sums.grams(kept, kept * sums.again)
     return _sandwich_of(fit.scale, bread, meat) * inside / squares

@@ -18,6 +18,7 @@ from cvx_robust.estimators.inference.sums import (
     Sums,
     hall_sheather,
     inverse_of,
+    leverage_excess,
 )
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def quantile_sandwich(fit: "Fit", sums: Sums) -> Covariance:
     score, n, p = fit.score, sums.n, sums.rank
     levels = fit.row_noise / fit.scale if fit.scale else 1.0
     z = fit.scaled_residuals / levels
-    on = abs(fit.scaled_residuals) <= 16 * fit.rounding + 1e-9 * fit.scale
+    on = abs(fit.scaled_residuals) <= min(16 * fit.rounding + 1e-9 * fit.scale, fit.scale / 100 or np.inf)
     window = _window(fit, sums, z, on)
     step = _step(fit) if window.ties else 0.0
     beside = min((end for end in (window.high, -window.low) if end > 0), default=np.inf)
@@ -56,21 +57,26 @@ def quantile_sandwich(fit: "Fit", sums: Sums) -> Covariance:
     # The fewer rows like it lie in the window, the more a row's density is the average one.
     plain = inverse_of(sums.grams(1.0)[0])
     share = (window.rows + window.ties) / (n - p)
-    trust = share / (share + sums.leverage(plain, own * 0 + sums.again))
+    leverage = sums.leverage(plain, own * 0 + sums.again)
+    trust = share / (share + leverage)
     densities = (trust * own + 1 - trust) * window.density / levels
 
     say = (1.0 if score.prior is None else score.prior) * (
         1.0 if score.spread is None else score.spread
     )
-    bread, meat = sums.grams(densities * say, score.tau * (1 - score.tau) * sums.again * say**2)
+    excess = leverage_excess(1 - leverage, 1 - p / n) ** (2 if np.isscalar(levels) else 1)
+    terms = score.tau * (1 - score.tau) * sums.again * say**2 * excess
+    bread, meat = sums.grams(densities * say, terms)
     inverse = inverse_of(bread)
     inner = inverse @ meat @ inverse
     # On ties the fit sticks to a recorded value, which is off by its rounding however many agree.
     inner += window.ties / (window.ties + p) * step**2 / 12 * n / p * plain
 
-    doubts = 2 * sums.means((own - 1) ** 2)[0] * trust**2
+    doubts = 0.6 * sums.means((own - 1) ** 2)[0] * trust**2
     concentration = sums.concentration(inverse, own * 0 + sums.again * say**2, doubts)
-    dof = 1 / (concentration + 1 / (window.rows + window.ties))
+    # A quantile with few rows beyond it has a skewed error, which heavier tails make up for.
+    skew = min(0.4 * (1 - 2 * score.tau) ** 2 / (n * min(score.tau, 1 - score.tau)), 0.5)
+    dof = 1 / (concentration + 0.7 / (window.rows + window.ties) + skew)
     return Covariance(inner, dof, n - p, "from local densities", _doubt(fit, sums, window))
 
 
@@ -84,7 +90,7 @@ def _window(fit: "Fit", sums: Sums, z: Matrix, on: Matrix) -> Window:
     down, up = (round(min(2 * wanted, side)) / 2 for side in (below, n - zeros - below))
     low = rows.quantile(z, (below - down + 0.5) / n, rows.mean_weight) if down else 0.0
     high = rows.quantile(z, (below + zeros + up - 0.5) / n, rows.mean_weight) if up else 0.0
-    if not high - low > fit.rounding:
+    if not high > low:
         raise NoCovariance(TIED_QUANTILE)
     if down and up:  # neither side may reach into the outliers
         limit = 3 * max(min(high / up, -low / down) * max(up, down), fit.scale)
@@ -94,7 +100,8 @@ def _window(fit: "Fit", sums: Sums, z: Matrix, on: Matrix) -> Window:
     normal = NormalDist()
     span = normal.inv_cdf(tau + upper) - normal.inv_cdf(tau - lower)
     bend = normal.pdf(normal.inv_cdf(tau)) * span / (upper + lower)
-    return Window(low, high, down + up, ties, bend * (down + up + ties) / (n - p) / (high - low))
+    density = bend * (down + up + ties + 1) / (n - p) / (high - low)
+    return Window(low, high, down + up, ties, density)
 
 
 def _step(fit: "Fit") -> float:

@@ -11,64 +11,87 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cvx_robust.arrays import Matrix
-from cvx_robust.estimators.inference.sums import Covariance, Sums, inverse_of, is_positive
+from cvx_robust.estimators.inference.sums import (
+    Covariance,
+    Sums,
+    inverse_of,
+    is_positive,
+    leverage_excess,
+    loss_of,
+)
+from cvx_robust.losses import Loss
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
 
 _CLEAR = 7.0  # standard deviations, beyond which a rejected row is surely an outlier
-_MOST_CORRECTION = 1.8
+_MOST_CORRECTION = 1.6
 
 
 def sandwich(fit: "Fit", sums: Sums) -> Covariance:
     """The sandwich of a loss that has a ψ′."""
-    score, n, p = fit.score, sums.n, sums.rank
+    score, loss, n, p = fit.score, loss_of(fit), sums.n, sums.rank
     prior = 1.0 if score.prior is None else score.prior
     spread = 1.0 if score.spread is None else score.spread
     u, levels, weights = fit.standardized / spread, fit.row_noise / fit.scale, fit.weights
-    psi, own = sums.each(score.loss.psi, u) * spread, _slopes(fit, sums, u, levels) * prior
+    psi, own = sums.each(loss.psi, u) * spread, _slopes(loss, sums, u, levels) * prior
     # `distance` is the variance of a row's fitted value over that of the noise.
     distance = sums.leverage(inverse_of(sums.grams(weights)[0]), weights * 0 + sums.again)
     leverage = np.minimum(distance * weights, 1.0)
-    free, shape = np.maximum(1 - leverage, 1e-8), (weights / prior * levels) ** 2
-    mean_slope, mean_weight, mean_free, squares, expected, kept = sums.means(
-        own, weights, free * weights, psi**2, shape * free, ~fit.rejected * 1.0
+    free, is_even = np.maximum(1 - leverage, 1e-8), np.isscalar(levels)
+    # What ψ′ and ψ² should be, up to a factor, and how far that is to stand in for the row's ψ².
+    if is_even:
+        slope, square, pooling = weights, (weights / prior) ** 2, leverage**8
+    else:
+        slope, square = _expected(loss, sums, levels, 1.0 if loss.convex else ~fit.is_outlier)
+        slope, pooling = slope * prior, leverage
+    mean_own, mean_slope, mean_weight, mean_free, seen, expected, kept = sums.means(
+        own, slope, weights, free * weights, psi**2, square * free, ~fit.rejected * 1.0
     )
 
-    pooled = weights * max(mean_slope / mean_weight, 0.1)
-    bread = sums.grams(free * own + leverage * pooled)[0]
-    inverse = inverse_of(bread if is_positive(bread) else sums.grams(pooled)[0])
+    slope = slope * max(mean_own / mean_slope, 0.1)
+    bread = sums.grams(free * own + leverage * slope)[0]
+    inverse = inverse_of(bread if is_positive(bread) else sums.grams(slope)[0])
 
-    # HC2, and as in HC4 more than that where a row's leverage exceeds the average.
-    excess = np.minimum(mean_free / mean_weight / free, 4.0)
-    alone = leverage**8  # a row that the fit passes through cannot show its own noise
-    terms = (1 - alone) * psi**2 / free * excess**2 + alone * shape * squares / expected
-    if not score.loss.convex:
+    excess = leverage_excess(free, mean_free / mean_weight) ** (3 if is_even else 2)
+    terms = (1 - pooling) * psi**2 / free * excess + pooling * square * seen / expected
+    if not loss.convex:
         terms = terms + _doubtful_rejections(u / levels, weights / prior, distance) * levels**2
     meat = sums.grams(terms * prior**2 * sums.again)[0]
 
-    # Huber's correction, as p rows' worth of the slopes go to the fit itself.
-    slopes, lost = n * mean_slope, p * mean_slope / mean_weight
-    correction = np.clip(max(slopes - lost, 1) / max(slopes - p, 1), 1.0, _MOST_CORRECTION)
+    # Huber's correction: p rows' worth of ψ′ go to the fit itself, and not p rows of average ψ′.
+    ratio = max(n * mean_own - p * mean_own / mean_weight, 1) / max(n * mean_own - p, 1)
+    inner = fit.scale**2 * np.clip(ratio**0.8, 1.0, _MOST_CORRECTION) * inverse @ meat @ inverse
 
-    slope_noise = sums.means((own - pooled) ** 2)[0] / max(mean_slope, 0.1) ** 2
-    doubts = (1 - alone) ** 2 + 0.3 * slope_noise * free**2
-    rest = max(n * (1.0 if score.loss.convex else kept) - p, 1.0)
-    concentration = sums.concentration(inverse, shape * prior**2 * sums.again, doubts)
+    slope_noise = sums.means((own - slope) ** 2)[0] / max(mean_own, 0.1) ** 2
+    if not is_even:  # the noisiest rows have the least slope, and the least sure one
+        slope_noise = slope_noise * np.minimum(mean_own / np.maximum(slope, 1e-9), 10)
+    doubts = 0.6 * (1 - pooling) ** 2 + 0.3 * slope_noise * free**2
+    rest = max(n * (1.0 if loss.convex else kept) - p, 1.0)
+    concentration = sums.concentration(inverse, square * prior**2 * sums.again, doubts)
     dof = 1 / np.maximum(concentration + p / n / rest, 1 / rest)
-    inner = fit.scale**2 * correction * inverse @ meat @ inverse
     return Covariance(inner, dof, rest, "corrected for leverage", _doubt(fit, sums))
 
 
-def _slopes(fit: "Fit", sums: Sums, u: Matrix, levels: Any) -> Matrix:
+def _slopes(loss: Loss, sums: Sums, u: Matrix, levels: Any) -> Matrix:
     """ψ′ as a difference, which also sees the jumps of ψ."""
-    loss = fit.score.loss
-    if fit.method == "ols":
+    if loss.name == "lp" and loss.c == 2:
         return u * 0 + 1.0
     half = 1.5 * sums.n ** (-1 / 3) * levels
     half = half if loss.convex else np.minimum(half, loss.c / 2)
     change = sums.each(loss.psi, u + half) - sums.each(loss.psi, u - half)
     return np.where(abs(u) < 1e6, change / (2 * half), 0.0)
+
+
+def _expected(loss: Loss, sums: Sums, levels: Matrix, counted: Any) -> tuple[Matrix, Matrix]:
+    """E ψ′ and E ψ² of the `counted` rows, for normal noise of these levels."""
+    z, grid = (np.arange(400) + 0.5) / 80, np.geomspace(1e-2, 30, 25)
+    density, values = np.exp(-z * z / 2), loss.psi(grid[:, None] * z) / grid[:, None]
+    slope, square = (
+        sums.each(lambda t, table=table: np.interp(np.log(t), np.log(grid), table), levels)
+        for table in np.array([values * z, values**2]) @ (density / density.sum())
+    )
+    return slope * counted, square * np.minimum(levels, grid[-1]) ** 2 * counted
 
 
 def _doubtful_rejections(u: Matrix, weights: Matrix, distance: Matrix) -> Matrix:
@@ -83,4 +106,9 @@ def _doubtful_rejections(u: Matrix, weights: Matrix, distance: Matrix) -> Matrix
 
 
 def _doubt(fit: "Fit", sums: Sums) -> str:
+    if not fit.score.loss.convex and sums.n < 3 * sums.rank:
+        return (
+            f"the intervals are rough: {sums.n:,.0f} rows for {sums.rank} coefficients are too few "
+            "to tell outliers from chance"
+        )
     return ""

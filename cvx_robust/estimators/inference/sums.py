@@ -1,5 +1,6 @@
 """Sums over a fit's rows, from which its covariance is built."""
 
+from dataclasses import replace
 from functools import partial
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from cvx_robust.arrays import Floats, Indices, Matrix, is_sparse
 from cvx_robust.conditioning.whitening import Basis, basis_of
 from cvx_robust.kernels.linear import weighted_gram
+from cvx_robust.losses import Loss
 from cvx_robust.rows.memory import Block, Rows, totals
 from cvx_robust.screening import spanning_sample
 
@@ -101,6 +103,19 @@ def is_positive(gram: Floats) -> bool:
     """Whether the matrix is positive definite beyond its rounding error."""
     values = np.linalg.eigvalsh(gram)
     return not len(values) or bool(values[0] > 1e-12 * values[-1])
+
+
+def leverage_excess(free: Matrix, typical: float) -> Matrix:
+    """The typical 1 − h over a row's own. As in HC4, a power of it guards against a noisy far row."""
+    return np.minimum(typical / np.maximum(free, 1e-8), 4.0)
+
+
+def loss_of(fit: "Fit") -> Loss:
+    """The fit's loss. That of "l0" ends at the largest residual that it keeps."""
+    if fit.method != "l0":
+        return fit.score.loss
+    largest = float(np.abs(fit.standardized * ~fit.rejected).max())
+    return replace(fit.score.loss, c=max(largest * (1 + 1e-9), 0.1))
 
 
 def hall_sheather(tau: float, n: float) -> float:
