@@ -108,14 +108,16 @@ def cell(case, method, trials):
     return (f"{100 * np.mean(held):.0f}" if held else "-") + "\\*" * (2 * warned > trials)
 
 
-def main(trials=600):
+def main(trials=1000):
     print(f"| Data | N | p | {' | '.join(METHODS)} |")
     print(f"|---|--:|--:|{'--:|' * len(METHODS)}")
     for clean, spoilt in zip(CASES[::2], CASES[1::2], strict=True):
-        # Each trial tests all the slopes, so wide cases need fewer.
-        count = trials if clean.kind == "growing" else max(trials // (clean.p - 1), trials // 6)
+        # Each trial tests all the slopes, so wide cases need fewer. Curves are slow, and get half.
+        count = trials if clean.kind == "growing" else max(trials // (clean.p - 1), trials // 10)
         cells = [
-            " / ".join(cell(case, method, count) for case in (clean, spoilt))
+            " / ".join(
+                cell(case, method, count // (1 + (method is curve))) for case in (clean, spoilt)
+            )
             for method in METHODS.values()
         ]
         print(f"| {clean.kind} | {clean.n:,} | {clean.p} | {' | '.join(cells)} |", flush=True)

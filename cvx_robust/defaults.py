@@ -17,24 +17,32 @@ _EFFICIENT = 1.345  # scales, for 95% efficiency at the normal distribution
 _ROUNDS = 12
 
 
-def default_threshold(rows: Rows, lad: Floats | None = None, penalty: Penalty | None = None) -> float:
+def default_threshold(
+    rows: Rows, lad: Floats | None = None, penalty: Penalty | None = None
+) -> float:
     """1.345 robust scales of the residuals of the LAD coefficients, which may be given.
 
     Under a penalty and with few rows for each coefficient, they are those of the penalised fit.
     """
-    sample = rows.sample(101).y
-    sizes = np.sort(np.abs(sample[sample != 0]))
-    size = float(sizes[len(sizes) // 4]) if len(sizes) else 0.0
-    least = rounding.rounding_error(size, rounding.offset_of(sample), 1e-13)
     if rows.n_weighted <= rows.p or (penalty is not None and is_wide(rows)):
-        scale = _supported_scale(rows, penalty, least)
+        scale = _supported_scale(rows, penalty)
     else:
         r = rows.residuals(solve_convex(LAD(rows, None)).coef if lad is None else lad)
         scale = residual_scale(rows, r)
+        if not (rows.lazy or rounding.near_resolution(rows.y, scale)):
+            return _EFFICIENT * scale
         if step := rounding.coarse_step(rows, r, scale):
             weights = rows.sample(rounding.SAMPLE).weights
             scale = rounded_scale(rows.sample_of(r, rounding.SAMPLE), weights, step)
-    return float(_EFFICIENT * max(scale, least)) or 1.0  # an exact fit has no scale
+    return float(_EFFICIENT * max(scale, least_scale(rows))) or 1.0  # an exact fit has no scale
+
+
+def least_scale(rows: Rows) -> float:
+    """A scale that is safely above the rounding error of the smaller responses."""
+    sample = rows.sample(101).y
+    sizes = np.sort(np.abs(sample[sample != 0]))
+    size = float(sizes[len(sizes) // 4]) if len(sizes) else 0.0
+    return rounding.rounding_error(size, rounding.offset_of(sample), 1e-13)
 
 
 def is_wide(rows: Rows) -> bool:
@@ -47,13 +55,13 @@ def penalty_keywords(penalty: Penalty | None) -> dict[str, Any]:
     return {} if penalty is None else {"l1": penalty.l1, "l2": penalty.l2, "bounds": penalty[2:]}
 
 
-def _supported_scale(rows: Rows, penalty: Penalty | None, least: float) -> float:
+def _supported_scale(rows: Rows, penalty: Penalty | None) -> float:
     """The scale that Huber's fit at that very scale gives back, to 10%.
 
     At a larger one the fit bends to the outliers, and at a smaller one the penalty shrinks it away.
     """
     scale = residual_scale(rows, rows.y - rows.quantile(rows.y, 0.5), 1)
-    least, low, high, coef = max(least, 1e-6 * scale), 0.0, math.inf, None
+    least, low, high, coef = max(least_scale(rows), 1e-6 * scale), 0.0, math.inf, None
     for _ in range(_ROUNDS if scale > least and penalty is not None else 0):
         problem = Huber(rows, None, _EFFICIENT * scale, **penalty_keywords(penalty))
         coef = solve_convex(problem, start=coef).coef

@@ -11,14 +11,13 @@ import numpy as np
 from cvx_robust import scale as scales
 from cvx_robust import solving, validation
 from cvx_robust.arrays import Floats, Indices, Mask, is_sparse
-from cvx_robust.defaults import is_wide, penalty_keywords
+from cvx_robust.defaults import is_wide, least_scale, penalty_keywords
 from cvx_robust.estimators.fitting import fit_rows
 from cvx_robust.estimators.formulations import SKIP, least_squares_problem
 from cvx_robust.estimators.thresholding import threshold_rule
 from cvx_robust.irls.convex import solve_convex
 from cvx_robust.problems import L0, LAD, Huber, Problem, Quantile, require_problem
 from cvx_robust.results import CONVERGED, Answer, ConvergenceWarning, Solution, warn_collinear
-from cvx_robust.rounding import offset_of, rounding_error
 from cvx_robust.rows import Rows
 from cvx_robust.tables import Table, Tabular
 
@@ -231,7 +230,10 @@ def path(problem: Problem, values: Any = None, solver: str | None = None, **opti
     reference = None if isinstance(problem, Quantile) else _reference(problem)
     values = _grid(problem, reference) if values is None else values
     kind: Any = type(problem)
-    problems = [kind(problem.rows, None, value, **penalty_keywords(problem.penalty)) for value in values.tolist()]
+    problems = [
+        kind(problem.rows, None, value, **penalty_keywords(problem.penalty))
+        for value in values.tolist()
+    ]
     began = time.perf_counter()
     answers = _solve_all(problems, solver, modelled, options)
     seconds = time.perf_counter() - began
@@ -288,11 +290,10 @@ def _reference(problem: Problem) -> Reference:
         return Reference(fit.coef, fit.residuals, fit.scale or 16 * fit.rounding, fit.cutoff)
     start = Huber(rows, None, **penalty)
     coef, kept, scale = solve_convex(start).coef, None, 0.0
-    offset = offset_of(rows.sample(101).y)
+    floor = least_scale(rows) + 1e-150
     for _ in range(20):
         r, free = rows.residuals(coef), min(int(np.count_nonzero(coef)), int(n / 2))
         loss, rule = threshold_rule(SKIP, n, free, rows.total_weight / n, False)
-        floor = rounding_error(rows.quantile(np.abs(rows.y), 0.5), offset, 1e-13) + 1e-150
         scale = max(scales.estimate(rule, r, rows.weights, scale), floor)
         reference = Reference(coef, r, scale, loss.c)
         last, kept = kept, np.flatnonzero(~reference.flagged)

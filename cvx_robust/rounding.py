@@ -38,15 +38,18 @@ def rounding_error(terms: Any, offset: float, relative: float) -> Any:
     return relative * abs(terms - offset) + 2 * EPS * offset
 
 
-def rounding_of(rows: Rows, coef: Floats) -> float:
-    """The rounding error of a typical residual."""
+def rounding_of(rows: Rows, coef: Floats, scale: float) -> float:
+    """The rounding error of a typical residual, in a fit of this scale."""
     sample = rows.sample(200)
-    terms, sizes = np.sort(abs(sample.X) @ np.abs(coef)), np.abs(sample.y)
-    least = sizes.min(initial=np.inf, where=sizes > 0)
-    relative, floor = RELATIVE_ERROR * math.sqrt(rows.p), least if least < np.inf else 1e-130
-    if offset := offset_of(sample.y):
-        return rounding_error(float(terms[len(terms) // 2]), offset, relative)
-    return float(relative * (terms[len(terms) // 2] + floor))
+    terms = float(np.sort(abs(sample.X) @ np.abs(coef))[len(sample.y) // 2])
+    relative, offset = RELATIVE_ERROR * math.sqrt(rows.p), offset_of(sample.y)
+    least = np.abs(sample.y).min(initial=np.inf, where=sample.y != 0)
+    floor = 0.0 if offset else float(least) if least < np.inf else 1e-130
+    error = rounding_error(terms + floor, offset, relative)
+    if not error < scale < 1e3 * error:
+        return error
+    # An iteration may stall just short of an exact fit, but no noise hides in a sliver of a step.
+    return max(error, _SAME * resolution_of(sample.y, np.ones(len(sample.y))))
 
 
 @kernel

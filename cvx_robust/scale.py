@@ -51,7 +51,9 @@ class Scale(NamedTuple):
             return Scale(BISQUARE, BISQUARE_C, self.target / 2, step=step)
         if step and self.rule not in (FIXED, STD, TRIMMED):
             return self._replace(step=step)
-        return self if rows.weights is rows.counts else self._replace(width=rows.mean_weight)
+        if rows.weights is rows.counts or self.rule not in (MAD, MAD_CENTERED):
+            return self
+        return Scale(*self[:4], rows.mean_weight)
 
 
 def normal_moments_within(c: float) -> tuple[float, float]:

@@ -80,6 +80,7 @@ def test_no_standard_error_comes_from_a_collapse(method, cov):
         summary = (fit := cr.fit(*spending(), method, cov=cov)).summary()
     assert np.isnan([fit.stderr, fit.pvalues]).all()
     assert "responses are exactly 0, so the fit is flat" in summary
+    assert method != "lad" or np.isnan(fit.bootstrap(20).stderr).all()
 
 
 def test_a_quantile_beyond_the_zeros_has_its_errors():

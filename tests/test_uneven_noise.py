@@ -150,7 +150,9 @@ def test_a_quantile_with_too_few_rows_beyond_it_says_so():
 def test_a_quantile_s_summary_has_r1_and_no_durbin_watson():
     data = engel.load_pandas().data
     fit = cr.fit("foodexp ~ income", data=data, method="quantile", tau=0.9)
-    assert fit.r_squared == pytest.approx(quantreg("foodexp ~ income", data).fit(0.9).prsquared, 1e-3)
+    assert fit.r_squared == pytest.approx(
+        quantreg("foodexp ~ income", data).fit(0.9).prsquared, 1e-3
+    )
     for part in ("R¹", "covariance: sandwich", "noise whose variance grows"):
         assert part in fit.summary()
     assert "Durbin" not in fit.summary()

@@ -27,7 +27,9 @@ def assert_same(one, other, rtol=1e-6):
 @pytest.mark.parametrize("cov", ["sandwich", "classical"])
 @pytest.mark.parametrize("method", METHODS)
 def test_equal_weights_change_nothing(method, cov):
-    assert_same(cr.fit(X, Y, method, weights=np.full(60, 1e4), cov=cov), cr.fit(X, Y, method, cov=cov))
+    assert_same(
+        cr.fit(X, Y, method, weights=np.full(60, 1e4), cov=cov), cr.fit(X, Y, method, cov=cov)
+    )
 
 
 @pytest.mark.parametrize("weights", [np.ones(60), WHOLE])
@@ -69,7 +71,9 @@ def test_sigma_divides_the_rows(method):
     assert_allclose(fit.residuals, Y - with_ones(X) @ fit.coef, atol=1e-9)
     assert_allclose(fit.predict(), fit.fitted)
     assert_same(fit, cr.fit(X, Y, method, sigma=1e3 * SIGMA), 1e-5)
-    assert_allclose(cr.fit_many(X, Y[:, None], method, sigma=SIGMA).residuals[:, 0], fit.residuals, atol=1e-6)
+    assert_allclose(
+        cr.fit_many(X, Y[:, None], method, sigma=SIGMA).residuals[:, 0], fit.residuals, atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -95,7 +99,9 @@ def test_columns_are_named_and_their_gaps_dropped(model):
     call = {"X": model[0], "data": frame} if model[0] else {"X": frame, "y": "y"}
     fit = cr.fit(**call, method="m", counts="n", sigma="err", missing="drop")
     kept = np.delete(np.arange(60), [3, 7])
-    assert_allclose(fit.coef, cr.fit(X[kept], Y[kept], "m", counts=WHOLE[kept], sigma=SIGMA[kept]).coef)
+    assert_allclose(
+        fit.coef, cr.fit(X[kept], Y[kept], "m", counts=WHOLE[kept], sigma=SIGMA[kept]).coef
+    )
     assert (fit.names, fit.n_dropped) == (["Intercept", "a", "b", "c"], 2)
     assert "counts from n" in fit.summary()
     assert "sigma from err" in fit.summary()

@@ -34,7 +34,7 @@ def warn_of_fit(fit: "Fit", stacklevel: int) -> None:
     if math.isnan(scale):
         return
     y = fit.data.rows.sample(1000).y if fit.data.rows.lazy else fit.data.rows.y
-    for caution in cautions_of(fit) if near_resolution(np.array(y), scale) else fit.breakdowns():
+    for caution in cautions_of(fit) if near_resolution(y, scale) else fit.breakdowns():
         warnings.warn(caution, FitWarning, stacklevel=stacklevel)
 
 
@@ -44,7 +44,8 @@ def category_cautions(fit: "Fit") -> list[str]:
     if fit.estimates.score.loss.convex or is_sparse(rows.X):
         return []
     size = _SAMPLE if rows.lazy else rows.n
-    categories = categories_of(rows.sample(size).X)
+    categories = fit.estimates.categories
+    categories = categories_of(rows.sample(size).X) if categories is None else categories
     if not categories:
         return []
     counts, named = rows.sample_counts(size), []
@@ -89,7 +90,7 @@ def _exact_majority(fit: "Fit") -> list[str]:
     share, y = counts @ on / counts.sum(), rows.sample_of(fit.data.undivided(rows.y), _SAMPLE)[on]
     if len(y) > 1 and np.ptp(y) <= TINY * np.abs(y).max():
         return [
-            f"{share:.0%} of the responses are exactly {y[0]:g}, so the fit is flat, its scale is 0 "
-            "and the other rows are outliers. To describe those, fit them alone or a higher quantile"
+            f"{share:.0%} of the responses are exactly {y[0]:g}, so the fit is flat, its scale "
+            "is 0 and the other rows are outliers. To describe those, fit them alone or a quantile"
         ]
     return [f"{share:.0%} of the rows lie exactly on the fit, so its scale is 0"]

@@ -9,7 +9,7 @@ from cvx_robust import validation
 from cvx_robust.arrays import Indices, Matrix, is_lazy, is_sparse
 from cvx_robust.estimators.weighting import NO_WEIGHTING, Weighting, encode_weighted
 from cvx_robust.rows import Rows
-from cvx_robust.rows.memory import divide_rows
+from cvx_robust.rows.memory import divide_rows, owned
 
 
 @dataclass(slots=True, eq=False)
@@ -115,25 +115,17 @@ def prepare(
     return _weighted(plain, weighting.checked(len(y)), weighting)
 
 
-def owned(values: Matrix) -> Matrix:
-    """Validated values that the caller cannot change: validation only views a large array."""
-    if is_sparse(values) or values.base is None:
-        return values
-    values = values.copy(order="K")
-    values.setflags(write=False)
-    return values
-
-
 def _weighted(data: Data, vectors: Weighting, given: Weighting) -> Data:
-    X, y, weights = data.rows.X, data.rows.y, vectors.loss_weights()
+    X, y = data.rows.X, data.rows.y
+    weights, data.weight_unit = vectors.loss_weights()
     if vectors.sigma is not None:
         X = validation.design_matrix(divide_rows(X, vectors.sigma))
         y = validation.float_array(y / vectors.sigma, "y")
         validation.check_finite(X, "X over sigma")
         validation.check_finite(y, "y over sigma")
     data.rows = Rows(X, y, weights, vectors.counts)
+    data.rows.mean_weight = 1.0
     data.sigma, data.weighted_by = vectors.sigma, given.sources()
-    data.weight_unit = vectors.mean_weight()
     return data
 
 

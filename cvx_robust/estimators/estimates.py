@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from cvx_robust.arrays import Floats, Indices, Mask
+from cvx_robust.irls.categories import Category
 from cvx_robust.losses import Loss
 
 CovarianceKind = Literal["ols", "huber", "sandwich", "s-scale", "kept", "quantile"]
@@ -40,6 +41,7 @@ class Estimates:
     flagged : the outliers, where they do not follow from the final residuals.
     s_coef : the S-estimate that gave the scale.
     step : the step to which the scale takes y as rounded, or 0.
+    categories : those of the design, if the method has looked for them.
     """
 
     coef: Floats
@@ -53,6 +55,7 @@ class Estimates:
     flagged: Mask | None = None
     s_coef: Floats | None = None
     step: Floats | None = None
+    categories: list[Category] | None = None
 
     def put(self, index: int, single: "Estimates") -> None:
         """Overwrite the entries of one response."""

@@ -119,11 +119,6 @@ class Fit(Tabular):
         """Where `scaled_residuals` centre: at 0, but for a quantile other than the median."""
         return diagnostics.centre_of(self)
 
-    @property
-    def centre(self) -> float:
-        """`median_residual` in scales."""
-        return self.median_residual / self.scale if self.scale else 0.0
-
     @cached_property
     def noise(self) -> Noise:
         """How the noise's size differs between rows, which flags and intervals allow for."""
@@ -144,7 +139,7 @@ class Fit(Tabular):
     @cached_property
     def rounding(self) -> float:
         """The size below which a typical residual is rounding error."""
-        return rounding_of(self.data.rows, self.coef)
+        return rounding_of(self.data.rows, self.coef, self._scale_and_step[0])
 
     @cached_property
     def score(self) -> Score:
@@ -185,7 +180,8 @@ class Fit(Tabular):
         """True for each row beyond `cutoff` times the one scale, or that the method trimmed."""
         if self.estimates.flagged is not None:
             return self._used(self.estimates.flagged[self.index])
-        return self._used(abs(self.standardized - self.centre) > self.cutoff)
+        centre = self.median_residual / self.scale if self.scale else 0.0
+        return self._used(abs(self.standardized - centre) > self.cutoff)
 
     @cached_property
     def studentized(self) -> Matrix:
@@ -244,7 +240,7 @@ class Fit(Tabular):
 
     @property
     def cov(self) -> Floats:
-        """The covariance of `coef`. It is NaN for a penalised or exact fit, or a redundant column."""
+        """The covariance of `coef`; NaN for a penalised or exact fit, or a redundant column."""
         return self.uncertainty.covariance()
 
     @property
@@ -282,7 +278,7 @@ class Fit(Tabular):
             error, centre = self.uncertainty.of_predictions(design), values
             if one_of(interval, "interval", _INTERVALS) == "prediction":
                 noise, shift = flags.noise_at(self, X, values, Weighting(weights, None, sigma))
-                error, centre = np.hypot(error, noise), values + shift * noise
+                error, centre = np.hypot(error, noise), values + shift
             share = number_in(level, "level", 0, 1)
             ends = self.uncertainty.interval(centre, error, share, self.uncertainty.residual_dof)
             values = np.stack([values, ends[:, 0], ends[:, 1]], axis=1)
@@ -372,7 +368,13 @@ class Fits:
     """
 
     def __init__(
-        self, data: Data, Y: Floats, method: str, options: dict[str, Any], estimates: Estimates, cov: str = "sandwich",
+        self,
+        data: Data,
+        Y: Floats,
+        method: str,
+        options: dict[str, Any],
+        estimates: Estimates,
+        cov: str = "sandwich",
     ) -> None:
         self._data, self._Y, self._estimates, self._cov = data, Y, estimates, cov
         self.method, self.options, self.names = method, options, list(data.names)

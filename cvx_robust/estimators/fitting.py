@@ -168,7 +168,7 @@ def fit_data(data: Data, method: str, options: dict[str, Any], cov: str = "sandw
     Y = _responses(data.rows)
     found = Fit(data, method, options, METHODS[method](data, Y, **options), 0, cov)
     plain = data.sigma is None and not data.rows.lazy
-    if plain and not near_resolution(Y[0], found.estimates.scale[0]):
+    if plain and not near_resolution(data.rows.y, found.estimates.scale[0]):
         return _refined(found) if _is_swamped(found) else found
     return _mended(found)
 
@@ -193,7 +193,8 @@ def _mended(found: Fit) -> Fit:
     """The fit itself, or a better one where rounding, of y or of its sums, has spoilt it."""
     found = _precise(found)
     scale = float(found.estimates.scale[found.index])
-    if isinstance(found.settings.get("scale", found.settings.get("sigma")), float):
+    rule = found.settings.get("scale", found.settings.get("sigma"))
+    if isinstance(rule, float) or rule == "std":  # neither collapses
         return found
     step = coarse_step(found.data.rows, found.scaled_residuals, scale, found.data.sigma)
     if not step:

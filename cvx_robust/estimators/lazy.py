@@ -1,5 +1,6 @@
 """The data of a fit, and of its predictions, from Dask arrays and data frames."""
 
+from functools import partial
 from typing import Any, cast
 
 import dask.array as da
@@ -34,14 +35,18 @@ def prepare_lazy(
         found.rows, found.sigma = rows.transformed(_divided, total_weight=rows.n), rows.weights
     elif "weights" in given and rows.n_weighted:
         mean = found.weight_unit = rows.mean_weight
-        found.rows = rows.transformed(
-            lambda block: block._replace(weights=block.weights / mean), total_weight=rows.n_weighted
-        )
+        found.rows = rows.transformed(partial(_in_units_of, mean), total_weight=rows.n_weighted)
     return found
 
 
 def _divided(block: Block) -> Block:
-    return Block(divide_rows(block.X, block.weights), block.y / block.weights, None)
+    sigma: Matrix = block.weights
+    return Block(divide_rows(block.X, sigma), block.y / sigma, None)
+
+
+def _in_units_of(mean: float, block: Block) -> Block:
+    weights: Matrix = block.weights
+    return block._replace(weights=weights / mean)
 
 
 def _validated(X: Any, y: Any, data: Any, weights: Any, intercept: bool, missing: str) -> Data:

@@ -42,14 +42,15 @@ class Growth(NamedTuple):
 class Noise(NamedTuple):
     """The standard deviation of a row's noise is scale·√(floor + slope·g).
 
-    Its median lies `centre` standard deviations from the fit, which only a quantile's does.
+    Its median lies shift + tilt·fitted from the fit, which is 0 but for a quantile.
     """
 
     scale: float
     floor: float = 1.0
     slope: float = 0.0
     growth: Growth = Growth()
-    centre: float = 0.0
+    shift: float = 0.0
+    tilt: float = 0.0
 
     @property
     def is_even(self) -> bool:
@@ -61,6 +62,10 @@ class Noise(NamedTuple):
         if self.is_even:
             return self.scale * math.sqrt(self.floor)
         return self.scale * np.sqrt(self.floor + self.slope * self.growth.of(fitted, weights))
+
+    def centre(self, fitted: Matrix) -> Any:
+        """The median of the residuals at these fitted values."""
+        return self.shift + self.tilt * fitted if self.tilt else self.shift
 
     def __str__(self) -> str:
         if self.is_even:
@@ -111,10 +116,13 @@ def charge(n: float) -> float:
     return math.log(n) + _CLEAR
 
 
+def hints_at_growth(found: Residuals) -> bool:
+    """A quick test, which `uneven_noise` implies."""
+    return bool(_hinted(found))
+
+
 def best_growth(found: Residuals) -> Judged | None:
     """The best of the models at which the residuals hint."""
-    if found.counts.sum() < found.rank + _SPARE:
-        return None
     growths = _hinted(found)
     return min((_judged(found, g) for g in growths), key=lambda each: each.cost, default=None)
 
@@ -126,6 +134,8 @@ def _typical(found: Residuals) -> float:
 def _hinted(found: Residuals) -> list[Growth]:
     """The growths with which the squared residuals, cut off at two scales, are correlated."""
     fitted, counts = found.fitted, found.counts
+    if counts.sum() < found.rank + _SPARE:
+        return []
     low, high = float(fitted.min()), float(fitted.max())
     growths = [] if np.isscalar(found.weights) else [Growth(-1)]
     if high - low > 1e-9 * max(abs(low), abs(high)):

@@ -58,7 +58,12 @@ def solve_piecewise(
 
 
 def _solve_one(
-    rows: Rows, step: float, score: Score, settings: dict[str, Any], penalty: dict[str, Any], limit: int | None
+    rows: Rows,
+    step: float,
+    score: Score,
+    settings: dict[str, Any],
+    penalty: dict[str, Any],
+    limit: int | None,
 ) -> Estimates:
     n, given = rows.n_observations, settings["scale"]
     dof = rows.total_weight * (1 - rows.p / n if n > rows.p and not penalty else 1.0)

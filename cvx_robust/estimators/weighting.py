@@ -9,6 +9,7 @@ import numpy as np
 
 from cvx_robust import validation
 from cvx_robust.arrays import Floats, Indices, is_lazy
+from cvx_robust.rows.memory import owned
 
 
 class Weighting(NamedTuple):
@@ -39,28 +40,27 @@ class Weighting(NamedTuple):
 
     def checked(self, n_rows: int, missing: str = "raise") -> "Weighting":
         """Each as a vector of its own, with NaN where a row is to be dropped."""
-        found = {role: per_row(v, role, n_rows, missing) for role, v in self.given().items()}
-        return Weighting(**found)
+        pairs = zip(self._fields, self, strict=True)
+        return Weighting(
+            *[v if v is None else per_row(v, role, n_rows, missing) for role, v in pairs]
+        )
 
     def at(self, index: Indices) -> "Weighting":
         """For some of the rows."""
         return Weighting(**{role: values[index] for role, values in self.given().items()})
 
-    def mean_weight(self) -> float:
-        """The mean of the weights that are not 0, or 1."""
+    def loss_weights(self) -> tuple[Floats | None, float]:
+        """Each row's count times its weight over the mean weight, and that mean."""
         if self.weights is None:
-            return 1.0
-        counts = np.ones(len(self.weights)) if self.counts is None else self.counts
-        total = float(self.weights @ counts)
-        return total / float(counts @ (self.weights > 0)) if total else 1.0
-
-    def loss_weights(self) -> Floats | None:
-        """What multiplies each row's loss: its count, times a weight that is 1 on average."""
-        if self.weights is None:
-            return self.counts
-        weights = self.weights / self.mean_weight() * (1.0 if self.counts is None else self.counts)
+            return self.counts, 1.0
+        if self.counts is None:
+            products, n = self.weights, np.count_nonzero(self.weights)
+        else:
+            products, n = self.weights * self.counts, self.counts @ (self.weights > 0)
+        mean = float(np.add.reduce(products) / n) if n else 1.0
+        weights = products / mean
         weights.setflags(write=False)
-        return weights
+        return weights, mean
 
 
 NO_WEIGHTING = Weighting()
@@ -72,18 +72,19 @@ def per_row(values: Any, role: str, n_rows: int, missing: str = "raise") -> Floa
         raise ValueError(f"{role}={values!r} names a column, but the data are not a frame")
     if is_lazy(values):
         raise ValueError(f"{role} is lazy, but the data are in memory: call .compute()")
-    vector = np.array(validation.row_vector(values, role, n_rows))
+    vector = validation.row_vector(values, role, n_rows)
     known = np.where(np.isnan(vector), 1.0, vector) if missing == "drop" else vector
     validation.check_finite(known, role)
-    wrong, rule = known < 0, "must not be negative"
-    if role == "sigma":
+    least = np.minimum.reduce(known, initial=1.0)
+    if role == "sigma" and least <= 0:
         wrong, rule = known <= 0, "must be positive"
-    elif role == "counts" and not wrong.any():
+    elif least < 0:
+        wrong, rule = known < 0, "must not be negative"
+    elif role == "counts" and (known != np.rint(known)).any():
         wrong, rule = known != np.rint(known), "must be whole numbers (weights need not be)"
-    if wrong.any():
-        raise ValueError(f"{role} {rule}, but row {wrong.argmax()} has {known[wrong.argmax()]:g}")
-    vector.setflags(write=False)
-    return vector
+    else:
+        return owned(vector)
+    raise ValueError(f"{role} {rule}, but row {wrong.argmax()} has {known[wrong.argmax()]:g}")
 
 
 def encode_weighted(

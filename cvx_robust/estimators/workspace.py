@@ -12,7 +12,7 @@ from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score
 from cvx_robust.irls import starts
 from cvx_robust.irls.batch import CONVERGED, MAX_ITER, N_ITER, SCALE, TOL, Batch, design_of, iterate
-from cvx_robust.irls.categories import categories_of, directions_of, settled
+from cvx_robust.irls.categories import Category, categories_of, settled
 from cvx_robust.irls.linear_model import Design, Rule
 from cvx_robust.problems import require_dense
 from cvx_robust.rows import Rows
@@ -28,6 +28,8 @@ class Workspace:
     A `resistant` workspace keeps its precision when a fit drops wild leverage points. With a
     `step`, scales allow for responses that are rounded to it.
     """
+
+    categories: list[Category] | None = None  # once a search has found them
 
     def __init__(
         self, rows: Rows, Y: Floats, resistant: bool, max_iter: int | None, step: float = 0.0
@@ -54,7 +56,7 @@ class Workspace:
     def search(self, rule_for: RuleFor, rng: Any, n_starts: int | None, tol: float) -> Batch:
         """The least criterion of a high-breakdown rule that many starts find."""
         require_dense(self.rows, "a high-breakdown fit")
-        categories = categories_of(self.rows.X)
+        categories = self.categories = categories_of(self.rows.X)
         count = starts.default_starts(self.rank, len(categories)) if n_starts is None else n_starts
         effort = whole_number(count, "n_starts"), self.max_iter, 1, tol
 
@@ -63,9 +65,8 @@ class Workspace:
 
         batch = starts.search(self.design, self.Y, on, self.distance, seed_from(rng), *effort)
         if categories:
-            directions = directions_of(self.design, self.rows.X, categories, self.distance)
-            limits = self.max_iter, tol
-            batch = settled(self.design, self.Y, on(self.design), batch, categories, directions, limits)
+            whole, limits = on(self.design), (self.max_iter, tol)
+            batch = settled(self.design, self.Y, whole, batch, categories, self.distance, limits)
         rule = self._rule(rule_for, self.total_weight) if self.step else None
         if rule is not None and rule.scale.step:
             batch.state[..., SCALE] = self.step
@@ -95,12 +96,13 @@ class Workspace:
         """The result of a finished batch."""
         state = batch.state[:, 0].T
         outcome = state[SCALE], state[CONVERGED] > 0, state[N_ITER].astype(np.intp)
-        return Estimates(self.coef(batch), *outcome, self.basis.collinear(), score, settings)
+        coef, collinear = self.coef(batch), self.basis.collinear()
+        return Estimates(coef, *outcome, collinear, score, settings, categories=self.categories)
 
     def _rule(self, rule_for: RuleFor, total: float, step: float | None = None) -> Rule:
         rule = rule_for(total, max(total - self.rank * self.row_weight, 0.0))
         scale = rule.scale.on(self.rows, self.step if step is None else step)
-        return rule if scale is rule.scale else rule._replace(scale=scale)
+        return rule if scale is rule.scale else Rule(*rule[:2], scale, rule.fixed_gram)
 
 
 def workspace(data: Data, Y: Floats, resistant: bool, max_iter: int | None) -> Workspace:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Indices
+from cvx_robust.arrays import Floats, Indices, Mask
 from cvx_robust.irls.batch import CRITERION, SCALE, Batch, iterate
 from cvx_robust.irls.linear_model import Design, Rule
 from cvx_robust.kernels.compiling import kernel
@@ -23,11 +23,15 @@ _WORK = 3e8  # N·p² up to which all trials are made
 
 
 class Category(NamedTuple):
-    """The `rows` that an indicator column marks, or with `is_reference` that none of several do."""
+    """The `rows` that an indicator column marks, or with `is_reference` that none of several do.
+
+    `values` is that column, or for a reference level the intercept's.
+    """
 
     columns: tuple[int, ...]
     is_reference: bool
     rows: Indices
+    values: Floats
 
 
 def categories_of(X: Floats) -> list[Category]:
@@ -35,25 +39,24 @@ def categories_of(X: Floats) -> list[Category]:
     sample = X[:: len(X) // 200 + 1]
     if sample.all():
         return []
-    marked = sample != 0
-    found, factor, taken = [], [], np.zeros(len(X), bool)
-    for j in [*np.flatnonzero(_may_indicate(sample, marked)).tolist(), None]:
-        rows = np.empty(0, np.intp) if j is None else np.flatnonzero(X[:, j])
-        if j is None or taken[rows].any():
-            if factor and X[:, 0].all() and not taken.all():
-                found.append(Category(tuple(factor), True, np.flatnonzero(~taken)))
-            factor, taken = [], np.zeros(len(X), bool)
-        if j is not None and len(rows):
-            found.append(Category((j,), False, rows))
-            factor.append(j)
-            taken[rows] = True
-    return found
-
-
-def _may_indicate(sample: Floats, marked: Floats) -> Floats:
-    """Rows may have been divided by their noise levels, and then so has the first column."""
-    plain = (sample == 1) | (sample == sample[:, :1]) | ~marked
-    return plain.all(axis=0) & ~marked.all(axis=0)
+    # Rows may have been divided by their noise levels, and then so has the first column.
+    zero = sample == 0
+    plain = (zero | (sample == 1) | (sample == sample[:, :1])).all(axis=0)
+    columns = np.flatnonzero(plain & zero.any(axis=0))
+    if not len(columns):
+        return []
+    marks, has_constant = (X != 0)[:, columns].T, not zero[:, 0].any()
+    factors: list[tuple[list[int], Mask]] = []
+    found = []
+    for j, marked in zip(columns.tolist(), np.ascontiguousarray(marks), strict=True):
+        if not factors or (factors[-1][1] & marked).any():
+            factors.append(([], np.zeros(len(X), bool)))
+        factors[-1][0].append(j)
+        factors[-1][1][:] |= marked
+        found.append(Category((j,), False, np.flatnonzero(marked), X[:, j]))
+    for levels, taken in factors if has_constant else ():
+        found.append(Category(tuple(levels), True, np.flatnonzero(~taken), X[:, 0]))
+    return [each for each in found if len(each.rows)]
 
 
 def settled(
@@ -62,18 +65,19 @@ def settled(
     rule: Rule,
     batch: Batch,
     categories: list[Category],
-    directions: Floats,
+    far: Floats,
     limits: tuple[int, float],
 ) -> Batch:
     """The best fit of each response, once no other effect of a category leads to a better one.
 
-    Row k of `directions` raises the fitted values of category k alone. `limits` are the iterations
-    and the tolerance of the result.
+    `far` is each row's outlyingness, and `limits` are the result's iterations and tolerance.
     """
-    (p, n), chosen = design.Qt.shape, [_some(each.rows) for each in categories]
-    index, ends = np.concatenate(chosen), np.cumsum([len(rows) for rows in chosen])
+    (p, n), chosen = design.Qt.shape, [_some(len(each.rows)) for each in categories]
+    pairs = list(zip(categories, chosen, strict=True))
+    index = np.concatenate([each.rows[some] for each, some in pairs])
+    moves = np.concatenate([each.values[each.rows[some]] for each, some in pairs])
+    ends, directions = np.cumsum([len(some) for some in chosen]), None
     Q, sizes = design.Qt[:, index], np.array([len(each.rows) for each in categories])
-    moves = np.einsum("ji,ij->i", Q, directions.repeat(np.diff(ends, prepend=0), axis=0))
     weights = design.weights[index] / design.weights.mean()
     trials = int(min(_TRIALS, len(categories), _WORK / (n * p * p + 1)))
     shifts, losses = np.empty((2, len(Y), len(categories)))
@@ -82,6 +86,9 @@ def settled(
         widths = 1.55 * state[:, SCALE]
         _other_effects(Y[:, index] - b @ Q, moves, weights, ends, widths, shifts, losses)
         losses *= sizes / np.diff(ends, prepend=0)
+        if not (losses < _RIVAL).any():
+            break
+        directions = _directions(design, categories, far) if directions is None else directions
         order = losses.argsort(axis=1)[:, :trials]
         singles = np.take_along_axis(shifts * (losses < _RIVAL), order, 1)
         together = (shifts * (losses < 0)) @ directions
@@ -99,18 +106,15 @@ def settled(
     return batch
 
 
-def directions_of(design: Design, X: Floats, categories: list[Category], far: Floats) -> Floats:
-    """For each category, the b whose fitted values mark its rows. Rows that are `far` count less."""
+def _directions(design: Design, categories: list[Category], far: Floats) -> Floats:
+    """For each category, the b whose fitted values mark its rows. `far` rows count less."""
     weighted = design.Qt * (design.weights / far**2)
-    marks = [
-        weighted[:, rows] @ X[rows, 0 if is_reference else columns[0]]
-        for columns, is_reference, rows in categories
-    ]
+    marks = [weighted[:, each.rows] @ each.values[each.rows] for each in categories]
     return np.linalg.lstsq(weighted @ design.Qt.T, np.array(marks).T)[0].T
 
 
-def _some(rows: Indices) -> Indices:
-    return rows if len(rows) <= _ROWS else rows[spread_indices(len(rows), _ROWS)]
+def _some(size: int) -> Indices:
+    return np.arange(size) if size <= _ROWS else spread_indices(size, _ROWS)
 
 
 @kernel

@@ -106,7 +106,7 @@ class LazyRows(Rows):
     def quantile(self, values: Matrix, share: float, width: float = 0.0) -> float:
         return Selection(self, values, share, width).finish()
 
-    def sample_of(self, values: Matrix, size: int) -> Floats:
+    def sample_of(self, values: Matrix, size: int) -> Matrix:
         held = self.on_sample(values)
         return held if size >= len(held) else held[spread_indices(len(held), size)]
 

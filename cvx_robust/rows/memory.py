@@ -63,12 +63,12 @@ class Rows:
             return self.n_weighted
         return float(self.counts.sum(where=self.weights > 0))  # type: ignore[operator]
 
-    @property
+    @functools.cached_property
     def mean_weight(self) -> float:
         """The weight of an average observation."""
         return 1.0 if self.weights is self.counts else self.total_weight / self.n_observations
 
-    @property
+    @functools.cached_property
     def relative_weights(self) -> Any:
         """The weight of one observation in each row, over the mean; or 1 where all are equal."""
         if self.weights is self.counts:
@@ -121,7 +121,7 @@ class Rows:
         """A weighted quantile of one value per row; see `order.quantile`."""
         return quantile(values, share, self.weights, width)
 
-    def sample_of(self, values: Matrix, size: int) -> Floats:
+    def sample_of(self, values: Matrix, size: int) -> Matrix:
         """One value per row, for the rows of `sample`."""
         return values if size >= self.n else values[spread_indices(self.n, size)]
 
@@ -142,6 +142,15 @@ def take_rows(X: Matrix, index: Indices | slice) -> Matrix:
     if isinstance(index, slice) or is_sparse(X) or not X.flags.c_contiguous:
         return X[index]
     return X.take(index, axis=0)
+
+
+def owned(values: Matrix) -> Matrix:
+    """Validated values that the caller cannot change: validation only views a large array."""
+    if is_sparse(values) or values.base is None:
+        return values
+    values = values.copy(order="K")
+    values.setflags(write=False)
+    return values
 
 
 def divide_rows(X: Matrix, divisors: Matrix) -> Matrix:

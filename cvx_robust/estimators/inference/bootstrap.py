@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Indices
+from cvx_robust.arrays import Floats, Indices, dense
 from cvx_robust.estimators.fit import Fit
 from cvx_robust.estimators.fitting import fit_data
 from cvx_robust.rows import Rows
@@ -21,15 +21,21 @@ _ONE_SIGMA = 0.6826894921370859
 class Bootstrap:
     """The coefficients of each resample, of shape (n_resamples, p).
 
-    They are NaN where the fit did not converge, or the resample lost a rare category.
+    They are NaN where the fit did not converge, or the resample lost a rare category. `rounding`
+    is the size below which each coefficient's spread is rounding error.
     """
 
     coef: Floats
+    rounding: Floats
 
     @property
     def stderr(self) -> Floats:
-        """Half the width of the central 68%, which a few broken-down resamples cannot inflate."""
-        return np.diff(self.conf_int(_ONE_SIGMA))[:, 0] / 2
+        """Half the width of the central 68%, which a few broken-down resamples cannot inflate.
+
+        It is NaN where most resamples give the same value, as on ties.
+        """
+        half = np.diff(self.conf_int(_ONE_SIGMA))[:, 0] / 2
+        return np.where(half > self.rounding, half, np.nan)
 
     def conf_int(self, level: float = 0.95) -> Floats:
         """Percentile intervals, of shape (p, 2)."""
@@ -49,7 +55,9 @@ def bootstrap(fit: Fit, n_resamples: int, rng: Any, executor: Any) -> Bootstrap:
     count = whole_number(n_resamples, "n_resamples", 2)
     tasks = [range(start, min(start + _PER_TASK, count)) for start in range(0, count, _PER_TASK)]
     run = map if executor is None else executor.map
-    return Bootstrap(np.concatenate(list(run(partial(_resample, fit, seed_from(rng)), tasks))))
+    coef = np.concatenate(list(run(partial(_resample, fit, seed_from(rng)), tasks)))
+    sizes = np.maximum(dense(abs(fit.data.rows.X).max(axis=0)).ravel(), 1e-140)
+    return Bootstrap(coef, min(16 * fit.rounding, 1e-6 * fit.scale or np.inf) / sizes)
 
 
 def refit(fit: Fit, index: Indices, counts: Floats | None) -> Fit:
@@ -80,7 +88,7 @@ def _resample(fit: Fit, seed: int, numbers: range) -> Floats:
         else:
             n = rows.n_observations
             drawn = random.multinomial(int(n), rows.sample_counts(rows.n) / n)
-            index, counts = np.flatnonzero(drawn), drawn[drawn > 0] * 1.0
+            index, counts = np.flatnonzero(drawn), drawn[drawn > 0].astype(float)
         if len(index) < rows.p and not fit.settings.keys() & {"l1", "l2"}:
             continue
         again = fit.refit(index, counts)

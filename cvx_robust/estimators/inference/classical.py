@@ -113,7 +113,8 @@ def _quantile(fit: "Fit", sums: Sums) -> Floats:
     if not width > fit.rounding:
         raise NoCovariance(TIED_QUANTILE)
     density = (
-        sums.each(lambda t: 0.75 * (1 - np.minimum(t * t, 1.0)), fit.scaled_residuals / width) / width
+        sums.each(lambda t: 0.75 * (1 - np.minimum(t * t, 1.0)), fit.scaled_residuals / width)
+        / width
     )
     say = (1.0 if score.prior is None else score.prior) * (
         1.0 if score.spread is None else score.spread

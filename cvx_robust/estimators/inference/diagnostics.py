@@ -75,11 +75,11 @@ def r1(fit: "Fit") -> float:
     data, rows, tau, flat = fit.data, fit.data.rows, fit.score.tau, 0.0
     if data.intercept and data.sigma is None:
         flat = rows.quantile(rows.y, tau)
-    elif data.intercept:  # each row's loss is divided by its sigma
+    elif data.intercept and data.sigma is not None:  # each row's loss is divided by its sigma
         sample, sigma = rows.sample(SAMPLE), data.sample_sigma(SAMPLE)
         flat = quantile(sample.y * sigma, tau, sample.row_weights() / sigma) / data.sigma
 
-    def losses(block: Block, *residuals: Floats) -> list[float]:
+    def losses(block: Block, *residuals: Floats) -> list[Any]:
         return [block.row_weights() @ (r * (tau - (r < 0))) for r in residuals]
 
     own, null = totals(rows.map(losses, fit.scaled_residuals, rows.y - flat))

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def noise_of(fit: "Fit") -> Noise:
     """The noise of the rows as they were fitted: constant, unless the residuals clearly deny it."""
-    rows, size, even = fit.data.rows, noises.SAMPLE, Noise(fit.scale, centre=fit.centre)
+    rows, size, even = fit.data.rows, noises.SAMPLE, Noise(fit.scale, shift=fit.median_residual)
     if not fit.scale or fit.data.sigma is not None or "sigma" in fit.settings:
         return even
     r, fitted = rows.sample_of(fit.scaled_residuals, size), rows.sample_of(fit.fitted, size)
@@ -34,16 +34,17 @@ def noise_of(fit: "Fit") -> Noise:
     rank = fit.rank * counts.sum() / rows.n_observations
     resolution = max(fit.step / 2, fit.rounding)
     found = Residuals(r, fitted, counts, weights, rank, resolution).at(within & (counts > 0))
-    if fit.score.tau == 0.5 or not len(kept):
-        return noises.uneven_noise(found) or even
-    noise = noises.uneven_noise(found._replace(r=found.r - _median_line(found)))
-    if noise is None:
+    shift, tilt = _median_line(found) if fit.score.tau != 0.5 and len(kept) else (0.0, 0.0)
+    found = found._replace(r=found.r - (shift + tilt * found.fitted)) if shift or tilt else found
+    if not noises.hints_at_growth(found):
         return even
-    levels = noise.level(found.fitted, found.weights)
-    return noise._replace(centre=quantile(found.r / levels, 0.5, found.counts))
+    # Only now is it worth the time to see whether ties in y have passed for quiet rows.
+    least = scales.LEAST_IN_STEPS * rounding.resolution_of(rows.sample(size).y, counts)
+    noise = noises.uneven_noise(found._replace(resolution=max(least, resolution)))
+    return even if noise is None else noise._replace(shift=shift, tilt=tilt)
 
 
-def _median_line(found: Residuals) -> Floats:
+def _median_line(found: Residuals) -> tuple[float, float]:
     """Tukey's line through the outer thirds' medians, since a quantile drifts as noise grows."""
     r, fitted, counts = found[:3]
     low, high = (quantile(fitted, share, counts) for share in (1 / 3, 2 / 3))
@@ -51,8 +52,8 @@ def _median_line(found: Residuals) -> Floats:
         [quantile(values[third], 0.5, counts[third]) for values in (fitted, r)]
         for third in (fitted <= low, fitted >= high)
     )
-    line = fitted * ((r1 - r0) / (x1 - x0) if x1 > x0 else 0.0)
-    return line + quantile(r - line, 0.5, counts)
+    tilt = (r1 - r0) / (x1 - x0) if x1 > x0 else 0.0
+    return quantile(r - tilt * fitted, 0.5, counts), tilt
 
 
 def studentized(fit: "Fit") -> Matrix:
@@ -60,7 +61,7 @@ def studentized(fit: "Fit") -> Matrix:
     if not fit.scale:
         return fit.standardized
     levels, score = fit.row_noise / fit.scale, fit.score
-    centred = fit.standardized - fit.noise.centre * levels
+    centred = fit.standardized - fit.noise.centre(fit.fitted if fit.noise.tilt else 0.0) / fit.scale
     # A convex loss follows a leverage point, so its residual is no larger for lying far out.
     if score.loss.convex and score.prior is None and score.spread is None:
         return centred / levels
@@ -77,10 +78,10 @@ def inlier_noise(fit: "Fit") -> Noise:
     for _ in range(3):
         sums = totals(rows.map(partial(_scale_sums, rule, scale), r))
         scale = scales.next_scale(rule, scale, *sums)
-    return noise._replace(scale=scale, centre=fit.median_residual / scale)
+    return noise._replace(scale=scale)
 
 
-def noise_at(fit: "Fit", X: Any, values: Matrix, given: Weighting) -> tuple[Any, float]:
+def noise_at(fit: "Fit", X: Any, values: Matrix, given: Weighting) -> tuple[Any, Any]:
     """The noise's standard deviation at the predicted `values` of rows X, and its centre.
 
     A new row's weight or sigma is given, or read from the column of its name, or else typical.
@@ -96,11 +97,11 @@ def noise_at(fit: "Fit", X: Any, values: Matrix, given: Weighting) -> tuple[Any,
             own = np.full(len(values), own) if isinstance(own, numbers.Real) else own
             found[role] = per_row(own, role, len(values))
     if X is None and data.sigma is not None and not found:
-        return (noise.scale if noise.is_even else fit.scale) * data.sigma, noise.centre
+        return (noise.scale if noise.is_even else fit.scale) * data.sigma, noise.shift * data.sigma
     weights = data.rows.relative_weights if X is None else 1.0
     weights = found["weights"] / data.weight_unit if "weights" in found else weights
     sigma = found.get("sigma", data.typical_sigma() if "sigma" in data.weighted_by else 1.0)
-    return noise.level(values, weights) * sigma, noise.centre
+    return noise.level(values, weights) * sigma, noise.centre(values) * sigma
 
 
 def _scale_sums(rule: scales.Scale, scale: float, block: Block, r: Floats) -> tuple[float, float]:
@@ -118,8 +119,8 @@ def _prediction_variance(fit: "Fit", levels: Any) -> Matrix:
     weights = sample.row_weights() * rows.sample_of(fit.weights * ~fit.rejected, size)
     if not weights.any():
         return fit.weights * 0
-    variances = rows.relative_weights * levels**2
-    variances = variances if np.isscalar(variances) else rows.sample_of(variances, size)
+    variances: Any = rows.relative_weights * levels**2
+    variances = variances if isinstance(variances, float) else rows.sample_of(variances, size)
     total = weights.sum() / rows.mean_weight * rows.n_observations / counts.sum()
     unit = float(np.sum(weights * variances) / weights.sum()) / total
     lengths = rows.per_row(partial(_squared_lengths, basis_of(sample.X, weights)))

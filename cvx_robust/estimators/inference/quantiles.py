@@ -43,7 +43,9 @@ def quantile_sandwich(fit: "Fit", sums: Sums) -> Covariance:
     score, n, p = fit.score, sums.n, sums.rank
     levels = fit.row_noise / fit.scale if fit.scale else 1.0
     z = fit.scaled_residuals / levels
-    on = abs(fit.scaled_residuals) <= min(16 * fit.rounding + 1e-9 * fit.scale, fit.scale / 100 or np.inf)
+    on = abs(fit.scaled_residuals) <= min(
+        16 * fit.rounding + 1e-9 * fit.scale, fit.scale / 100 or np.inf
+    )
     window = _window(fit, sums, z, on)
     step = _step(fit) if window.ties else 0.0
     beside = min((end for end in (window.high, -window.low) if end > 0), default=np.inf)

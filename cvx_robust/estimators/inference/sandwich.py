@@ -56,7 +56,7 @@ def sandwich(fit: "Fit", sums: Sums) -> Covariance:
     excess = leverage_excess(free, mean_free / mean_weight) ** (3 if is_even else 2)
     terms = (1 - pooling) * psi**2 / free * excess + pooling * square * seen / expected
     if not loss.convex:
-        terms = terms + _doubtful_rejections(u / levels, weights / prior, distance) * levels**2
+        terms = terms + _doubtful_rejections(u, weights / prior, distance)
     meat = sums.grams(terms * prior**2 * sums.again)[0]
 
     # Huber's correction: p rows' worth of ψ′ go to the fit itself, and not p rows of average ψ′.

@@ -106,7 +106,7 @@ def is_positive(gram: Floats) -> bool:
 
 
 def leverage_excess(free: Matrix, typical: float) -> Matrix:
-    """The typical 1 − h over a row's own. As in HC4, a power of it guards against a noisy far row."""
+    """The typical 1 − h over a row's own. As in HC4, its powers guard against noisy far rows."""
     return np.minimum(typical / np.maximum(free, 1e-8), 4.0)
 
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from cvx_robust import rounding, validation
 from cvx_robust.arrays import EPS, Floats, Mask, is_lazy
-from cvx_robust.estimators.data import owned
 from cvx_robust.estimators.weighting import Weighting
 from cvx_robust.penalties import checked_penalty
 from cvx_robust.rows import Rows
+from cvx_robust.rows.memory import owned
 
 _FIRST_STEP = EPS ** (1 / 3)  # of a parameter's size
 _STRAIGHT = 1e-4  # the bend over the change within a difference; the error is its square
@@ -56,8 +56,8 @@ class Curve(Rows):
             if np.shape(values) != y.shape:
                 raise ValueError(f"{role} has shape {np.shape(values)}, but y has {y.shape}")
         given = weighting.checked(len(y))
-        super().__init__(np.broadcast_to(0.0, (len(y), len(p0))), y, given.loss_weights(), given.counts)
-        self.weight_unit = given.mean_weight()
+        weights, self.weight_unit = given.loss_weights()
+        super().__init__(np.broadcast_to(0.0, (len(y), len(p0))), y, weights, given.counts)
         if self.n_weighted <= self.p:
             raise ValueError(
                 f"too few rows: {self.p} parameters and a scale need more than {self.n_weighted}"
@@ -87,6 +87,8 @@ class Curve(Rows):
     def changed(self, **fields: Any) -> Self:
         """A copy with other fields."""
         twin = copy.copy(self)
+        for derived in ("mean_weight", "relative_weights") if "weights" in fields else ():
+            twin.__dict__.pop(derived, None)
         twin.__dict__.update(fields, steps=self.steps.copy())
         return twin
 
@@ -100,7 +102,7 @@ class Curve(Rows):
 
     def coarse_step(self, coef: Floats, scale: float) -> float:
         """`rounding.coarse_step` for the fit at `coef`."""
-        if self.sigma is None and not rounding.near_resolution(np.array(self.y), scale):
+        if self.sigma is None and not rounding.near_resolution(self.y, scale):
             return 0.0
         # A fit that has gone flat has a flat Jacobian, so the rows' order stands in for X.
         place = np.arange(self.n) if self.abscissa() is None else self.x.argsort().argsort()

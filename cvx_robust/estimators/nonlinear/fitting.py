@@ -212,7 +212,9 @@ def _fit(data: Data, p0: Floats, method: str, options: dict[str, Any], cov: str)
     assert isinstance(curve, Curve)
     limit = validation.whole_number(options.get("max_iter", 500), "max_iter")
     # Convex losses start there too: a curve can bend to one wild row, and they would let it.
-    curve, p0, found, noise = Start(curve, p0, 0.0) if method == "ols" else search(curve, p0, options)
+    curve, p0, found, noise = (
+        Start(curve, p0, 0.0) if method == "ols" else search(curve, p0, options)
+    )
     steps, score, settings, scale = _plan(curve, p0, method, options)
     scale = scale or found
     outcome = steps.run(p0, scale, limit)

@@ -201,5 +201,5 @@ def _divided(curve: Curve, coef: Floats, noise: Noise) -> tuple[Curve, float]:
     divided = curve.divided(levels / typical)
     if noise.growth.power < 0:  # the weights already say what dividing would say again
         weights = curve.weights * divided.sigma**2
-        divided.weights = weights * (curve.total_weight / weights.sum())
+        divided = divided.changed(weights=weights * (curve.total_weight / weights.sum()))
     return divided, typical

@@ -12,7 +12,7 @@ _LEAST_ROWS = 5
 
 
 def rejected_stretch(curve: Curve, rejected: Mask) -> Indices | None:
-    """The rows, in the order of x, of the stretch whose rejections chance explains least, if any."""
+    """The rows, in the order of x, of the stretch that chance explains least, if any."""
     x, used = curve.abscissa(), curve.whole().row_weights() > 0
     order = np.arange(curve.n) if x is None else np.argsort(x, kind="stable")
     order = order[used[order]]

@@ -151,7 +151,13 @@ class Selection(Tabular):
     """
 
     def __init__(
-        self, contest: Contest, models: list[Model], how: str, criterion: str, options: Any, cov: str
+        self,
+        contest: Contest,
+        models: list[Model],
+        how: str,
+        criterion: str,
+        options: Any,
+        cov: str,
     ) -> None:
         pool, cost = contest.pool, _cost(contest, criterion)
         self.criterion, self.scale, self.method = criterion, contest.scale, contest.fit.method
@@ -188,7 +194,9 @@ class Selection(Tabular):
 
     def fit(self, position: int) -> Fit:
         """The candidate at this position of the table, fitted as `best` is."""
-        return fit_data(self._pool.data(self._models[position]), self.method, self._options, self._cov)
+        return fit_data(
+            self._pool.data(self._models[position]), self.method, self._options, self._cov
+        )
 
     @cached_property
     def table(self) -> Any:
