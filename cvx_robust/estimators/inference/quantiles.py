@@ -67,6 +67,7 @@ def quantile_sandwich(fit: "Fit", sums: Sums) -> Covariance:
         1.0 if score.spread is None else score.spread
     )
     excess = leverage_excess(1 - leverage, 1 - p / n) ** (2 if np.isscalar(levels) else 1)
+    excess = np.where(leverage < 0.99, excess, 1.0)  # alone in a category, it lies no further out
     terms = score.tau * (1 - score.tau) * sums.again * say**2 * excess
     bread, meat = sums.grams(densities * say, terms)
     inverse = inverse_of(bread)
