@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import EPS, Floats, Mask, Matrix, dense
+from cvx_robust.arrays import EPS, Floats, Indices, Mask, Matrix, dense
 from cvx_robust.kernels.compiling import kernel
 from cvx_robust.kernels.order import quantile
 from cvx_robust.rows.memory import Block, Rows
@@ -77,20 +77,11 @@ def mark_near_resolution(Y: Floats, scales: Floats, marks: Mask) -> None:
 
 def grid_of(block: Block, counts: Floats) -> Grid:
     """The usual gap between values that recur at different X, or else the last decimal place."""
-    y, decimal = block.y, _decimal_grid(block.y, counts)
-    values, place = np.unique(y, return_inverse=True)
-    reach = quantile(np.abs(y - quantile(y, 0.5, counts)), 0.8, counts)
-    first = np.diff(values, prepend=-np.inf) > _SAME * reach + 2 * EPS * np.abs(values)
-    place = (np.cumsum(first) - 1)[place]
-    seen, used = np.bincount(place, counts), counts > 0
-    keys = (block.X @ np.sin(np.arange(1.0, block.X.shape[1] + 1)))[used]
-    one_key = np.zeros(len(seen))
-    one_key[place[used]] = keys
-    differs = np.abs(keys - one_key[place[used]]) > 1e-13 * np.abs(keys)
-    recurs = np.bincount(place[used], differs, len(seen)) > 0
+    decimal, (values, place) = _decimal_grid(block.y, counts), _distinct(block.y, counts)
+    seen, recurs = np.bincount(place, counts), _recurs(block.X, place, counts > 0)
     if 2 * seen[recurs].sum() < counts.sum() or recurs.sum() < 2:
         return decimal
-    gaps, often = np.diff(values[first][recurs]), seen[recurs]
+    gaps, often = np.diff(values[recurs]), seen[recurs]
     mode = int(often.argmax())
     usual = gaps <= 20 * gaps[max(mode - 1, 0) : mode + 1].min()  # the rest lead to fill values
     support = np.minimum(often[1:], often[:-1]) * usual
@@ -99,6 +90,23 @@ def grid_of(block: Block, counts: Floats) -> Grid:
     if step <= 1.01 * decimal.step or usual.sum() < 2 or not regular:
         return decimal
     return Grid(step, recurs[place], usual.sum() == 2)
+
+
+def _distinct(y: Floats, counts: Floats) -> tuple[Floats, Indices]:
+    """The values that differ by more than rounding error, and each row's place among them."""
+    values, place = np.unique(y, return_inverse=True)
+    reach = quantile(np.abs(y - quantile(y, 0.5, counts)), 0.8, counts)
+    first = np.diff(values, prepend=-np.inf) > _SAME * reach + 2 * EPS * np.abs(values)
+    return values[first], (np.cumsum(first) - 1)[place]
+
+
+def _recurs(X: Matrix, place: Indices, used: Mask) -> Mask:
+    """For each value, whether rows with different X have it. A repeated row shows no rounding."""
+    size, place = place.max() + 1, place[used]
+    keys = (X @ np.sin(np.arange(1.0, X.shape[1] + 1)))[used]
+    one_key = np.zeros(size)
+    one_key[place] = keys
+    return np.bincount(place, np.abs(keys - one_key[place]) > 1e-13 * np.abs(keys), size) > 0
 
 
 def resolution_of(y: Floats, counts: Floats) -> float:

@@ -3,7 +3,7 @@
 The bread B sums slope·xxᵀ and the meat M sums ψ²·xxᵀ. A row's own slope and ψ² are noisy, so each
 is drawn towards the average of all rows as far as its leverage says that few rows are like it.
 What noise remains lowers each coefficient's degrees of freedom, by Satterthwaite's rule. The
-constants were chosen by simulation; benchmarks/coverage.py measures them on other samples.
+constants were chosen by simulation; benchmarks/intervals.py measures them on other samples.
 """
 
 from typing import TYPE_CHECKING, Any

@@ -1,6 +1,6 @@
 """How often the default 95% intervals hold the truth.
 
-Run `python benchmarks/coverage.py [TRIALS]`. It prints the table of docs/inference.md.
+Run `python benchmarks/intervals.py [TRIALS]`. It prints the table of docs/inference.md.
 """
 
 import sys
