@@ -12,6 +12,7 @@ from cvx_robust import scale as scales
 from cvx_robust import solving, validation
 from cvx_robust.arrays import Floats, Indices, Mask, is_sparse
 from cvx_robust.certificates import conic
+from cvx_robust.defaults import is_wide, least_scale, penalty_keywords
 from cvx_robust.estimators.fitting import fit_rows
 from cvx_robust.estimators.formulations import SKIP, least_squares_problem
 from cvx_robust.estimators.thresholding import threshold_rule
@@ -174,9 +175,11 @@ class Path(Tabular):
         if reference is None:
             return solution.objective, flagged.sum(), np.nan
         weights = rows.whole().row_weights() * (rows.n_observations / rows.total_weight)
-        if isinstance(problem, Huber):
+        # A wide fit can follow the outliers at no cost on the other rows, so there all rows count.
+        wide = problem.penalty is not None and is_wide(rows)
+        if wide or isinstance(problem, Huber):
             apart = rows.X @ (solution.coef - reference.coef) / reference.scale
-            terms = np.where(reference.flagged, 0.0, apart)
+            terms = apart if wide else np.where(reference.flagged, 0.0, apart)
         else:
             r = solution.residuals if isinstance(problem, L0) else reference.residuals
             terms = np.where(flagged, reference.cutoff, r / reference.scale)
@@ -188,8 +191,8 @@ def path(problem: Problem, values: Any = None, solver: str | None = None, **opti
 
     The choice rests on a reference fit, least squares on the rows within c scales s of it, where c
     is the threshold of "ht". For lam and k it is the value whose outliers minimise
-    Σ (r/s)² over the other rows + c²·(their number). For Huber's threshold it is the value whose
-    fitted values are nearest to the reference's.
+    Σ (r/s)² over the other rows + c²·(their number). For Huber's threshold, and under a penalty
+    with N < 2p, it is the value whose fitted values are nearest to the reference's.
 
     Parameters
     ----------
@@ -227,7 +230,10 @@ def path(problem: Problem, values: Any = None, solver: str | None = None, **opti
     reference = None if isinstance(problem, Quantile) else _reference(problem)
     values = _grid(problem, reference) if values is None else values
     kind: Any = type(problem)
-    problems = [kind(problem.rows, None, value, **_penalty(problem)) for value in values.tolist()]
+    problems = [
+        kind(problem.rows, None, value, **penalty_keywords(problem.penalty))
+        for value in values.tolist()
+    ]
     began = time.perf_counter()
     answers = _solve_all(problems, solver, modelled, options)
     seconds = time.perf_counter() - began
@@ -274,23 +280,18 @@ def _flagged(problem: Any, r: Floats) -> Mask:
     return flagged if problem.weights is None else flagged & (problem.weights > 0)
 
 
-def _penalty(problem: Problem) -> dict[str, Any]:
-    given = problem.penalty
-    return {} if given is None else {"l1": given.l1, "l2": given.l2, "bounds": given[2:]}
-
-
 def _reference(problem: Problem) -> Reference:
     """Hard thresholding, which for penalised or sparse problems starts from a Huber fit."""
-    rows, penalty, n = problem.rows, _penalty(problem), problem.rows.n_observations
+    rows, penalty, n = problem.rows, penalty_keywords(problem.penalty), problem.rows.n_observations
     if not penalty and not is_sparse(rows.X) and n > rows.p:
         fit = fit_rows(rows, "ht")
         return Reference(fit.coef, fit.residuals, fit.scale or 16 * fit.rounding, fit.cutoff)
     start = Huber(rows, None, **penalty)
     coef, kept, scale = solve_convex(start).coef, None, 0.0
+    floor = least_scale(rows) + 1e-150
     for _ in range(20):
         r, free = rows.residuals(coef), min(int(np.count_nonzero(coef)), int(n / 2))
         loss, rule = threshold_rule(SKIP, n, free, rows.total_weight / n, False)
-        floor = 1e-13 * rows.quantile(np.abs(rows.y), 0.5) + 1e-150
         scale = max(scales.estimate(rule, r, rows.weights, scale), floor)
         reference = Reference(coef, r, scale, loss.c)
         last, kept = kept, np.flatnonzero(~reference.flagged)
@@ -312,7 +313,7 @@ def _grid(problem: Problem, reference: Reference | None) -> Any:
         near = count + np.arange(-5, 6)
         grid = np.union1d(spread, near[(near >= 0) & (near <= most)]).astype(np.intp)
         return grid[grid <= rows.n_weighted - rows.p]
-    plain = solve_convex(least_squares_problem(rows, _penalty(problem))).coef
+    plain = solve_convex(least_squares_problem(rows, penalty_keywords(problem.penalty))).coef
     sizes = np.abs(rows.residuals(plain))[rows.whole().row_weights() > 0]
     top = max(1.01 * sizes.max(), reference.scale)
     # The choice falls within a few scales, so most values go there, however gross the outliers.

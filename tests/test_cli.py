@@ -266,3 +266,18 @@ def test_two_digit_years_ask_for_their_option(run):
     Path("born.csv").write_text("born,y\n3/15/55,1\n4/20/68,2\n5/25/69,3\n6/30/85,5\n")
     assert "--first-year" in run("fit", "born.csv")[2]
     assert "from 1955-03-15" in run("fit", "born.csv", "--first-year", 1930, "--method", "ols")[1]
+
+
+@pytest.mark.parametrize("model", [[], ["--formula", "y ~ ."], ["--columns", "x"]])
+def test_counts_sigma_and_cov(run, model):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.lognormal(size=(30, 3)), columns=["x", "y", "Error Bar"])
+    frame.assign(n=np.arange(30) % 3 + 1).to_csv("rows.csv", index=False)
+    options = ["--counts", "N", "--sigma", "error bar", "--cov", "classical", "--json"]
+    status, out, _ = run("fit", "rows.csv", "--method", "m", *model, *options)
+    given = {"counts": np.arange(30) % 3 + 1, "sigma": frame["Error Bar"], "cov": "classical"}
+    report, expected = strict(out), cr.fit(frame["x"], frame["y"], "m", **given)
+    assert (status, report["cov"], report["columns"]) == (0, "classical", ["x"])
+    assert list(report["stderr"].values()) == pytest.approx(expected.stderr)
+    assert run("select", "rows.csv", "--counts", "n", "--target", "y")[0] == 0
+    assert "--sigma is not for --method mm" in run("fit", "rows.csv", "--sigma", "2")[2]

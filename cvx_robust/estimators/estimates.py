@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from cvx_robust.arrays import Floats, Indices, Mask
+from cvx_robust.irls.categories import Category
 from cvx_robust.losses import Loss
 
 CovarianceKind = Literal["ols", "huber", "sandwich", "s-scale", "kept", "quantile"]
@@ -39,6 +40,8 @@ class Estimates:
     parameter : the lam or k of each response.
     flagged : the outliers, where they do not follow from the final residuals.
     s_coef : the S-estimate that gave the scale.
+    step : the step to which the scale takes y as rounded, or 0.
+    categories : those of the design, if the method has looked for them.
     """
 
     coef: Floats
@@ -51,15 +54,17 @@ class Estimates:
     parameter: Floats | None = None
     flagged: Mask | None = None
     s_coef: Floats | None = None
+    step: Floats | None = None
+    categories: list[Category] | None = None
 
     def put(self, index: int, single: "Estimates") -> None:
         """Overwrite the entries of one response."""
         for name in _PER_RESPONSE:
-            if getattr(self, name) is not None:
+            if getattr(self, name) is not None and getattr(single, name) is not None:
                 getattr(self, name)[index] = getattr(single, name)[0]
 
 
-_PER_RESPONSE = ("coef", "scale", "converged", "n_iter", "parameter", "flagged", "s_coef")
+_PER_RESPONSE = ("coef", "scale", "converged", "n_iter", "parameter", "flagged", "s_coef", "step")
 
 
 def joined(parts: Sequence[Estimates]) -> Estimates:
