@@ -132,9 +132,10 @@ def _weighted(data: Data, vectors: Weighting, given: Weighting) -> Data:
 def _is_table(value: Any) -> bool:
     kind = type(value)
     return kind is not np.ndarray and (
-        kind in (str, dict) or kind.__module__.partition(".")[0] in ("pandas", "polars")
+        kind in (str, dict)
+        or kind.__module__.partition(".")[0] in ("pandas", "polars", "pyarrow")
         or hasattr(value, "iloc")
-    )  # fmt: skip
+    )
 
 
 def _regressors(X: Any, one_row: bool = False) -> Matrix:
