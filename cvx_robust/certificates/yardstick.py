@@ -65,7 +65,9 @@ class Yardstick(NamedTuple):
         sizes = sizes[min(len(coef), len(y) // 2) :]
         terms = _ranked(abs(X) @ np.abs(coef), 0.5) + _ranked(np.abs(y[y != 0]), 0.1)
         spread, quartile = response_spread(y), _ranked(sizes, 0.25)
-        exact = quartile <= min(_EXACT * terms, _CLEARLY_EXACT * spread)
+        # The best coefficients known carry their own error, unless an offset could hide real noise.
+        well_scaled = EPS * terms <= _WELL_SCALED * spread
+        exact = quartile <= min((NOISE if well_scaled else _EXACT) * terms, _CLEARLY_EXACT * spread)
         fine = 3 * quartile or NOISE * terms
         if exact:
             fine = _FINEST * min(spread, _ranked(sizes[sizes > NOISE * terms], 0.25) or spread)
@@ -79,7 +81,7 @@ class Yardstick(NamedTuple):
             float(row_loss * _ranked(weights[weights > 0], 0.5)),
             NOISE * terms,
             exact,
-            EPS * terms <= (_CLEARLY_EXACT if exact else _WELL_SCALED) * spread,
+            well_scaled or (exact and EPS * terms <= _CLEARLY_EXACT * spread),
         )
 
 
