@@ -187,3 +187,14 @@ def estimate_scale(
             better = math.sqrt(small) * math.sqrt(large)
         s = better
     return s
+
+
+def outlier_cutoff(n: float) -> float:
+    """√(2 log N), which the largest of N normal values seldom exceeds, but at least 2.5."""
+    return max(2.5, math.sqrt(2 * math.log(n)))
+
+
+def small_sample_cutoff(z: float, n: float, p: int) -> float:
+    """Student's quantile with the normal tail of z, times the average error of a prediction."""
+    dof = max(n - p, 3)
+    return math.sqrt(dof * math.expm1(z * z * (dof - 1.5) / (dof - 1) ** 2) * (1 + p / n))

@@ -120,3 +120,15 @@ def test_an_effect_that_rests_on_few_of_its_rows_is_named(level, name):
     frame.loc[frame.index[frame["g"] == level][:7], "y"] += 30 * np.arange(1, 8)
     with pytest.warns(FitWarning, match=rf"{name} \(3 of 10\)"):
         cr.fit(frame, "y")
+
+
+@pytest.mark.parametrize("method", ["mm", "ht", "rm"])
+def test_the_clean_ends_of_a_spline_are_kept(method):
+    for seed in range(40):
+        random = np.random.default_rng(seed)
+        x = random.uniform(1, 10, 60)
+        data = {"x": x, "y": x * x / 2 + random.normal(0, 0.1, 60)}
+        assert (
+            np.abs(cr.fit("y ~ bs(x, df=6)", data=data, method=method).fitted - x * x / 2).max()
+            < 0.4
+        )

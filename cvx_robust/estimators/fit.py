@@ -18,6 +18,7 @@ from cvx_robust.estimators.noise import Noise
 from cvx_robust.estimators.weighting import Weighting
 from cvx_robust.rounding import rounding_of
 from cvx_robust.rows.memory import divide_rows
+from cvx_robust.scale import outlier_cutoff
 from cvx_robust.tables import Table, Tabular
 from cvx_robust.validation import number_in, one_of
 
@@ -173,7 +174,7 @@ class Fit(Tabular):
         """
         if self.score.flags and self.method != "l0":
             return self.score.loss.c
-        return max(2.5, math.sqrt(2 * math.log(self.data.rows.n_observations)))
+        return outlier_cutoff(self.data.rows.n_observations)
 
     @cached_property
     def rejected(self) -> Mask:

@@ -9,10 +9,10 @@ from cvx_robust.arrays import Floats
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score
 from cvx_robust.estimators.workspace import Workspace, workspace
-from cvx_robust.irls.batch import CONVERGED, N_ITER, SCALE, TOL, Batch
+from cvx_robust.irls.batch import N_ITER, SCALE, TOL, Batch
 from cvx_robust.irls.linear_model import Rule, rule_of
 from cvx_robust.irls.trimmed import trimming_rule
-from cvx_robust.scale import BISQUARE, BISQUARE_C, FIXED, Scale
+from cvx_robust.scale import BISQUARE, BISQUARE_C, Scale, outlier_cutoff, small_sample_cutoff
 
 S_LOSS = losses.get("tukey", c=BISQUARE_C)
 
@@ -52,9 +52,9 @@ def mm(
         raise ValueError(f"'mm' needs a redescending loss: use method='m' for {chosen.name!r}")
     space = workspace(data, Y, True, max_iter)
     batch = s_start(space, rng, n_starts)
-    s_coef, s_converged = space.coef(batch), batch.state[..., CONVERGED].copy()
-    batch = space.iterate(lambda *_: rule_of(chosen, Scale(FIXED)), batch)
-    batch.state[..., CONVERGED] *= s_converged
+    s_coef = space.coef(batch)
+    n = data.rows.n_observations
+    batch = space.descend(chosen, small_sample_cutoff(outlier_cutoff(n), n, space.rank), batch)
     estimates = space.estimates(batch, Score(chosen, "s-scale"), {"loss": chosen})
     estimates.s_coef = s_coef
     return estimates

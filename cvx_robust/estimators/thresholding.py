@@ -19,7 +19,15 @@ from cvx_robust.kernels import loss_formulas
 from cvx_robust.losses import Loss
 from cvx_robust.problems import require_dense
 from cvx_robust.rows.memory import Block
-from cvx_robust.scale import FADE, FIXED, Scale, inliers, residual_scale, rounded_scale
+from cvx_robust.scale import (
+    FADE,
+    FIXED,
+    Scale,
+    inliers,
+    residual_scale,
+    rounded_scale,
+    small_sample_cutoff,
+)
 from cvx_robust.validation import number_in, one_of
 
 RANDOM_MODEL = Loss("random model", 1.0, False, loss_formulas.RANDOM)
@@ -68,14 +76,12 @@ def threshold_rule(
     """The loss with its threshold in scales, and the rule for the scale.
 
     An estimated scale is that of the kept rows, corrected for their truncation. The threshold is
-    then the quantile of Student's t with the normal tail of z, by default √(2 log N), widened by
-    the rows' average error of prediction, so that small samples do not lose good rows.
+    then z, by default √(2 log N), widened so that small samples do not lose good rows.
     """
     z = z or universal_threshold(max(n, 3))
     if known:
         return replace(loss, c=z * math.sqrt(1 + p / n)), Scale(FIXED)
-    dof = max(n - p, 3)
-    c = math.sqrt(dof * math.expm1(z * z * (dof - 1.5) / (dof - 1) ** 2) * (1 + p / n))
+    c = small_sample_cutoff(z, n, p)
     return replace(loss, c=c), inliers(c, p * row_weight)
 
 
@@ -128,12 +134,8 @@ def _fixed_point(
     window, scale = threshold_rule(SKIP, *sample, narrow)
     inner, outer = window.c * (1 - FADE), window.c * (1 + FADE)
     first = rule_of(losses.get("hampel", c=(inner, inner, outer)), scale)
-    last = rule_of(loss, Scale(FIXED))
     batch = space.iterate(lambda *_: first, batch)
-    settled = batch.state[..., CONVERGED].copy()
-    batch = space.iterate(lambda *_: last, batch, accelerate=False)
-    batch.state[..., CONVERGED] *= settled
-    return loss, batch
+    return loss, space.descend(loss, loss.c, batch, accelerate=False)
 
 
 def _effective_size(space: Workspace) -> float:

@@ -13,9 +13,12 @@ from cvx_robust.estimators.estimates import Estimates, Score
 from cvx_robust.irls import starts
 from cvx_robust.irls.batch import CONVERGED, MAX_ITER, N_ITER, SCALE, TOL, Batch, design_of, iterate
 from cvx_robust.irls.categories import Category, categories_of, settled
-from cvx_robust.irls.linear_model import Design, Rule
+from cvx_robust.irls.linear_model import Design, Rule, rule_of
+from cvx_robust.irls.readmission import readmit
+from cvx_robust.losses import Loss
 from cvx_robust.problems import require_dense
 from cvx_robust.rows import Rows
+from cvx_robust.scale import FIXED, Scale
 from cvx_robust.validation import seed_from, whole_number
 
 # A rule for rows of some total weight and degrees of freedom, the latter in units of weight.
@@ -79,6 +82,15 @@ class Workspace:
         """Reweight to a fixed point."""
         rule = self._rule(rule_for, self.total_weight)
         return iterate(self.design, self.Y, rule, batch, self.max_iter, tol, accelerate)
+
+    def descend(self, loss: Loss, cutoff: float, batch: Batch, accelerate: bool = True) -> Batch:
+        """Minimise a redescending loss at the batch's scale. Rows beyond `cutoff` are outliers."""
+        converged, rule = batch.state[..., CONVERGED].copy(), rule_of(loss, Scale(FIXED))
+        batch = self.iterate(lambda *_: rule, batch, accelerate)
+        if readmit(self.design, self.Y, loss, cutoff, batch, self.row_weight, self.max_iter):
+            batch = self.iterate(lambda *_: rule, batch, accelerate)  # it may have seen a sample
+        batch.state[..., CONVERGED] *= converged
+        return batch
 
     def warm_up(self, rule_for: RuleFor, batch: Batch) -> Batch:
         """Bring a poor start near its fixed point on a sample, where there are many rows."""

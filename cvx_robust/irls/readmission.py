@@ -1,0 +1,142 @@
+"""A second start for a redescending fit, with the rows that only their leverage kept out.
+
+A fit that has dropped the last rows of a spline predicts them badly, and so never takes them back.
+The residual of such a row x has the variance scale²·(1 + d), where d = xᵀG⁻¹x and G is the Gram
+matrix of the kept rows. A row that is no outlier by that measure is readmitted.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from cvx_robust.arrays import Floats, Mask
+from cvx_robust.irls.batch import CONVERGED, SCALE, Batch, iterate
+from cvx_robust.irls.gram import update_gram
+from cvx_robust.irls.linear_model import Design, rule_of
+from cvx_robust.kernels.compiling import kernel
+from cvx_robust.kernels.linear import (
+    add_multiple,
+    dot,
+    factorise,
+    fitted,
+    moments,
+    substitute,
+    suits_kernels,
+)
+from cvx_robust.losses import Loss
+from cvx_robust.scale import FIXED, Scale
+
+_LEAST_LEVERAGE = 0.05  # among all rows: with less, a row is not worth a Gram matrix
+_LEAST_DISTANCE = 0.25  # d: with less, reweighting takes a row back by itself
+
+
+def readmit(
+    design: Design, Y: Floats, loss: Loss, cutoff: float, batch: Batch, unit: float, max_iter: int
+) -> bool:
+    """Replace each fit, at its fixed scale, where the second start ends at a lower loss.
+
+    `cutoff` is in scales, and `unit` is the weight of one observation. Returns whether any was.
+    """
+    (p, n), b = design.Qt.shape, batch.b[:, 0].copy()
+    scales, moved = batch.state[:, 0, SCALE].copy(), np.zeros(len(Y), bool)
+    work = np.empty((3, n)), np.empty((p + 3, p)), np.empty((p, p + 1))
+    run: Callable[..., None] = _restart_compiled if suits_kernels(design.Qt) else _restart
+    run(design.Qt, design.weights, unit, Y, scales, cutoff, b, moved, *work)
+    if not moved.any():
+        return False
+    index = np.flatnonzero(moved)
+    Y, rival = Y[index], Batch(b[index, None], batch.state[index])
+    iterate(design, Y, rule_of(loss, Scale(FIXED)), rival, max_iter, accelerate=False)
+    before, after = (
+        loss.rho((Y - each[:, 0] @ design.Qt) / scales[index, None]) @ design.weights
+        for each in (batch.b[index], rival.b)
+    )
+    better = (after < before - 1e-6 * unit) & (rival.state[:, 0, CONVERGED] > 0)
+    batch.b[index[better]], batch.state[index[better]] = rival.b[better], rival.state[better]
+    return bool(better.any())
+
+
+def _restart(
+    Qt: Floats,
+    weights: Floats,
+    unit: float,
+    Y: Floats,
+    scales: Floats,
+    cutoff: float,
+    b: Floats,
+    moved: Mask,
+    table: Floats,
+    square: Floats,
+    factor: Floats,
+) -> None:
+    """Move each b that has rows to readmit to the least-squares fit of those and the kept ones."""
+    r, kept, held = table[0], table[1], table[2]
+    row, solved, gram = square[0], square[1], square[2:]
+    for t in range(len(Y)):
+        limit = cutoff * scales[t]
+        fitted(Qt, b[t], r)
+        if _keep_within(Y[t], limit, Qt, weights, r, kept) * unit < _LEAST_LEVERAGE:
+            continue
+        update_gram(Qt, kept, held, gram, True)
+        factorise(gram[:-1], 1e-13, np.inf, factor)
+        moved[t] = _keep_doubtful(r, limit, Qt, weights, unit, factor, kept, row, solved)
+        if moved[t]:
+            update_gram(Qt, kept, held, gram, True)
+            factorise(gram[:-1], 1e-13, np.inf, factor)
+            _weigh(r, kept)
+            moments(Qt, r, row)
+            substitute(factor, row, solved)
+            add_multiple(b[t], 1.0, solved)
+
+
+@kernel
+def _keep_within(
+    y: Floats, limit: float, Qt: Floats, weights: Floats, r: Floats, kept: Floats
+) -> float:
+    """Turn fitted values into residuals. Returns the others' greatest leverage per unit weight."""
+    longest = total = 0.0
+    for i in range(len(y)):
+        r[i] = y[i] - r[i]
+        kept[i] = weights[i] if abs(r[i]) <= limit else 0.0
+        total += weights[i]
+    for i in range(len(y)):
+        if kept[i] < weights[i]:
+            length = 0.0
+            for j in range(len(Qt)):
+                length += Qt[j, i] * Qt[j, i]
+            longest = max(longest, length)
+    return longest / total
+
+
+@kernel
+def _keep_doubtful(
+    r: Floats,
+    limit: float,
+    Qt: Floats,
+    weights: Floats,
+    unit: float,
+    factor: Floats,
+    kept: Floats,
+    row: Floats,
+    solved: Floats,
+) -> bool:
+    """Give back its weight to each row within limit·√(1 + d). Returns whether there is one."""
+    found = False
+    for i in range(len(r)):
+        if kept[i] < weights[i]:
+            for j in range(len(row)):
+                row[j] = Qt[j, i]
+            substitute(factor, row, solved)
+            distance = unit * dot(row, solved)
+            if distance > _LEAST_DISTANCE and abs(r[i]) <= limit * np.sqrt(1 + distance):
+                kept[i], found = weights[i], True
+    return found
+
+
+@kernel
+def _weigh(r: Floats, weights: Floats) -> None:
+    for i in range(len(r)):
+        r[i] *= weights[i]
+
+
+_restart_compiled = kernel(_restart)
