@@ -1,9 +1,12 @@
 """Users' own constraints and penalties."""
 
+import warnings
+
 import cvxpy as cp
 import numpy as np
 import pytest
 
+import cvx_robust as cr
 from cvx_robust import ConvergenceWarning, solve, to_cvxpy
 from cvx_robust.problems import BPDN, LAD, Huber, Quantile
 from cvx_robust.results import CONVERGED, ITERATION_LIMIT
@@ -208,3 +211,42 @@ def test_a_penalty_on_variables_of_ones_own_is_in_the_objective():
         problem, penalty=lambda c: 5 * cp.sum(size), constraints=lambda c: [cp.abs(c) <= size]
     )
     assert found.objective == pytest.approx(solve(LAD(*data(), l1=5)).objective, rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    "clock", [(1.7e12, 1.0), (1.7e15, 1000.0), (1.7e15, 100.0), (1.7e9, 0.025)]
+)
+def test_rows_of_a_clock_are_not_taken_for_parallel(clock):
+    k = np.arange(40.0)
+    X, y = np.column_stack([k**0, clock[0] + clock[1] * k]), k / 8 + 0.1 * np.sin(k)
+    for options in ({}, {"max_iter": 2}):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cr.ConvergenceWarning)
+            found = cr.solve(
+                cr.LAD(X, y), constraints=lambda c: [X[0] @ c <= 0, X[-1] @ c >= 6], **options
+            )
+            bounded = cr.solve(
+                cr.LAD(X, y),
+                constraints=lambda c: [X[0] @ c >= 0, X[-1] @ c <= 6],
+                penalty=lambda c: -1e5 * clock[1] * c[1],
+                **options,
+            )
+        assert options or found.objective == pytest.approx(19.1037, abs=0.05)
+        assert options or bounded.coef[1] * clock[1] == pytest.approx(6 / 39, rel=0.01)
+    with pytest.raises(ValueError, match="infeasible"):
+        cr.solve(cr.LAD(X, y), constraints=lambda c: [X[0] @ c <= 0, X[0] @ c >= 6])
+
+
+@pytest.mark.parametrize(
+    ("constraint", "cause"),
+    [
+        (lambda c: c[0] == np.nan, "NaN"),
+        (lambda c: c <= np.array([1, np.nan]), "NaN"),
+        (lambda c: c[0] == np.inf, "infeasible"),
+        (lambda c: c[0] <= -np.inf, "infeasible"),
+    ],
+)
+def test_limits_that_are_not_finite_are_not_dropped(constraint, cause):
+    k = np.arange(40.0)
+    with pytest.raises(ValueError, match=cause):
+        cr.solve(cr.LAD(np.column_stack([k**0, k]), np.sin(k)), constraints=constraint)

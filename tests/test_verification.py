@@ -163,3 +163,16 @@ def test_the_tolerance_shrinks_with_an_extreme_quantile(tau):
     coef = cr.solve(problem).coef
     assert cr.certify(problem, coef).optimal
     assert cr.certify(problem, coef + np.array([0.4 * tau - 0.2, 0, 0])).status == "suboptimal"
+
+
+def test_scip_drops_a_certain_outlier_of_high_leverage():
+    X = np.column_stack([np.ones(12), np.r_[100, 1:12]])
+    report = cr.verify(cr.L0(X, [3, 4, 5, 11, 7, 8, 9, 10, 11, 12, 13, 19.0], 1))
+    assert report.verdict == "agree"
+    assert report.solutions["SCIP"].objective == pytest.approx(40)
+
+
+@pytest.mark.parametrize("options", [{}, {"l1": 1.0}, {"bounds": (0, None)}, {"bounds": (1, 2)}])
+def test_a_response_of_zeros(options):
+    X = np.column_stack([np.ones(6), np.arange(6.0)])
+    assert cr.verify(cr.Quantile(X, np.zeros(6), 0.9, **options)).verdict == "agree"

@@ -84,13 +84,16 @@ def _is_stationary(
 
 
 def is_infeasible(form: ConicForm, x: Floats, z: Floats) -> bool:
-    """Farkas: z is in K's dual and Gᵀz = 0, so z·s is the same at every x; yet it is negative."""
+    """Farkas: z is in K's dual and Gᵀz = 0, so z·s is the same at every x; yet it is negative.
+
+    Gᵀz must vanish to rounding. Rows with a large offset are parallel to many digits.
+    """
     s, rounding = _slacks(form, x)
-    imbalance = np.abs(form.G.T @ z)
+    imbalance, allowed = _product(form.G.T.tocsr(), z)
     if not form.cones.contain(z, _RESIDUAL * np.abs(z), dual=True):
         return False
-    balanced = (imbalance <= _RESIDUAL * (abs(form.G).T @ np.abs(z))).all()
-    return bool(balanced and z @ s + np.abs(z) @ rounding + 10 * imbalance @ np.abs(x) < 0)
+    balanced = (np.abs(imbalance) <= allowed).all()
+    return bool(balanced and z @ s + np.abs(z) @ rounding + 10 * np.abs(imbalance) @ np.abs(x) < 0)
 
 
 def is_unbounded(problem: ConvexProblem, form: ConicForm, x: Floats, ray: Floats) -> bool:
@@ -98,14 +101,21 @@ def is_unbounded(problem: ConvexProblem, form: ConicForm, x: Floats, ray: Floats
     s, rounding = _slacks(form, x)
     if not form.cones.contain(s, _RESIDUAL / NOISE * rounding):
         return False
-    if not form.cones.contain(-(form.G @ ray), _RESIDUAL * (abs(form.G) @ np.abs(ray))):
+    change, allowed = _product(form.G, ray)
+    if not form.cones.contain(-change, allowed + _RESIDUAL * np.abs(change)):
         return False
-    if (np.abs(form.P @ ray) > _RESIDUAL * (abs(form.P) @ np.abs(ray))).any():
+    curvature, allowed = _product(form.P, ray)
+    if (np.abs(curvature) > allowed).any():
         return False
     data, loss = problem.rows.whole(), checker.loss_of(problem)
     r = compensated.residuals(data.X, np.zeros(len(data.y)), ray[: problem.rows.p])
     rise = data.row_weights() @ np.maximum(loss.low * r, loss.high * r)
     return bool(rise + form.c @ ray < -10 * _RESIDUAL * (np.abs(form.c) @ np.abs(ray)))
+
+
+def _product(A: Matrix, v: Floats) -> tuple[Floats, Floats]:
+    """A·v, and what rounding v can change in it."""
+    return -compensated.residuals(A, np.zeros(A.shape[0]), v), NOISE * (abs(A) @ np.abs(v))
 
 
 def _slacks(form: ConicForm, x: Floats) -> tuple[Floats, Floats]:

@@ -10,11 +10,11 @@ from cvx_robust import results
 from cvx_robust.arrays import EPS, Floats
 from cvx_robust.certificates.branch_and_bound import search
 from cvx_robust.certificates.dual_search import frame_of
-from cvx_robust.certificates.yardstick import NOISE, Findings, Yardstick
+from cvx_robust.certificates.yardstick import NOISE, ROUNDING, Findings, Yardstick
 from cvx_robust.conditioning.leverage import EqualRows
 from cvx_robust.kernels import compensated
 from cvx_robust.problems import L0
-from cvx_robust.results import Answer, Certificate
+from cvx_robust.results import CONVERGED, Answer, Certificate
 from cvx_robust.validation import number_in, whole_number
 
 TIME_LIMIT = 10.0
@@ -88,7 +88,8 @@ def judge_l0(problem: L0, coef: Floats, proof: Proof, tol: float | None = None) 
     proved = objective, bound, objective - bound, objective - least
     findings = Findings(*proved, np.abs(moved).max() / yardstick.scale, least, rounding, harmless)
     default = _RELATIVE_TOLERANCE * least
-    return findings.certificate(default, tol, found.status, redundant=proof.redundant)
+    limit = ROUNDING if found.status == CONVERGED else found.status
+    return findings.certificate(default, tol, limit, redundant=proof.redundant)
 
 
 def _objective(problem: L0, coef: Floats) -> float:

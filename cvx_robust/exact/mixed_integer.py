@@ -90,9 +90,9 @@ class MixedIntegerSolver:
         A = side_by_side(Q / unit, np.zeros((n, self.b.size - Q.shape[1])))
         r = self.target - A @ self.b
         self.formula = formulations.l0(r, 1.0, self.k, self.low, self.high, self.certain)
-        self.program = cp.Problem(
-            cp.Minimize(self.formula.objective), list(self.formula.constraints)
-        )
+        self.A, self.decoy, self.ceiling = A, cp.Parameter(self.b.size), cp.Parameter()
+        constraints = [*self.formula.constraints, self.decoy @ self.b <= self.ceiling]
+        self.program = cp.Problem(cp.Minimize(self.formula.objective), constraints)
 
     def solve(self, problem: L0, runner: Runner) -> Answer:
         """The solver's fit, which is `CONVERGED` only if it meets the solver's valid bound."""
@@ -158,19 +158,22 @@ class MixedIntegerSolver:
         """A certain outlier is fixed, and its response, which no longer matters, set to zero.
 
         With no row left to choose, SCIP's presolving can make the model look nonconvex. So the
-        last one is left free, with a response that is just too far off to keep.
+        last one is left free as a decoy: its fitted value is held to its limit, and its response
+        is just too far beyond that to keep.
         """
         (low, high), target = limits, np.where(certain, 0.0, centre.fit.residuals)
+        self.decoy.value, self.ceiling.value = np.zeros(self.b.size), 1.0
         if 0 < np.count_nonzero(certain) == k:
             last, certain = np.flatnonzero(certain)[-1], certain.copy()
             certain[last], target[last] = False, high[last] + 2 * scale * math.sqrt(len(target))
+            self.decoy.value, self.ceiling.value = self.A[last], high[last] / scale
         self.k.value, self.certain.value, self.target.value = k, 1.0 * certain, target / scale
         self.low.value = np.minimum(target - high, 0.0) / scale
         self.high.value = np.maximum(target - low, 0.0) / scale
         if centre.solve is None:
             return runner.run(self.program, reuse=self.reuse)
         side = ConicModel(centre.solve.form, self.T, self.b, centre.solve.x, scale)
-        constraints = [*self.formula.constraints, *side.constraints()]
+        constraints = [*self.program.constraints, *side.constraints()]
         objective = cp.Minimize(self.formula.objective + side.cost(1 / scale))
         return runner.run(cp.Problem(objective, constraints))
 

@@ -2,9 +2,10 @@
 
 import cvxpy as cp
 import numpy as np
-from scipy.sparse import diags_array
+from scipy.sparse import diags_array, vstack
+from scipy.sparse.linalg import lsmr
 
-from cvx_robust.arrays import Floats
+from cvx_robust.arrays import Floats, Matrix
 from cvx_robust.conditioning.anchoring import column_sizes
 from cvx_robust.cones import ConicForm, Referee
 from cvx_robust.exact.conic import ConicModel, violation
@@ -16,6 +17,7 @@ INFEASIBLE = "the model is infeasible: no coefficients meet all of the constrain
 UNBOUNDED = "the model is unbounded: the penalty falls faster than the loss rises"
 
 _NOISE = 1e-8  # of the largest entry of a solver's ray: what stands for a zero
+_LEVEL = 1e-6  # of its terms: a sum that a solver means to be zero
 _STEEPEST = 1e6  # of the cost's slope: a loss this steep is as good as a wall
 _ROUNDS = 4
 
@@ -49,7 +51,9 @@ def _least_violation(model: ConicModel) -> tuple[Floats, Floats | None]:
     if not Runner("CLARABEL").run(program).has_point:
         return model.centre, None
     z = model.multipliers()
-    return model.point(), None if z is None else model.factors * _cleaned(z)
+    return model.point(), None if z is None else _in_null_space(
+        model.form.G.T, model.factors * _cleaned(z)
+    )
 
 
 def _steepest_ray(problem: ConvexProblem, model: ConicModel) -> Floats | None:
@@ -68,7 +72,19 @@ def _steepest_ray(problem: ConvexProblem, model: ConicModel) -> Floats | None:
     objective = cp.Minimize(above @ cp.pos(r) + below @ cp.neg(r) + cost / unit @ v)
     if not Runner("CLARABEL").run(cp.Problem(objective, constraints)).has_point:
         return None
-    return model.S @ _cleaned(np.asarray(v.value))
+    ray = model.S @ _cleaned(np.asarray(v.value))
+    is_level = np.abs(form.G @ ray) <= _LEVEL * (abs(form.G) @ np.abs(ray))
+    return _in_null_space(vstack([form.G[np.flatnonzero(is_level)], form.P]), ray)
+
+
+def _in_null_space(A: Matrix, ray: Floats) -> Floats:
+    """The ray with the least relative changes that make A·ray zero to rounding, if some do."""
+    for _ in range(_ROUNDS):
+        terms = abs(A) @ np.abs(ray)
+        shares = diags_array(1 / np.where(terms, terms, 1.0)) @ A @ diags_array(ray)
+        kept = 1 - lsmr(shares, shares.sum(axis=1), atol=1e-12, btol=1e-12, maxiter=1000)[0]
+        ray = ray * np.where(kept > _LEVEL, kept, 0.0)
+    return ray
 
 
 def _cleaned(ray: Floats) -> Floats:

@@ -55,9 +55,14 @@ class SideConditions:
         h, row = data["b"], np.arange(G.shape[0])
         is_equation, is_linear = row < dims.zero, row < dims.zero + dims.nonneg
         is_constant = is_linear & (abs(G).sum(axis=1) == 0)
-        if (is_constant & ((h < 0) | (is_equation & (h != 0)))).any():
+        if np.isnan(h).any() or not all(np.isfinite(a).all() for a in (G.data, P.data, data["c"])):
+            raise ValueError("the constraints or the penalty hold a NaN, or an infinite factor")
+        is_fixed = is_constant | np.isinf(h)  # true or false, whatever the coefficients
+        if (is_fixed & is_linear & ((h < 0) | (is_equation & (h != 0)))).any():
             raise ValueError(INFEASIBLE)
-        kept = ~is_constant & (h < np.inf)
+        if (is_fixed & ~is_linear).any():
+            raise ValueError("only a linear constraint may have an infinite limit")
+        kept = ~is_fixed
         zero, linear = int((kept & is_equation).sum()), int((kept & is_linear).sum())
         cones = Cones(zero, linear - zero, dims.soc, dims.psd, dims.exp, dims.p3d)
         cost = P[order][:, order], data["c"][order], float(inverse[-1][cp.settings.OFFSET])

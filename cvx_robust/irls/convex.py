@@ -1,5 +1,7 @@
 """The tuned path of the convex problems."""
 
+import numpy as np
+
 from cvx_robust.arrays import Floats
 from cvx_robust.conditioning.anchoring import pinned
 from cvx_robust.irls.finishing import Search
@@ -14,6 +16,8 @@ def solve_convex(
     problem: ConvexProblem, max_iter: int | None = None, start: Floats | None = None
 ) -> Answer:
     """The exact optimum, from `start` if that is given."""
+    if _zero_is_exact(problem):  # no scale would tell Newton's method when to stop
+        return Answer(np.zeros(problem.rows.p), CONVERGED, 0, ())
     answer, anchored = _solve_from(problem, max_iter or step_limit(problem.rows.p), start)
     for _ in range(_ROUNDS if anchored else 0):  # again, in a basis that suits what holds now
         assert problem.penalty is not None
@@ -35,6 +39,11 @@ def _solve_from(problem: ConvexProblem, steps: int, start: Floats | None) -> tup
     block = rows.whole()
     basis, Qt, b = search.set_up(block, start)
     return search.answer(basis, b, search.finish(Qt, block, b)), search.anchored
+
+
+def _zero_is_exact(problem: ConvexProblem) -> bool:
+    rows = problem.rows
+    return not (rows.lazy or rows.y.any() or problem.objective(np.zeros(rows.p)))
 
 
 def step_limit(p: int) -> int:
