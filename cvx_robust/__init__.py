@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cvx_robust import bounds, losses
     from cvx_robust.certificates import certify
+    from cvx_robust.estimators.cautions import FitWarning
     from cvx_robust.estimators.fit import Fit, Fits
     from cvx_robust.estimators.fitting import fit, fit_many
     from cvx_robust.estimators.nonlinear.fitting import CurveFit, curve_fit
@@ -27,6 +28,7 @@ __all__ = [
     "ConvergenceWarning",
     "CurveFit",
     "Fit",
+    "FitWarning",
     "Fits",
     "Huber",
     "Path",
@@ -50,6 +52,7 @@ __all__ = [
 # Each module loads at its first use, which keeps start-up short.
 _HOMES = {
     "certificates": ("certify",),
+    "estimators.cautions": ("FitWarning",),
     "estimators.fit": ("Fit", "Fits"),
     "estimators.fitting": ("fit", "fit_many"),
     "estimators.nonlinear.fitting": ("CurveFit", "curve_fit"),

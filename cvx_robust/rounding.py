@@ -13,6 +13,7 @@ from cvx_robust.rows.memory import Block, Rows
 SAMPLE = 20_000  # rows from which the step is judged
 RELATIVE_ERROR = 32 * EPS  # the rounding error of a residual over the size of its terms
 
+_FEW = 4  # rows one step from an exact fit, which may as well be outliers
 _SAME = 1e-9  # of their range, within which two values are one
 
 
@@ -66,6 +67,18 @@ def near_resolution(y: Floats, scale: float) -> bool:
             ties += abs(y[i] - y[j]) <= 1e-9 * scale
             close += abs(y[i] - y[j]) < scale
     return 2 * whole > count or 2 * ties > close
+
+
+@kernel
+def often_exact(y: Floats, r: Floats) -> bool:
+    """A quick look at a few rows: whether a third of the residuals are rounding error."""
+    stride, largest, count, zeros = (len(y) // 40) | 1, 0.0, 0, 0
+    for i in range(0, len(y), stride):
+        largest = max(largest, abs(y[i]))
+    for i in range(0, len(y), stride):
+        count += 1
+        zeros += abs(r[i]) <= _SAME * largest
+    return 3 * zeros > count
 
 
 @kernel
@@ -159,7 +172,7 @@ def _confirmed_step(block: Block, r: Floats, counts: Floats, scale: float) -> fl
     steps = np.abs(r) / grid.step
     beside = counts @ ((steps > 0.5) & (steps <= 1.5) & grid.kept_to)
     further = counts @ ((steps > 1.5) & (steps <= 3.5))
-    if beside <= max(further, 0.005 * counts.sum(), 1):
+    if beside <= max(further, 0.005 * counts.sum(), np.clip(counts.sum() / 10, 1, _FEW)):
         return 0.0
     return 0.0 if grid.doubtful and not _has_trend(block, r * (steps <= 1.5), counts) else grid.step
 

@@ -35,6 +35,7 @@ class Scale(NamedTuple):
     - TRIMMED: s is the largest |r| among the best rows of total weight `target`.
 
     A median is the mean over a `width` of the weight, which keeps it continuous in the weights.
+    It leaves out the best rows, up to a share `lost` of the weight.
     With a `step`, each residual is spread evenly over an interval of that length.
     """
 
@@ -47,13 +48,18 @@ class Scale(NamedTuple):
 
     def on(self, rows: Rows, step: float = 0.0) -> "Scale":
         """The rule for these rows, whose responses are rounded to `step` if that is not 0."""
+        rule = self
         if step and self.rule in (MAD, MAD_CENTERED):  # the smooth scale of the same breakdown
-            return Scale(BISQUARE, BISQUARE_C, self.target / 2, step=step)
-        if step and self.rule not in (FIXED, STD, TRIMMED):
-            return self._replace(step=step)
-        if rows.weights is rows.counts or self.rule not in (MAD, MAD_CENTERED):
-            return self
-        return Scale(*self[:4], rows.mean_weight)
+            rule = Scale(BISQUARE, BISQUARE_C, self.target / 2, step=step)
+        elif step and self.rule not in (FIXED, STD, TRIMMED):
+            rule = self._replace(step=step)
+        if rows.weights is rows.counts or rule.rule in (FIXED, INLIERS, TRIMMED):
+            return rule
+        # Without this, a fit through a few rows that hold half of the weight would have no scale.
+        overfitted = rows.overfitted_share
+        if rule.rule in (MAD, MAD_CENTERED):
+            return Scale(*rule[:3], overfitted, rows.mean_weight)
+        return rule._replace(target=rule.target * (1 - overfitted))
 
 
 def normal_moments_within(c: float) -> tuple[float, float]:
@@ -89,7 +95,8 @@ def estimate(scale: Scale, r: Floats, weights: Floats | None, guess: float = 0.0
 def residual_scale(rows: Rows, residuals: Matrix, rank: float | None = None) -> float:
     """The MAD of the residuals beyond the p smallest, or `rank`, which a fit can make zero."""
     n = rows.n_observations
-    share = min(0.5 + 0.5 * (rows.p if rank is None else rank) / n, 1 - 0.25 / n)
+    left = (1 - (rows.p if rank is None else rank) / n) * (1 - rows.overfitted_share)
+    share = min(1 - left / 2, 1 - 0.25 / n)
     return rows.quantile(abs(residuals), share, rows.mean_weight) / NORMAL_MAD
 
 
@@ -168,7 +175,8 @@ def estimate_scale(
             for i in range(n):
                 values[i] = r[i] if signed else abs(r[i] - centre)
             width = 0.0 if equal or rule == TRIMMED else min(scale.width, total)
-            target = scale.target if rule == TRIMMED else (total - width) / 2
+            middle = min(total * (1 + scale.lost) / 2, total - width / 2)
+            target = scale.target if rule == TRIMMED else middle - width / 2
             low, high = straddle(values, shares, target)
             if width:
                 for i in range(n):

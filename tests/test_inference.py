@@ -163,3 +163,31 @@ def test_the_summary_names_things_and_escapes_them():
         assert part in summary
     assert "&lt;b&gt;a" in summary._repr_html_()
     assert "<b>a" not in summary._repr_html_()
+
+
+@pytest.mark.parametrize("method", ["ht", "rm", "lad"])
+def test_the_outliers_of_stackloss_do_not_pass_for_uneven_noise(method):
+    plant = sm.datasets.stackloss.load_pandas()
+    assert cr.fit(plant.exog, plant.endog, method).outliers.tolist()[-3:] == [2, 3, 20]
+
+
+def test_a_category_of_wild_rows_does_not_pass_for_uneven_noise():
+    group, y = np.repeat([0, 1, 2], [60, 60, 10]), np.random.default_rng(0).normal(size=130)
+    y[120:] += 15 * np.arange(10)
+    with pytest.warns(cr.FitWarning, match="small part"):
+        assert np.count_nonzero(cr.fit(np.eye(3)[group, 1:], y).outliers >= 120) == 9
+
+
+def test_rows_on_the_edge_of_rejection_do_not_blow_up_a_standard_error():
+    counties = sm.datasets.cancer.load_pandas()
+    ht, mm = (cr.fit(counties.exog, counties.endog, method).stderr[1] for method in ("ht", "mm"))
+    assert ht < 2 * mm
+
+
+def test_lad_intervals_hold_in_categories_of_even_size():
+    random, held = np.random.default_rng(0), []
+    X = np.eye(12)[np.arange(120) % 12, 1:]
+    for _ in range(150):
+        low, high = cr.fit(X, random.normal(size=120), "lad").conf_int()[1:].T
+        held += list((low < 0) & (high > 0))
+    assert 0.92 < np.mean(held) < 0.99

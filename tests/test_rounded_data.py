@@ -103,3 +103,33 @@ def test_an_offset_changes_no_scale(method):
     shifted, plain = cr.fit(x, y + 1.7e15, method), cr.fit(x, y, method)
     assert shifted.scale == pytest.approx(plain.scale, rel=0.05)
     assert shifted.stderr[1] == pytest.approx(plain.stderr[1], rel=0.2)
+
+
+def test_s_finds_the_slope_of_ratings():
+    random = np.random.default_rng(0)
+    x = random.normal(size=500)
+    low, high = cr.fit(x, np.round(3 + 0.4 * x + 0.4 * random.normal(size=500)), "s").conf_int()[1]
+    assert 0.3 < low < 0.4 < high < 0.5
+
+
+def test_two_rows_one_step_off_an_exact_line_are_outliers():
+    x = np.arange(50.0)
+    with pytest.warns(FitWarning, match="96% of the rows lie exactly"):
+        fit = cr.fit(x, 2 * x + 1 + np.isin(x, [3, 20]))
+    assert fit.coef == pytest.approx([1, 2]) and fit.outliers.tolist() == [3, 20]
+
+
+@pytest.mark.parametrize("method", ["lad", "bpdn"])
+def test_a_flat_fit_warns_at_once_though_it_needs_no_scale(method):
+    X, y = spending()
+    with pytest.warns(FitWarning, match="responses are exactly 0"):
+        fit = cr.fit(X, y, method)
+    with pytest.warns(FitWarning, match="2 of 2 fits are exact"):
+        cr.fit_many(X, np.column_stack([y, 2 * y]), method)
+    assert np.isnan(fit.bootstrap(20).conf_int(0.5)).all() or method == "bpdn"
+
+
+def test_a_category_without_noise_keeps_a_standard_error():
+    group = np.repeat([0, 1, 2], 30)
+    y = np.where(group == 2, np.random.default_rng(0).normal(size=90), group + 1.0)
+    assert (cr.fit(np.eye(3)[group, 1:], y, "ols").stderr > 0.01).all()

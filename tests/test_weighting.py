@@ -135,3 +135,20 @@ def test_a_fit_does_not_depend_on_what_happens_to_its_arrays():
     for array in arrays.values():
         array[::2] *= 10
     assert (*second.stderr, second.r_squared) == expected
+
+
+@pytest.mark.parametrize("method", ["mm", "m", "lad", "ht"])
+def test_a_few_heavy_rows_do_not_take_the_scale_with_them(method):
+    flagged = held = 0
+    for seed in range(40):
+        random = np.random.default_rng(seed)
+        x, sigma = random.uniform(0, 10, 60), np.exp(random.uniform(-3, 1, 60))
+        y = 1 + 2 * x + sigma * random.normal(size=60)
+        fit = cr.fit(x[:12], y[:12], method, weights=sigma[:12] ** -2)
+        _, low, high = fit.predict(x[12:], "prediction", weights=sigma[12:] ** -2).T
+        flagged, held = (
+            flagged + len(fit.outliers),
+            held + np.mean((low < y[12:]) & (y[12:] < high)),
+        )
+        assert fit.scale > 1e-3
+    assert flagged < 0.05 * 12 * 40 and held > 0.85 * 40

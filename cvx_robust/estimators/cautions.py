@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cvx_robust.arrays import Indices, is_sparse
+from cvx_robust.arrays import Floats, is_sparse
+from cvx_robust.estimators.estimates import Estimates
 from cvx_robust.irls.categories import Category, categories_of
-from cvx_robust.rounding import near_resolution
+from cvx_robust.rounding import near_resolution, often_exact
+from cvx_robust.rows import Rows
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit, Fits
@@ -29,12 +31,13 @@ def cautions_of(fit: "Fit") -> list[str]:
 
 
 def warn_of_fit(fit: "Fit", stacklevel: int) -> None:
-    """Warn of each caution. Where the fit needed no scale, they wait for its summary."""
-    scale = fit.estimates.scale[fit.index]
-    if math.isnan(scale):
+    """Warn of each caution. A scale that the fit did not need is found only if it may be 0."""
+    rows, scale = fit.data.rows, fit.estimates.scale[fit.index]
+    if not math.isnan(scale):
+        may_be_exact = near_resolution(rows.sample(1000).y if rows.lazy else rows.y, scale)
+    elif not (may_be_exact := not rows.lazy and often_exact(rows.y, fit.scaled_residuals)):
         return
-    y = fit.data.rows.sample(1000).y if fit.data.rows.lazy else fit.data.rows.y
-    for caution in cautions_of(fit) if near_resolution(y, scale) else fit.breakdowns():
+    for caution in cautions_of(fit) if may_be_exact else fit.breakdowns():
         warnings.warn(caution, FitWarning, stacklevel=stacklevel)
 
 
@@ -73,8 +76,13 @@ def _name(fit: "Fit", category: Category) -> str:
     return f"the reference level of {term}"
 
 
-def warn_of_fits(fits: "Fits", suspects: Indices) -> None:
-    """Warn once of all the exact fits, which are among the `suspects`."""
+def warn_of_fits(fits: "Fits", rows: Rows, Y: Floats, estimates: Estimates) -> None:
+    """Warn once of all the exact fits. Y has a response in each row."""
+    few = slice(None, None, (rows.n // 20) | 1)
+    tiny = TINY * np.abs(Y[:, few]).max(axis=1)
+    zeros = np.abs(Y[:, few] - estimates.coef @ rows.X[few].T) <= tiny[:, None]
+    unknown = np.isnan(estimates.scale) & (zeros.mean(axis=1) > 1 / 3 + rows.p / rows.n)
+    suspects = np.flatnonzero(unknown | (estimates.scale <= tiny + 1e-140))
     exact = [t for t in suspects.tolist() if not fits[t].scale and fits[t].rejected.any()]
     if exact:
         first = f"in column {exact[0]}, {_exact_majority(fits[exact[0]])[0]}"

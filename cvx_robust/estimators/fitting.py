@@ -159,7 +159,7 @@ def fit_many(
         estimates = joined(list(pool.map(lambda Y: _fit_group(data, Y, method, options), groups)))
     _warn(estimates, data)
     fits = Fits(data, Y, method, options, estimates, cov)
-    warn_of_fits(fits, np.flatnonzero(estimates.scale <= TINY * np.abs(Y).max(axis=1)))
+    warn_of_fits(fits, data.rows, Y, estimates)
     return fits
 
 

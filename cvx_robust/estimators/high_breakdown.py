@@ -28,6 +28,8 @@ def s(
     max_iter: int | None = None,
 ) -> Estimates:
     """The S-estimator: minimise the bisquare M-scale of the residuals."""
+    if data.step:  # its narrow loss would reject the values next to the fit, and leave that flat
+        return mm(data, Y, n_starts=n_starts, rng=rng, max_iter=max_iter)
     space = workspace(data, Y, True, max_iter)
     batch = space.search(_s_rule, rng, n_starts, TOL)
     estimates = space.estimates(batch, Score(S_LOSS, "s-scale"), {"loss": S_LOSS})

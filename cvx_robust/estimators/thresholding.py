@@ -18,7 +18,6 @@ from cvx_robust.irls.linear_model import rule_of
 from cvx_robust.kernels import loss_formulas
 from cvx_robust.losses import Loss
 from cvx_robust.problems import require_dense
-from cvx_robust.rows.memory import Block
 from cvx_robust.scale import (
     FADE,
     FIXED,
@@ -143,16 +142,7 @@ def _effective_size(space: Workspace) -> float:
 
     It is Kish's (Σw)²/Σw², but a fit can use up no more weight than its p heaviest rows have.
     """
-    rows, p, total = space.rows, max(space.rank, 1), space.total_weight
-    if rows.weights is rows.counts:
-        return rows.n_observations
-
-    def squares_and_heaviest(block: Block, relative: Floats) -> tuple[float, Floats]:
-        return float(block.row_weights() @ relative) / total, np.sort(relative)[-p:]
-
-    squares, heaviest = zip(*rows.map(squares_and_heaviest, rows.relative_weights), strict=True)
-    excess = min(sum(squares), float(np.sort(np.concatenate(heaviest))[-p:].mean()))
-    return round(rows.n_observations / excess, 6)
+    return round(space.rows.n_observations / min(space.rows.heavy_weights), 6)
 
 
 def _project(space: Workspace, values: Floats) -> Floats:

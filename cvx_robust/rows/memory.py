@@ -77,6 +77,28 @@ class Rows:
         shared = weights if self.counts is None else weights / np.maximum(self.counts, 1.0)
         return shared / self.mean_weight
 
+    @functools.cached_property
+    def heavy_weights(self) -> tuple[float, float]:
+        """Kish's Σw²/Σw, and the mean of the p heaviest observations, both over the mean weight.
+
+        They tell how much of the weight a fit can use up by passing through rows.
+        """
+        if self.weights is self.counts:
+            return 1.0, 1.0
+        parts = self.map(functools.partial(_heavy, self.mean_weight), self.relative_weights)
+        heaviest = np.sort(np.concatenate([part[1] for part in parts]))[-self.p :]
+        return sum(part[0] for part in parts) / self.total_weight, float(heaviest.mean())
+
+    @property
+    def overfitted_share(self) -> float:
+        """The share of the weight beyond p average rows' that p heavy ones may take into a fit."""
+        if self.weights is self.counts or self.n_observations <= self.p:
+            return 0.0
+        kish, heaviest = self.heavy_weights
+        # Twice Kish's average, which reaches the most where p rows hold half of the weight.
+        excess = max(min(2 * (kish - 1), heaviest - 1), 0.0)
+        return self.p * excess / (self.n_observations - self.p)
+
     def with_response(self, y: Matrix) -> "Rows":
         """The same design and weights."""
         return self if y is self.y else Rows(self.X, y, self.weights, self.counts)
@@ -138,6 +160,15 @@ class Rows:
     def sample(self, size: int) -> Block:
         """`size` rows spread over the data, the same at each call, with their own weights."""
         return self.whole() if size >= self.n else self.whole().take(spread_indices(self.n, size))
+
+
+def _heavy(mean_weight: float, block: Block, relative: Floats) -> tuple[float, Floats]:
+    """Σ weight·relative weight, and the relative weights of at least the p heaviest observations."""
+    weights, p = block.row_weights(), block.X.shape[1]
+    top = np.argpartition(relative, -p)[-p:] if p < len(relative) else np.arange(len(relative))
+    top = top[relative[top] > 0]
+    counts = np.minimum(np.rint(weights[top] / relative[top] / mean_weight), p).astype(np.intp)
+    return float(weights @ relative), np.repeat(relative[top], counts)
 
 
 def take_rows(X: Matrix, index: Indices | slice) -> Matrix:

@@ -30,17 +30,14 @@ class Bootstrap:
 
     @property
     def stderr(self) -> Floats:
-        """Half the width of the central 68%, which a few broken-down resamples cannot inflate.
-
-        It is NaN where most resamples give the same value, as on ties.
-        """
-        half = np.diff(self.conf_int(_ONE_SIGMA))[:, 0] / 2
-        return np.where(half > self.rounding, half, np.nan)
+        """Half the width of the central 68%, which a few broken-down resamples cannot inflate."""
+        return np.diff(self.conf_int(_ONE_SIGMA))[:, 0] / 2
 
     def conf_int(self, level: float = 0.95) -> Floats:
-        """Percentile intervals, of shape (p, 2)."""
+        """Percentile intervals, of shape (p, 2); NaN where they have no width, as on ties."""
         level = number_in(level, "level", 0, 1)
-        return np.nanquantile(self.coef, [(1 - level) / 2, (1 + level) / 2], axis=0).T
+        low, high = np.nanquantile(self.coef, [(1 - level) / 2, (1 + level) / 2], axis=0)
+        return np.where(high - low > 2 * self.rounding, [low, high], np.nan).T
 
     def __repr__(self) -> str:
         return f"Bootstrap({len(self.coef)} resamples, stderr={self.stderr})"

@@ -19,6 +19,8 @@ from cvx_robust.rows.memory import Block, totals
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
 
+_SHOWN = 1.645  # standard errors of a correlation: a one-sided test at 5%
+
 
 def noise_of(fit: "Fit") -> Noise:
     """The noise of the rows as they were fitted: constant, unless the residuals clearly deny it."""
@@ -29,11 +31,14 @@ def noise_of(fit: "Fit") -> Noise:
     counts, weights = rows.sample_counts(size), rows.relative_weights
     weights = weights if np.isscalar(weights) else rows.sample_of(weights, size)
     # Beyond the rows that the fit keeps, noise cannot be told from bad leverage points.
-    kept = fitted[(np.abs(r - fit.median_residual) <= fit.cutoff * fit.scale) & (counts > 0)]
+    limit = fit.cutoff * fit.scale
+    kept = fitted[(np.abs(r - fit.median_residual) <= limit) & (counts > 0)]
     within = (fitted >= kept.min(initial=np.inf)) & (fitted <= kept.max(initial=-np.inf))
     rank = fit.rank * counts.sum() / rows.n_observations
     resolution = max(fit.step / 2, fit.rounding)
-    found = Residuals(r, fitted, counts, weights, rank, resolution).at(within & (counts > 0))
+    found = Residuals(r, fitted, counts, weights, rank, resolution)
+    even = even._replace(scale=fit.scale * _unweighted_ratio(found, fit.median_residual))
+    found = found.at(within & (counts > 0))
     shift, tilt = _median_line(found) if fit.score.tau != 0.5 and len(kept) else (0.0, 0.0)
     found = found._replace(r=found.r - (shift + tilt * found.fitted)) if shift or tilt else found
     if not noises.hints_at_growth(found):
@@ -41,7 +46,31 @@ def noise_of(fit: "Fit") -> Noise:
     # Only now is it worth the time to see whether ties in y have passed for quiet rows.
     least = scales.LEAST_IN_STEPS * rounding.resolution_of(rows.sample(size).y, counts)
     noise = noises.uneven_noise(found._replace(resolution=max(least, resolution)))
-    return even if noise is None else noise._replace(shift=shift, tilt=tilt)
+    if noise is None or not _shows_in_kept_rows(noise, found, limit):
+        return even
+    return noise._replace(shift=shift, tilt=tilt)
+
+
+def _unweighted_ratio(found: Residuals, centre: float) -> float:
+    """By how much the typical row's residual exceeds that of the rows which hold the weight."""
+    if np.isscalar(found.weights):
+        return 1.0
+    sizes, counts = np.abs(found.r - centre), found.counts
+    width = counts.sum() / 4  # a mean over the middle ranks is continuous in the weights
+    weights = counts * found.weights * (counts.sum() / (counts @ found.weights))
+    plain, weighted = (quantile(sizes, 0.6, each, width) for each in (counts, weights))
+    return max(plain / max(weighted, found.resolution, 1e-150), 1.0)
+
+
+def _shows_in_kept_rows(noise: Noise, found: Residuals, limit: float) -> bool:
+    """Whether growth with the fitted value rests on more than a few outliers at one end."""
+    if noise.growth.power < 0:
+        return True
+    kept = found.at(np.abs(found.r) <= limit)
+    levels, sizes = np.log(noise.level(kept.fitted)), np.abs(kept.r)
+    levels, sizes = (each - np.average(each, weights=kept.counts) for each in (levels, sizes))
+    chance = np.sqrt((kept.counts @ levels**2) * (kept.counts @ sizes**2) / kept.counts.sum())
+    return bool(kept.counts @ (levels * sizes) > _SHOWN * chance)
 
 
 def _median_line(found: Residuals) -> tuple[float, float]:
@@ -60,7 +89,7 @@ def studentized(fit: "Fit") -> Matrix:
     """See `Fit.studentized`."""
     if not fit.scale:
         return fit.standardized
-    levels, score = fit.row_noise / fit.scale, fit.score
+    levels, score = (fit.noise.scale if fit.noise.is_even else fit.row_noise) / fit.scale, fit.score
     centred = fit.standardized - fit.noise.centre(fit.fitted if fit.noise.tilt else 0.0) / fit.scale
     # A convex loss follows a leverage point, so its residual is no larger for lying far out.
     if score.loss.convex and score.prior is None and score.spread is None:
@@ -71,12 +100,15 @@ def studentized(fit: "Fit") -> Matrix:
 def inlier_noise(fit: "Fit") -> Noise:
     """The noise of a new inlier. Outliers inflate most robust scales, and few rows shrink them."""
     rows, noise = fit.data.rows, fit.noise
-    if not (noise.is_even and fit.scale) or fit.method == "ols" or "sigma" in fit.settings:
+    if not (noise.is_even and fit.scale) or "sigma" in fit.settings:
         return noise
+    if fit.method == "ols":
+        return noise._replace(scale=fit.scale) if fit.cov_type == "classical" else noise
     rule = scales.inliers(3.0, fit.rank * rows.mean_weight).on(rows, fit.step)
-    r, scale = fit.scaled_residuals - fit.median_residual, fit.scale
+    r, scale = fit.scaled_residuals - fit.median_residual, noise.scale
+    relative = np.maximum(rows.relative_weights + 0 * r, 1e-300)  # every observation counts alike
     for _ in range(3):
-        sums = totals(rows.map(partial(_scale_sums, rule, scale), r))
+        sums = totals(rows.map(partial(_scale_sums, rule, scale), r, relative))
         scale = scales.next_scale(rule, scale, *sums)
     return noise._replace(scale=scale)
 
@@ -104,8 +136,10 @@ def noise_at(fit: "Fit", X: Any, values: Matrix, given: Weighting) -> tuple[Any,
     return noise.level(values, weights) * sigma, noise.centre(values) * sigma
 
 
-def _scale_sums(rule: scales.Scale, scale: float, block: Block, r: Floats) -> tuple[float, float]:
-    return scales.scale_sums(rule, np.array(r), block.row_weights(), scale)
+def _scale_sums(
+    rule: scales.Scale, scale: float, block: Block, r: Floats, relative: Floats
+) -> tuple[float, float]:
+    return scales.scale_sums(rule, np.array(r), block.row_weights() / relative, scale)
 
 
 def _prediction_variance(fit: "Fit", levels: Any) -> Matrix:

@@ -66,7 +66,9 @@ def quantile_sandwich(fit: "Fit", sums: Sums) -> Covariance:
     say = (1.0 if score.prior is None else score.prior) * (
         1.0 if score.spread is None else score.spread
     )
-    excess = leverage_excess(1 - leverage, 1 - p / n) ** (2 if np.isscalar(levels) else 1)
+    # Uneven noise that went unseen matters most where few columns decide the leverage.
+    power = max(3 - 4 * p / n, 1) if np.isscalar(levels) else 1
+    excess = leverage_excess(1 - leverage, 1 - p / n) ** power
     excess = np.where(leverage < 0.99, excess, 1.0)  # alone in a category, it lies no further out
     terms = score.tau * (1 - score.tau) * sums.again * say**2 * excess
     bread, meat = sums.grams(densities * say, terms)
@@ -88,7 +90,9 @@ def _window(fit: "Fit", sums: Sums, z: Matrix, on: Matrix) -> Window:
     vectors = on * 1.0, (z < 0) * ~on * 1.0, on / np.maximum(sums.again, 1e-100)
     zeros, below, count = (n * mean for mean in sums.means(*vectors))
     ties = zeros * (1 - p / count) if count > p + 0.5 else 0.0
-    wanted = max(0.7 * hall_sheather(tau, n) * (n - p), 1.5)
+    # Where the minimiser is not unique, as in a category of even size, it may lie between rows.
+    missed = max(p - count, 0.0)
+    wanted = max(0.7 * hall_sheather(tau, n) * (n - p), 1.5) + missed / 2
     # Each end stops halfway to the last row, and at a half row, where quantiles are continuous.
     down, up = (round(min(2 * wanted, side)) / 2 for side in (below, n - zeros - below))
     low = rows.quantile(z, (below - down + 0.5) / n, rows.mean_weight) if down else 0.0
@@ -103,8 +107,9 @@ def _window(fit: "Fit", sums: Sums, z: Matrix, on: Matrix) -> Window:
     normal = NormalDist()
     span = normal.inv_cdf(tau + upper) - normal.inv_cdf(tau - lower)
     bend = normal.pdf(normal.inv_cdf(tau)) * span / (upper + lower)
-    density = bend * (down + up + ties + 1) / (n - p) / (high - low)
-    return Window(low, high, down + up, ties, density)
+    rows_beside = max(down + up - missed, 1.0)
+    density = bend * (rows_beside + ties + 1) / (n - p) / (high - low)
+    return Window(low, high, rows_beside, ties, density)
 
 
 def _step(fit: "Fit") -> float:

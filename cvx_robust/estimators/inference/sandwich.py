@@ -6,16 +6,15 @@ What noise remains lowers each coefficient's degrees of freedom, by Satterthwait
 constants were chosen by simulation; benchmarks/intervals.py measures them on other samples.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import Matrix
+from cvx_robust.arrays import Floats, Matrix
 from cvx_robust.estimators.inference.sums import (
     Covariance,
     Sums,
     inverse_of,
-    is_positive,
     leverage_excess,
     loss_of,
 )
@@ -26,11 +25,27 @@ if TYPE_CHECKING:
 
 _CLEAR = 7.0  # standard deviations, beyond which a rejected row is surely an outlier
 _MOST_CORRECTION = 1.6
+_FEWEST = 5  # rows beyond the coefficients, among which an outlier can stand out
+_LEAST_BREAD = 0.3  # of its expected value, to which a few rows on a falling ψ can bring it
+
+
+class _Caution(NamedTuple):
+    """The powers of a row's excess leverage, and the factors on two other doubts."""
+
+    even_power: int
+    uneven_power: int
+    slope_noise: float
+    rejections: float
+
+
+_SMOOTH = _Caution(3, 2, 0.3, 2.0)
+_HARD = _Caution(5, 3, 0.7, 6.0)  # a threshold follows a far row or drops it, which hides its noise
 
 
 def sandwich(fit: "Fit", sums: Sums) -> Covariance:
     """The sandwich of a loss that has a ψ′."""
     score, loss, n, p = fit.score, loss_of(fit), sums.n, sums.rank
+    caution = _HARD if score.flags else _SMOOTH
     prior = 1.0 if score.prior is None else score.prior
     spread = 1.0 if score.spread is None else score.spread
     u, levels, weights = fit.standardized / spread, fit.row_noise / fit.scale, fit.weights
@@ -50,27 +65,40 @@ def sandwich(fit: "Fit", sums: Sums) -> Covariance:
     )
 
     slope = slope * max(mean_own / mean_slope, 0.1)
-    bread = sums.grams(free * own + leverage * slope)[0]
-    inverse = inverse_of(bread if is_positive(bread) else sums.grams(slope)[0])
+    bread, smooth = sums.grams(free * own + leverage * slope, slope)
+    inverse = inverse_of(_at_least(bread, _LEAST_BREAD * smooth))
 
-    excess = leverage_excess(free, mean_free / mean_weight) ** (3 if is_even else 2)
+    excess = leverage_excess(free, mean_free / mean_weight)
+    excess = excess ** (caution.even_power if is_even else caution.uneven_power)
     terms = (1 - pooling) * psi**2 / free * excess + pooling * square * seen / expected
+    # Rows that tie on the fit, such as a category of zeros, do not show that they have no noise.
+    tied = abs(fit.scaled_residuals) <= 16 * fit.rounding
+    terms = np.where(tied, np.maximum(terms, leverage * seen), terms)
     if not loss.convex:
-        terms = terms + _doubtful_rejections(u, weights / prior, distance)
+        terms = terms + caution.rejections * _doubtful_rejections(u, weights / prior, distance)
     meat = sums.grams(terms * prior**2 * sums.again)[0]
 
     # Huber's correction: p rows' worth of ψ′ go to the fit itself, and not p rows of average ψ′.
     ratio = max(n * mean_own - p * mean_own / mean_weight, 1) / max(n * mean_own - p, 1)
-    inner = fit.scale**2 * np.clip(ratio**0.8, 1.0, _MOST_CORRECTION) * inverse @ meat @ inverse
+    inner = fit.scale**2 * np.clip(ratio**0.5, 1.0, _MOST_CORRECTION) * inverse @ meat @ inverse
 
     slope_noise = sums.means((own - slope) ** 2)[0] / max(mean_own, 0.1) ** 2
     if not is_even:  # the noisiest rows have the least slope, and the least sure one
         slope_noise = slope_noise * np.minimum(mean_own / np.maximum(slope, 1e-9), 10)
-    doubts = 0.6 * (1 - pooling) ** 2 + 0.3 * slope_noise * free**2
+    doubts = 0.6 * (1 - pooling) ** 2 + caution.slope_noise * slope_noise * free**2
     rest = max(n * (1.0 if loss.convex else kept) - p, 1.0)
     concentration = sums.concentration(inverse, square * prior**2 * sums.again, doubts)
     dof = 1 / np.maximum(concentration + p / n / rest, 1 / rest)
     return Covariance(inner, dof, rest, "corrected for leverage", _doubt(fit, sums))
+
+
+def _at_least(matrix: Floats, floor: Floats) -> Floats:
+    """The matrix, raised to `floor` in each direction in which it is less."""
+    values, vectors = np.linalg.eigh(floor)
+    root = np.sqrt(np.maximum(values, 1e-15 * values.max(initial=0.0)))
+    ratios, turn = np.linalg.eigh((vectors / root).T @ matrix @ (vectors / root))
+    directions = (vectors * root) @ turn
+    return matrix + (directions * np.maximum(1 - ratios, 0.0)) @ directions.T
 
 
 def _slopes(loss: Loss, sums: Sums, u: Matrix, levels: Any) -> Matrix:
@@ -102,11 +130,11 @@ def _doubtful_rejections(u: Matrix, weights: Matrix, distance: Matrix) -> Matrix
     distance = np.minimum(distance, 1e6)
     t = np.minimum(abs(u) / np.sqrt(1 + distance), _CLEAR)
     doubt = ((1 - weights) * (1 - (t / _CLEAR) ** 2) * distance / (1 + distance)) ** 2
-    return 2 * doubt * t**2 / (1 + distance)
+    return doubt * t**2 / (1 + distance)
 
 
 def _doubt(fit: "Fit", sums: Sums) -> str:
-    if not fit.score.loss.convex and sums.n < 3 * sums.rank:
+    if not fit.score.loss.convex and sums.n < max(3 * sums.rank, sums.rank + _FEWEST):
         return (
             f"the intervals are rough: {sums.n:,.0f} rows for {sums.rank} coefficients are too few "
             "to tell outliers from chance"
