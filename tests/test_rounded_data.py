@@ -116,7 +116,8 @@ def test_two_rows_one_step_off_an_exact_line_are_outliers():
     x = np.arange(50.0)
     with pytest.warns(FitWarning, match="96% of the rows lie exactly"):
         fit = cr.fit(x, 2 * x + 1 + np.isin(x, [3, 20]))
-    assert fit.coef == pytest.approx([1, 2]) and fit.outliers.tolist() == [3, 20]
+    assert fit.coef == pytest.approx([1, 2])
+    assert fit.outliers.tolist() == [3, 20]
 
 
 @pytest.mark.parametrize("method", ["lad", "bpdn"])

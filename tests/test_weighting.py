@@ -151,4 +151,5 @@ def test_a_few_heavy_rows_do_not_take_the_scale_with_them(method):
             held + np.mean((low < y[12:]) & (y[12:] < high)),
         )
         assert fit.scale > 1e-3
-    assert flagged < 0.05 * 12 * 40 and held > 0.85 * 40
+    assert flagged < 0.05 * 12 * 40
+    assert held > 0.85 * 40
