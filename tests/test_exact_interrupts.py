@@ -107,3 +107,57 @@ press()
 def test_ctrl_c_reaches_the_main_thread_after_and_while_osqp_runs_in_others():
     child = subprocess.run([sys.executable, "-c", THREADS], capture_output=True, text=True)
     assert child.stdout.count("stopped") == 2, child.stderr
+
+
+# The signal comes once the solver's handler is in place, in a run too short to look at it.
+DEAF_PHASES = """
+import os, signal, threading, time
+import numpy as np, osqp, scs
+from scipy import sparse
+from cvx_robust.exact.interrupts import _HANDLER, interruptible
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+own = _HANDLER.get(signal.SIGINT)
+n = 900
+A = sparse.csc_matrix(np.random.default_rng(0).normal(size=(n, n)))
+ones = np.ones(n)
+
+
+def set_up_scs(*_):
+    return scs.SCS({"A": A, "b": ones, "c": ones}, {"z": n}, verbose=False, max_iters=1).solve()
+
+
+def polish_osqp(*_):
+    return model.solve(raise_error=False)
+
+
+def press():
+    while _HANDLER.get(signal.SIGINT) == own:
+        time.sleep(0.001)
+    time.sleep(0.04)
+    os.kill(os.getpid(), signal.SIGINT)
+
+
+model = osqp.OSQP()
+loose = {"eps_abs": 1e3, "eps_rel": 1e3, "check_termination": 1, "polishing": True}
+model.setup(sparse.identity(n, format="csc"), ones, A, ones, ones, verbose=False, **loose)
+for solver, solve in [("SCS", set_up_scs), ("OSQP", polish_osqp)]:
+    try:
+        (presser := threading.Thread(target=press)).start()
+        interruptible(solver, solve, {})
+        presser.join()
+    except KeyboardInterrupt:
+        print("stopped", solver)
+    assert _HANDLER.get(signal.SIGINT) == own
+    assert not signal.pthread_sigmask(signal.SIG_BLOCK, [])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs sigtimedwait")
+def test_ctrl_c_while_scs_sets_up_and_while_osqp_polishes():
+    child = subprocess.run(
+        [sys.executable, "-c", DEAF_PHASES], capture_output=True, text=True, timeout=120
+    )
+    assert child.returncode == 0, child.stderr
+    assert "stopped SCS" in child.stdout
+    assert "stopped OSQP" in child.stdout

@@ -6,7 +6,7 @@ import ctypes
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 # These catch the signal themselves, stop, and say so only in their result.
@@ -15,6 +15,8 @@ _CAUGHT: dict[str, Callable[[Any], bool]] = {
     "OSQP": lambda raw: raw.info.status == "interrupted",
     "SCIP": lambda raw: raw["scip_status"] == "userinterrupt",
 }
+# These also catch it while they set up or polish, and then never say so.
+_FORGETFUL = ("SCS", "OSQP")
 _CLARABEL_ITERATIONS = 200  # its own default
 
 Solve = Callable[[dict[str, Any], dict[str, Any]], Any]
@@ -26,17 +28,18 @@ def interruptible(solver: str, solve: Solve, options: dict[str, Any]) -> Any:
     `solve` leaves the solver's own object in `cache`, as CVXPY does.
     """
     is_main = threading.current_thread() is threading.main_thread()
+    is_watched = is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
     if solver in _CAUGHT:
+        can_intercept = is_watched and solver in _FORGETFUL and hasattr(signal, "sigtimedwait")
         with _HANDLER.lent():
-            raw = solve(options, {})
+            raw = _intercepted(lambda: solve(options, {})) if can_intercept else solve(options, {})
             if _CAUGHT[solver](raw):
                 _HANDLER.pass_on(is_main)
                 raise KeyboardInterrupt
         return raw
     if is_main and solver == "HIGHS":
         return _awaited(lambda: solve(options, {}))
-    is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if is_main and is_default and solver == "CLARABEL":
+    if is_watched and solver == "CLARABEL":
         cache: dict[str, Any] = {}
         solve(options | {"max_iter": 0}, cache)  # only sets the solver up
         if hasattr(cache.get(solver), "set_termination_callback"):  # from Clarabel 0.11
@@ -82,21 +85,51 @@ class _Handler:
 _HANDLER = _Handler()
 
 
+@contextlib.contextmanager
+def _deferred() -> Iterator[list[bool]]:
+    """Note each Ctrl-C in a list, and raise KeyboardInterrupt only when the block ends."""
+    pressed: list[bool] = []
+    previous = signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
+    try:
+        yield pressed
+    finally:
+        signal.signal(signal.SIGINT, previous)
+        if pressed:
+            raise KeyboardInterrupt
+
+
+def _intercepted(solve: Callable[[], Any]) -> Any:
+    """Solve in a thread, while the main one takes Ctrl-C before any handler can.
+
+    The system offers a signal to the main thread first. SIGURG, harmless if late, ends the wait.
+    """
+    main, awaited = threading.get_ident(), {signal.SIGINT, signal.SIGURG}
+    with _deferred() as pressed, ThreadPoolExecutor(1) as pool:
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+        try:
+            future = pool.submit(solve)
+            future.add_done_callback(lambda _: signal.pthread_kill(main, signal.SIGURG))
+            while not (pressed or future.done()):
+                if (got := signal.sigtimedwait(awaited, 0.5)) and got.si_signo == signal.SIGINT:
+                    pressed.append(True)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        while not future.done():  # until the solver is in a phase that listens
+            signal.raise_signal(signal.SIGINT)
+            wait([future], timeout=0.02)
+        if pressed:
+            _HANDLER.pass_on(is_main=True)
+        return future.result()
+
+
 def _watched(clarabel: Any, max_iter: int) -> Any:
     """Run Clarabel with a callback that stops it. It would swallow an exception raised there."""
-    pressed: list[bool] = []
     settings = clarabel.get_settings()
     settings.max_iter = max_iter
     clarabel.update(settings=settings)
-    clarabel.set_termination_callback(lambda _: bool(pressed))
-    previous = signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
-    try:
-        raw = clarabel.solve()
-    finally:
-        signal.signal(signal.SIGINT, previous)
-    if pressed:
-        raise KeyboardInterrupt
-    return raw
+    with _deferred() as pressed:
+        clarabel.set_termination_callback(lambda _: bool(pressed))
+        return clarabel.solve()
 
 
 def _awaited(solve: Callable[[], Any]) -> Any:
