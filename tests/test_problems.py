@@ -122,3 +122,13 @@ def test_a_large_array_that_changes_later_is_refused(change):
     for use in (cr.solve, cr.verify, cr.path, cr.to_cvxpy, lambda p: cr.certify(p, coef)):
         with pytest.raises(ValueError, match="was changed after the problem was made"):
             use(problem)
+
+
+def test_another_response_keeps_the_guard_on_a_large_design():
+    design, y = clean_data(260_000, 2)
+    twin = cr.Huber(design, y, 1.0).with_response(2 * y)
+    y[0] += 1  # which the twin does not use
+    assert cr.solve(twin).converged
+    design *= 10
+    with pytest.raises(ValueError, match="X was changed after the problem was made"):
+        cr.solve(twin)

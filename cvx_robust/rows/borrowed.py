@@ -14,6 +14,12 @@ class BorrowedRows(Rows):
         super().__init__(X, y, weights)
         self.digests = digests
 
+    def with_response(self, y: Matrix) -> Rows:
+        if y is self.y:
+            return self
+        digests = {name: digest for name, digest in self.digests.items() if name != "y"}
+        return BorrowedRows(self.X, y, self.weights, digests)
+
     def require_unchanged(self) -> None:
         for name, digest in self.digests.items():
             try:
