@@ -38,6 +38,8 @@ def standard(values):
         ("I(`air flow 2` - `air flow`)", lambda f: f["air flow 2"] - f["air flow"]),
         ("exp(`x`)", lambda f: np.exp(f.x)),
         ("scale(Q('air flow'))", lambda f: standard(f["air flow"])),
+        ("I(x.apply(lambda z: z * z) + z)", lambda f: f.x**2 + f.z),
+        ("np.where(x > 5, 'hi', 'lo')", lambda f: f.x <= 5),
         ("exp10(x)", lambda f: 10**f.x),
         ("I(site == 'a')", lambda f: f.site == "a"),
         ("np.clip(x, 2, 5)", lambda f: f.x.clip(2, 5)),
@@ -75,6 +77,7 @@ def test_each_row_alone_gets_its_fitted_design(frame, terms):
         "C(x > x.median())",
         "np.minimum(x, np.quantile(x, 0.98))",
         "np.cumsum(x)",
+        "lag(x)",
         "scale(x.rank())",
         "I(x.shift().fillna(0))",
         "I(1e-20 * (x - x.mean()))",
@@ -97,6 +100,9 @@ def test_terms_that_depend_on_other_rows_are_refused(frame, term):
         ("y ~ z:log(x)**2", "I(log(x)**2)"),
         ("y ~ `air flow`**3", "I(`air flow`**2)"),
         ("y**2 ~ x", "I(y**2)"),
+        ("y ~ x*site*x", "I(x**2)"),
+        ("y ~ x:z:x", "I(x**2)"),
+        ("y ~ x + I(1)", "uses no column"),
         ("y ~ I(x^2)", "x**2"),
         ("y ~ factor(site)", "C(x)"),
         ("y ~ as.factor(site)", "C(x)"),
@@ -157,3 +163,30 @@ def test_an_empty_column_that_nobody_asked_for(frame):
         assert encode(data, "y", missing="drop").names == ("Intercept", "x")
     with pytest.raises(ValueError, match="'notes' is empty"):
         encode("y ~ x + notes", data=data, missing="drop")
+
+
+@pytest.mark.parametrize("term", ["np.where(g == 'b', x.mean(), x)", "I(x.replace(5, x.median()))"])
+def test_dependence_that_shows_only_in_inner_rows(term):
+    data = {"x": np.arange(1.0, 21), "g": list("aaabbb" + "a" * 7 + "c" * 7), "y": np.ones(20)}
+    with pytest.raises(ValueError, match="depends on other rows"):
+        encode(f"y ~ {term}", data=data)
+
+
+@pytest.mark.parametrize("term", ["I(k.astype('category'))", "I(k.astype(str))"])
+def test_a_computed_category_knows_its_levels(frame, term):
+    encoded = encode(f"y ~ {term}", data=frame.assign(k=np.arange(40) % 3))
+    assert encoded.encoder.transform({"k": [2]}).tolist() == [[1, 0, 1]]
+    with pytest.raises(ValueError, match="unseen category"):
+        encoded.encoder.transform({"k": [7]})
+
+
+def test_a_level_of_dropped_rows_alone_predicts_nan(frame):
+    data = frame[["x", "site", "y"]].copy()
+    data.loc[5, ["site", "y"]] = "rare", np.nan
+    for encoded in (
+        encode("y ~ x + site", data=data, missing="drop"),
+        encode(data, "y", missing="drop"),
+    ):
+        assert np.flatnonzero(np.isnan(encoded.encoder.transform(data)[:, 1])).tolist() == [5]
+        with pytest.raises(ValueError, match="unseen category 'new'"):
+            encoded.encoder.transform(data.assign(site="new"))

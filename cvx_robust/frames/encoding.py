@@ -30,6 +30,7 @@ class Encoder:
     target: "Column | FormulaDesign"
     by_name: bool
     missing: str = "raise"
+    lost_levels: tuple[tuple[str, frozenset[Any]], ...] = ()  # those of dropped rows alone
 
     @property
     def origins(self) -> dict[str, pd.Timestamp]:
@@ -44,7 +45,8 @@ class Encoder:
     def transform(self, new_data: Any) -> Floats:
         """The design of new rows. Frames are matched by column name, and arrays by position.
 
-        After ``missing="drop"``, a row with a gap is all NaN.
+        After ``missing="drop"``, a row is all NaN if it has a gap, or a level that only dropped
+        rows had.
         """
         frame = as_frame(new_data, "the new data")
         names = [column.name for column in self.design.columns]
@@ -58,6 +60,8 @@ class Encoder:
             frame.columns = names
         declared = self.levels
         table = {name: tidy(column_of(frame, name), as_category=name in declared) for name in names}
+        for name, lost in self.lost_levels:
+            table[name] = table[name].mask(table[name].isin(lost))
         kept = _complete_rows(table, len(frame), advice=None if self.missing == "drop" else "")
         if len(kept) == len(frame):
             return self.design.build(table, frame.index)
@@ -174,8 +178,8 @@ def encode(
 
     advice = None if missing == "drop" else '. Fill it in, or pass missing="drop"'
     kept = _complete_rows(table, len(frame), advice)
-    labels = frame.index
-    if encoder is None:
+    labels, whole, is_new = frame.index, table, encoder is None
+    if is_new:
         require_rows(table, len(kept))
     if len(kept) < len(frame):
         table, labels = {key: values.iloc[kept] for key, values in table.items()}, labels[kept]
@@ -189,6 +193,9 @@ def encode(
             target = encoder.target.numbers(table[_TARGET]).copy()
         else:
             target = encoder.target.build(table, labels)[:, 0]
+    if is_new and len(kept) < len(frame):
+        lost = {n: frozenset(whole[n].dropna().unique()) - {*v} for n, v in encoder.levels.items()}
+        encoder = replace(encoder, lost_levels=tuple(lost.items()))
     design = encoder.design
     _check_names(design.names)
     return Encoded(

@@ -20,6 +20,7 @@ from cvx_robust.frames.columns import level_codes, seen_levels
 
 State = dict[int, dict[str, Any]]  # the means, knots or levels of each call, in their order
 
+_PIECES = 7  # seldom a divisor of a balanced design, whose pieces would share its means
 _HINTS = {
     **dict.fromkeys(["factor", "as_factor", "ordered"], "write C(x) for a category"),
     "ns": "write cr(x, df=4, constraints='center') for a natural cubic spline",
@@ -52,6 +53,7 @@ class _Reader(ast.NodeTransformer):
         self.aliases, self.available = aliases, available
         self.uses: dict[str, bool] = {}
         self.declared: ast.AST | None = None
+        self.bound: list[str] = []
 
     def read(self, name: str, node: ast.AST) -> ast.AST:
         self.uses[name] = node is self.declared and self.uses.get(name, True)
@@ -59,9 +61,14 @@ class _Reader(ast.NodeTransformer):
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
         is_library = node.id in _LIBRARY or node.id in ("float", "int", "str")
-        if is_library and node.id not in self.available:
+        if node.id in self.bound or (is_library and node.id not in self.available):
             return node
         return self.read(self.aliases.get(node.id, node.id), node)
+
+    def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
+        outer, self.bound = self.bound, [*self.bound, *(each.arg for each in node.args.args)]
+        node.body, self.bound = self.visit(node.body), outer
+        return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         if isinstance(node.op, ast.BitXor) and isinstance(node.right, ast.Constant):
@@ -95,6 +102,8 @@ class Expression:
     def parse(cls, code: str, aliases: Mapping[str, str], names: Container[str]) -> "Expression":
         reader = _Reader(aliases, names)
         tree = reader.visit(ast.parse(code.strip(), mode="eval"))
+        if not reader.uses:
+            raise ValueError(f"the formula's term {code} uses no column; an intercept is just 1")
         return cls(reader.uses, ast.unparse(tree))
 
     def evaluate(self, columns: Mapping[str, pd.Series], state: State) -> Any:
@@ -107,23 +116,32 @@ class Expression:
             return transform(*args, _state=state.setdefault(next(calls), {}), **options)
 
         stateful = {name: partial(remembering, f) for name, f in _STATEFUL.items()}
-        return eval(self.code, {**_LIBRARY, **stateful, "_columns": columns})
+        values = eval(self.code, {**_LIBRARY, **stateful, "_columns": columns})
+        is_column = type(values) in (pd.Series, np.ndarray, pd.Categorical) and values.ndim == 1
+        is_text = is_column and values.dtype.kind in "OU"
+        return remembering(_category, values) if is_text else values
 
     def is_row_wise(self, columns: Mapping[str, pd.Series], state: State, values: Any) -> bool:
-        """Whether rows get the same values on their own, tried on the ends and the extremes."""
+        """Whether rows keep their values in other company.
+
+        The ends and the extremes are tried alone, and all rows in pieces of like ones.
+        """
         if self.code is None:
             return True
         whole = _cells(values)
-        tellers = [whole[:, 0], *(np.asarray(columns[name]) for name in self.uses)]
-        extremes = [i for x in tellers if x.dtype.kind in "biuf" for i in (x.argmin(), x.argmax())]
-        rounding = 1e-12 * abs(whole).max() if whole.dtype.kind == "f" else None
-        for row in {0, len(whole) - 1, *map(int, extremes)}:
-            one = {n: pd.Series(columns[n].array[row : row + 1], name=n) for n in self.uses}
+        inputs = [columns[name].to_numpy() for name in self.uses if columns[name].dtype.kind == "f"]
+        tellers = [x for x in (*inputs, whole[:, 0]) if x.dtype.kind in "biuf"]
+        ends = {0, len(whole) - 1, *(int(i) for x in tellers for i in (x.argmin(), x.argmax()))}
+        order = tellers[0].argsort() if tellers else np.arange(len(whole))
+        is_float = whole.dtype.kind == "f"
+        rounding = 1e-12 * abs(whole).max(where=np.isfinite(whole), initial=0) if is_float else None
+        for rows in [*([i] for i in ends), *np.array_split(order, min(_PIECES, len(order)))]:
+            piece = {n: pd.Series(columns[n].array.take(rows), name=n) for n in self.uses}
             try:
-                alone = _cells(self.evaluate(one, state))
+                apart = _cells(self.evaluate(piece, state))
             except (ArithmeticError, LookupError, TypeError, ValueError):
                 return False
-            if alone.shape != whole[:1].shape or not _agree(alone[0], whole[row], rounding):
+            if not _agree(apart, whole[rows], rounding):
                 return False
         return True
 
@@ -137,7 +155,7 @@ def _cells(values: Any) -> np.ndarray:
 
 
 def _agree(a: np.ndarray, b: np.ndarray, rounding: float | None) -> bool:
-    """Equality, up to rounding. A value that is not finite is left to a clearer error."""
-    if rounding is None:
+    """Equality, up to rounding. A row that is NaN in both is left to a clearer error."""
+    if rounding is None or a.shape != b.shape:
         return np.array_equal(a, b)
-    return not np.isfinite(rounding) or bool((abs(a - b) <= rounding).all())
+    return np.allclose(a, b, rtol=0, atol=rounding, equal_nan=True)

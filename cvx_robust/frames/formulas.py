@@ -110,20 +110,29 @@ def parse(text: str, available: Sequence[str], intercept: bool) -> tuple[Any, An
 
 
 def _refuse_powers(node: Any, aliases: _Aliases) -> None:
-    """In a formula x**2, x*x and x:x cross x with itself, which gives x."""
+    """In a formula x**2, x*x and x:z:x cross x with itself, which gives x."""
     if not isinstance(node, ASTNode):
         return
     symbol = node.operator.symbol
     if symbol in ("**", "^", "*", ":"):
-        names = _factor_names(node)
-        if len(set(names)) == 1 and (symbol in ("**", "^") or len(names) > 1):
-            name = aliases.show(names[0])
+        names, crossed = _factor_names(node), _crossed(node)
+        repeated = [name for name in crossed if crossed.count(name) > 1]
+        if repeated or (len(set(names)) == 1 and (symbol in ("**", "^") or len(names) > 1)):
+            name = aliases.show((repeated or names)[0])
             raise ValueError(
                 f"in a formula {symbol} crosses terms, and {name} crossed with itself is {name}: "
                 f"write a power inside I(), as in I({name}**2)"
             )
     for argument in node.args:
         _refuse_powers(argument, aliases)
+
+
+def _crossed(node: Any) -> list[str]:
+    """The single factors in a chain of * and :."""
+    if not isinstance(node, ASTNode):
+        return _factor_names(node)
+    is_chain = node.operator.symbol in ("*", ":")
+    return [name for argument in node.args if is_chain for name in _crossed(argument)]
 
 
 def _factor_names(node: Any) -> list[str]:
