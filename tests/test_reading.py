@@ -159,7 +159,8 @@ def test_random_times_read_back(read, layout):
 def test_totals(read):
     with pytest.warns(UserWarning, match="row 6 holds totals"):
         assert_is_table(read(CLEAN + "Total,,1154.375,125\n"))
-    assert len(read("brand,x\nShell,1\nEsso,2\nTotal,7\n")) == 3
+    with pytest.warns(UserWarning, match="row 4.*kept as data"):
+        assert len(read("brand,x\nShell,1\nEsso,2\nTotal,7\n")) == 3
 
 
 def test_words_that_only_look_missing(read):
@@ -181,10 +182,13 @@ def test_times_of_day_and_mixed_layouts(read):
         ("a,b\n01/02/2024,1\n", "dayfirst", {"dayfirst": False}, pd.Timestamp("2024-01-02")),
         ("a;b\n1.234;1\n", "row 2.*decimal", {"decimal": ","}, 1234),
         ("a\tb\n1,234\t1\n", "row 2.*decimal", {"decimal": ","}, 1.234),
+        ("a\tb\n1.250 €\t1\n950 €\t2\n", "row 2.*decimal", {"decimal": ","}, 1250),
+        ("a,b\nR$ 1.250,1\n", "row 2.*decimal", {"decimal": "."}, 1.25),
         ("0,1\n5,6\n7,8\n", "header", {"header": 1}, 5),
         ("id,400,410\n5,6,7\n7,8,9\n", "header", {"header": 1}, 5),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the sign")
 def test_ambiguity_asks_for_an_option(read, text, message, options, value):
     with pytest.raises(ValueError, match=message):
         read(text)
@@ -200,6 +204,10 @@ def test_ambiguity_asks_for_an_option(read, text, message, options, value):
         ("a,b\n1,2\n1,5,2\n3,4\n", "row 3 has more cells"),
         ("a,b\n" + "1,2\n" * 500 + "1,5,2\n", "row 502 has more cells"),
         ('a,b\n1,2\n"3,4\n5,6\n', "row 3 opens a quote"),
+        ('site,x,y\nA,1,2\n",2,4\n",3,5\nB,4,9\n', "row 3 opens a quote"),
+        ('site,x,y\rA,1,2\r",2,4\r",3,5', "row 3 opens a quote"),
+        ('x;y;size\n1;2;"a\n\n3;4;5"\n6;7;b\n', "row 2 opens a quote"),
+        ('site,x\n"A,1\n' + "B,2\n" * 12 + '"C",3\nD,4\n', "row 2 opens a quote"),
         ("a,b\nuv\0,2\n", "NUL bytes"),
         (b"PK\x03\x04broken", "cannot read"),
         (TABLE.to_parquet()[:-20], "cannot read"),
@@ -207,7 +215,7 @@ def test_ambiguity_asks_for_an_option(read, text, message, options, value):
         (b"a,b\n1,\x81\x8d\n", "name its encoding"),
         (b"\x1f\x8b\x08\x00cut", "cannot read"),
     ],
-    ids=range(12),
+    ids=range(16),
 )
 def test_bad_files(read, content, message):
     with pytest.raises(ValueError, match=message):

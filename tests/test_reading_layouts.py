@@ -76,6 +76,16 @@ CLUTTER = {
     "footers": ("x,y\n" + BODY + "\nSource: us, them, others\nRows,12\n\n", "row 15 is a footer"),
     "dated footer": ("x,y\n" + BODY + "Exported on March 3, 2024", "row 14 is a footer"),
     "total and footer": ("x,y\n" + BODY + "Total,162\nEnd\n", "row 14 holds totals"),
+    "ruled footer": ("x,y\n" + BODY + "-----\nEnd\n-----\n", "row 14 is a footer"),
+    "title again": ("Draft\nx,y\n" + BODY + "Draft\n", "row 15 is a footer"),
+    "qualified total": ("x,y\n" + BODY + "Total (all sites),162\n", "row 14 holds totals"),
+    "a ratio's unit": ("x,y\nmg/L,1\n" + BODY, "row 2 holds units"),
+    "one-letter units": ("x,y\ns,m\n" + BODY, "row 2 holds units"),
+    "underlined names": ("x,y\n---,---\n" + BODY, "row 2 holds units"),
+    **{s: ("x,y\n" + BODY.replace(",", f",{s} "), f"sign {s}") for s in ("R$", "US$", "CHF")},
+    "crowns": ("x,y\n" + BODY.replace("\n", " kr\n"), "the sign kr"),
+    "sheet: tall names": (workbook([["x", "y"], [], *ROWS], ["A1:A2", "B1:B2"]), ""),
+    "sheet: tall row": (workbook([["x", "y"], ROWS[0], [], *ROWS[1:]], ["A2:A3", "B2:B3"]), ""),
     "dollars": ("x,y\n" + BODY.replace(",", ",$"), "the sign $"),
     "percent": ("x,y\n" + BODY.replace("\n", "%\n"), "the sign %"),
     "euros": ("x;y\n" + BODY.replace(",", ";").replace(".5", ",50\xa0€"), "the sign €"),
@@ -105,8 +115,10 @@ def test_clutter_is_left_out_and_reported(read, form):
         ("x,y\nfurlongs,bushels\n" + BODY, 1),
         ("7,8\n\nx,y\n" + BODY, 3),
         (workbook([["Operator", "Smith"], ["x", "y"], *ROWS]), 2),
+        ("x,y\n\nm,kg\n" + BODY, 1),
+        ("x,y\n,NTU\n" + BODY, 1),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_preamble_that_could_be_the_header(read, content, header):
     with pytest.raises(ValueError, match="header option"):
@@ -123,6 +135,69 @@ def test_rows_of_data_are_not_taken_for_clutter(read):
     assert read('x,y\n0x1F,"a\nb"\n0x20,""""', header=1)[0].iloc[1].tolist() == ["0x20", '"']
     with pytest.raises(ValueError, match="header option"):
         read(f"site,y\n{SITES}\nsite,y\n{SITES}")
+
+
+@pytest.mark.parametrize("names", ["year,ppm", "day,count", "m,g"])
+def test_names_that_look_like_units_under_a_preamble(read, names):
+    content = f"Station,Oslo\n{names}\n{BODY}"
+    with pytest.raises(ValueError, match="header option"):
+        read(content)
+    assert list(read(content, header=2)[0]) == names.split(",")
+
+
+def test_units_that_look_like_names(read):
+    content = ",x,turb\nid,furlong,NTU\n" + "".join(f"s{x},{x},{y}\n" for x, y in ROWS)
+    with pytest.raises(ValueError, match="header option"):
+        read(content)
+    assert read(content, header=1)[0][["x", "turb"]].to_numpy().tolist() == ROWS
+    assert list(read(f"Station,Oslo\n\nday,count\n{BODY}")[0]) == ["day", "count"]
+
+
+@pytest.mark.parametrize(
+    ("last", "n_rows", "report"),
+    [
+        ("Run 2: D,4,9", 4, ""),
+        ("Run 2: D,4,", 4, ""),
+        ("\nRun 2: D,4,9", 4, ""),
+        ("New York, 4, 9", 4, ""),
+        ("Data from NOAA, all rights reserved", 3, "row 5 is a footer"),
+        ("Copyright Acme, 2024", 3, "row 5 is a footer"),
+        ("Exported:,2024", 3, "row 5 is a footer"),
+        ("Total,6,11\nMean,2,3.7", 5, "row 5, ['Total', '6', '11'], may sum up"),
+    ],
+)
+def test_last_rows(read, last, n_rows, report):
+    frame, said = read(f"sample,x,y\nA,1,2\nB,2,4\nC,3,5\n{last}\n")
+    assert (len(frame), bool(said)) == (n_rows, bool(report))
+    assert report in said
+
+
+def test_stray_words_stay_in_the_first_and_last_rows(read):
+    assert read(f"x,y\n{BODY}about 13 or so,26.5\n")[0].at[14, "x"] == "about 13 or so"
+    assert read("site,x,y\na,-,-\nb,2,4\na,3,5\n")[0].loc[2].tolist() == ["a", "-", "-"]
+
+
+def test_cells_may_hold_lines_with_separators(read):
+    notes = ["12 Main St, Apt 4\nSpringfield, IL", "a\nb, c", "a,b\nc,d\ne"]
+    table = pd.DataFrame({"y": [1, 2, 3], "note": notes})
+    for ordered in (table, table.iloc[:, ::-1]):
+        assert read(ordered.to_csv(index=False))[0]["note"].tolist() == notes
+
+
+@pytest.mark.parametrize(
+    ("first", "is_told"),
+    [((0, 1, 2), False), ((1, 2, 3), False), ((1990, 1991, 1992), True), ((0, 5, 2), True)],
+)
+def test_an_unnamed_first_column_goes_in_silence_only_if_it_counts(read, first, is_told):
+    frame, said = read(",y\n" + "".join(f"{each},1.5\n" for each in first))
+    assert (list(frame), "column 1 has no name" in said) == (["y"], is_told)
+
+
+@pytest.mark.parametrize("doses", [["<0.01", "ND"], ["<0.01 mg/L", "0.2 mg/L"]])
+def test_a_laboratory_s_column_is_no_category(read, doses):
+    frame, _ = read("dose,y\n" + "".join(f"{dose},{i}\n" for i, dose in enumerate(doses * 5)))
+    with pytest.raises(ValueError, match=f"'{doses[0]}' is not a number"):
+        encode(frame, "y")
 
 
 def test_a_sign_on_part_of_a_column_is_a_stray_word(read):

@@ -16,7 +16,8 @@ from cvx_robust.cells import times
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null", "<NA>", "NaT"]
 TEXT = pd.StringDtype("pyarrow")
 
-SIGN = "[%$¢-¥₠-₿]"  # percent, and currencies
+# Percent, and currencies.
+SIGN = r"(?:[%¢-¥₠-₿]|(?:US|[ACRS]|AU|CA|HK|MX|NZ)?\$|USD|EUR|GBP|CHF|DKK|NOK|SEK|kr|zł|Kč)"
 _NUMBERS = {
     mark: (
         rf"[-+]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} '’][0-9]{{3}})+)(?:[{mark}][0-9]*)?"
@@ -62,6 +63,9 @@ def kind_of(text: pd.Series) -> str:
     """What half the cells, or most of the different ones, spell; failing that, "word"."""
     counts = text.value_counts().iloc[:1000]
     spellings = _plain(pd.Series(counts.index, dtype=TEXT))
+    if spellings.str.match("[<≤]").any():  # a laboratory's, whose other habits then count too
+        spellings = spellings.str.replace(r" ?(?:[a-zµμ]+/[a-zA-Z]+|pp[mbt])$", "", regex=True)
+        spellings = spellings.mask(_spells(spellings, r"(?i:n\.?d\.?|bdl)"), "<LOD")
     for kind, pattern in _KINDS.items():
         fits = _spells(spellings, pattern).to_numpy()
         are_classes = not fits.all() and _spells(spellings[fits], _BOUND).all()  # <18, 18-65, >65
@@ -80,7 +84,9 @@ def _decimal_mark(table: pd.DataFrame, is_point_usual: bool) -> str | None:
         for_point, for_comma = (point & ~comma).sum(), (comma & ~point).sum()
         if for_point + for_comma:
             return "," if for_comma > for_point else "."
-    return "." if is_point_usual and not (point & _spells(text, "[^$£]*,.*")).any() else None
+    # Dollars and pounds go with a decimal point. With other money, 1.250 may be over a thousand.
+    is_usual = _spells(text, r"[-+\d. %]*|[-+]?(?:US)?[$£].*|[^A-Z]*[$£]")
+    return "." if is_point_usual and not (point & ~is_usual).any() else None
 
 
 def _stored_numbers(column: pd.Series) -> pd.Series:
@@ -121,11 +127,11 @@ def numbers(column: pd.Series, mark: str | None) -> pd.Series:
     if column.dtype == object and len(stored := _stored_numbers(column)):
         return _floats(_plain(_typed_in(column)), mark).combine_first(stored.astype(float))
     text = _plain(column.astype(TEXT))
-    if signs := re.findall(SIGN, "".join(text.dropna().iloc[:100])):
+    if signs := re.findall(SIGN, " ".join(filter(is_value, text.dropna().iloc[:100]))):
         amounts = text[_spells(text, _AMOUNT)]
         if len(amounts) and amounts.str.contains(signs[0], regex=False).all():
             leave_out(f"the sign {signs[0]} stands on all of column {text.name!r}")
-            text = text.str.replace(f" *[{signs[0]}] *", "", regex=True)
+            text = text.str.replace(f" *{re.escape(signs[0])} *", "", regex=True)
     return _floats(text, mark)
 
 

@@ -7,12 +7,13 @@ from concurrent.futures import Executor
 from mmap import mmap
 
 import chardet
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from cvx_robust.cells.values import TEXT
+from cvx_robust.cells.values import TEXT, is_value
 
 MAX_COLUMNS = 10_000
 
@@ -41,6 +42,7 @@ def split_text(raw: bytes | mmap, encoding: str | None, pool: Executor) -> tuple
     blocks = [memoryview(data)[start:end] for start, end in cuts]
     tables = list(pool.map(lambda block: _parse(block, separator, width), blocks))
     _require_closed(tables[0], blocks[0])
+    _require_no_rows_in_cells(tables[0], blocks[0], separator, width)
     table = pa.concat_tables(tables, promote_options="default")
     return table.to_pandas(types_mapper=lambda _: TEXT), separator
 
@@ -59,6 +61,26 @@ def _require_closed(table: pa.Table, block: memoryview) -> None:
         end, opened = bytes(block[-len(opened) - 3 :]).rstrip(b"\r\n"), opened.rstrip(b"\r\n")
         if cell.strip() and end.endswith(opened) and not end.endswith(b'"' + opened):
             raise ValueError(f"row {len(table)} opens a quote that is never closed")
+
+
+def _require_no_rows_in_cells(table: pa.Table, block: memoryview, sep: str, width: int) -> None:
+    """Two stray quotes make one cell of the rows between them, whose values still line up."""
+    codes = np.frombuffer(block, np.uint8)[:-1]
+    if max(np.count_nonzero(codes == end) for end in b"\r\n") < len(table):  # a line for each row
+        return
+    for j, column in enumerate(table.columns):
+        is_wide = pc.greater_equal(pc.count_substring(column, sep), width - 1)
+        is_suspect = pc.and_(is_wide, pc.match_substring_regex(column, "[\r\n]"))
+        for i in pc.indices_nonzero(is_suspect).to_pylist():
+            cells = [each[i].as_py() or "" for each in table.columns]
+            record = sep.join(c if k == j else c.replace(sep, "") for k, c in enumerate(cells))
+            lines = [line.split(sep) for line in record.splitlines()]
+            rows = [line[:width] for line in lines if len(line) >= width and not any(line[width:])]
+            if any(sum(is_value(c.strip(' "')) for c in cs) > 1 for cs in zip(*rows, strict=True)):
+                raise ValueError(
+                    f"row {i + 1} opens a quote that takes in the rows below it; remove the "
+                    'stray quote, or write it twice inside quotes, as in "5"" bore"'
+                )
 
 
 def _replaced(data: bytes | mmap, pattern: str, replacement: str) -> bytes:

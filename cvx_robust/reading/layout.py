@@ -9,16 +9,22 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from cvx_robust.cells.values import MISSING, is_value, leave_out, numbers
+from cvx_robust.cells.values import MISSING, SIGN, is_value, leave_out, numbers
 
 Row = list[str]
 
 _HEADER_WITHIN = 100
 _LABEL = re.compile(":( |$)")
-_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totale|totaal)\W*", re.IGNORECASE)
-_UNIT = re.compile(
+_DASH = re.compile(r"[-–—.?*]+")  # stands for no value, or for no unit
+_SUMMARY = re.compile(
+    r"(?i)((grand )?totals?|sum|summe|gesamt|totale|totaal|mean|average|median)( \(.*)?\W*"
+)
+_UNIT_SYMBOL = re.compile(
     r"[pnuµμmcdhkMG]?(m|g|s|l|L|A|K|V|W|Wh|J|N|Pa|Hz|bar|mol|eV|Ω|[Oo]hm|C)|[pnuµμmkMGd°][STFMB]|h|"
-    r"°C|°|(?i:sec|second|min|minute|hr|hour|day|week|month|yr|year|deg[cf]?|degree|rad|rpm|pp[mbt]|"
+    r"°C|°"
+)
+_UNIT_WORD = re.compile(
+    r"(?i)(sec|second|min|minute|hr|hour|day|week|month|yr|year|deg[cf]?|degree|rad|rpm|pp[mbt]|"
     r"psi|atm|lb|oz|ft|in|mi|mph|gal|ha|k?cal|usd|eur|gbp|percent|count|unit|met(er|re)|volt|per|"
     r"yyyy|dd|hh|ss|utc)s?"
 )
@@ -38,16 +44,18 @@ def _extent(row: Row) -> int:
 def _unit_marks(cell: str) -> int:
     """1 for a unit such as kg, and 2 for one like W/m^2, % or [any], which no name resembles."""
     symbols = re.findall(r"°?[^\W\d_²³¹]+", cell)
-    is_known = all(map(_UNIT.fullmatch, symbols)) and not re.match(r"(?!1/)\d", cell)
+    is_known = all(_UNIT_SYMBOL.fullmatch(s) or _UNIT_WORD.fullmatch(s) for s in symbols)
+    is_known &= not re.match(r"(?!1/)\d", cell)
     is_bracketed = cell[0] + cell[-1] in ("[]", "()")
-    return (is_known or is_bracketed) * (1 + bool(re.search(r"[/%°^²³[(]", cell)))
+    is_marked = bool(re.search(r"[/°^²³[(]", cell) or re.fullmatch(SIGN, cell) or "%" in cell)
+    return (is_known or is_bracketed) * (1 + is_marked)
 
 
 class _Head:
     """The first rows, judged by what they hold in the columns of numbers, dates and booleans."""
 
     def __init__(self, grid: pd.DataFrame) -> None:
-        self.rows = _rows(grid.iloc[:200])
+        self.grid, self.rows = grid, _rows(grid.iloc[:200])
         if not self.rows:
             raise ValueError("it is empty")
         valued = [row for row in self.rows.values() if any(map(is_value, row))]
@@ -61,14 +69,17 @@ class _Head:
     def split(self, row: Row) -> tuple[Row, Row]:
         """The words and the values that a row has in those columns."""
         cells = [row[j] for j in self.columns if row[j] not in MISSING]
+        cells = [cell for cell in cells if not _DASH.fullmatch(cell)]
         return [cell for cell in cells if not is_value(cell)], list(filter(is_value, cells))
 
     def holds_units(self, i: int, is_expected: bool = False) -> bool:
         """Whether a row is of known units; or, where they are expected, of any words."""
-        words, values = self.split(self.rows[i])
+        (words, values), filled = self.split(self.rows[i]), list(filter(None, self.rows[i]))
+        are_plain = len(words) > 1 or words == filled
         words = [word for word in words if word not in self.rows.get(i - 1, [])] or words  # merged
-        are_known = 2 * sum(map(_unit_marks, words)) > len(words)
-        return not values and (are_known or (is_expected and len(words) > 1))
+        if 2 * sum(map(_unit_marks, words)) > len(words):
+            return set(values) <= {"1"}  # the unit of a ratio
+        return is_expected and not values and (are_plain or all(map(_DASH.fullmatch, filled)))
 
     def header(self) -> int:
         """The last row of words above the data, if no earlier one would do as well; or 0."""
@@ -90,9 +101,12 @@ class _Head:
             return self._no_header(full[0])
         last = named.pop()
         rivals = [i for i in data if i < last]
-        if last - 1 in self.rows:  # with no gap to set it apart
+        if self._follows_details(last) and last < start:
+            rivals = []
+        are_words = all(map(_UNIT_WORD.fullmatch, parts[last][0]))
+        if last - 1 in self.rows or (self.holds_units(last) and not are_words):  # else set apart
             rivals += [i for i in named if self._merit(i) >= self._merit(last)]
-        if rivals and not (self._follows_details(last) and last < start):
+        if rivals:
             first = min(rivals)
             raise ValueError(
                 f"row {first}, {self.rows[first][:6]}, or row {last}, {self.rows[last][:6]}, could "
@@ -101,10 +115,16 @@ class _Head:
         return last if lead[last] > 0 else self._no_header(last)
 
     def _merit(self, i: int) -> tuple[int, int]:
-        """How many different names a row would give to the columns of values, and to all."""
-        return len(set(self.split(self.rows[i])[0])), len(set(self.rows[i]) - {""})
+        """How many different names a row would give to the columns of values, and its reach."""
+        return len(set(self.split(self.rows[i])[0])), _extent(self.rows[i])
 
     def _is_under_names(self, i: int) -> bool:
+        """Whether a row holds units, and could not be names under a line like "Station,Oslo"."""
+        above, cells = self.rows[i - 1], self.rows[i][:2]
+        if _extent(above) == 2 and all(map(str.isalpha, cells)):
+            are_letters = above[0].istitle() and all(len(cell) == 1 for cell in cells)
+            if are_letters or any(map(_UNIT_WORD.fullmatch, cells)):
+                return False
         return self.holds_units(i) and self._merit(i - 1) >= self._merit(i)
 
     def _follows_details(self, i: int) -> bool:
@@ -125,15 +145,24 @@ class _Head:
         warnings.warn(message, stacklevel=2)
         return 0
 
-    def is_footer(self, row: Row, is_apart: bool) -> bool:
+    def _is_spaced(self, i: int) -> bool:
+        """Whether a space follows the row's first separator, as it follows a comma in prose."""
+        return self.grid.shape[1] > 1 and str(self.grid.iat[i - 1, 1]).startswith(" ")
+
+    def is_footer(self, i: int, row: Row, is_apart: bool) -> bool:
         """Whether a row at the end is a remark. One that starts as others do is data."""
         (words, values), first = self.split(row), next(filter(None, row))
-        if not self.columns or first in MISSING or sum(first in r for r in self.rows.values()) > 1:
+        others = (r for k, r in self.rows.items() if k != i and _extent(r) >= min(2, self.width))
+        if not self.columns or first in MISSING or any(first in other for other in others):
             return False
-        if _LABEL.search(first) and not self.has_labels:  # as in "Source: agency, 2024"
+        has_label = bool(_LABEL.search(first)) and not self.has_labels
+        is_prose = self._is_spaced(i) and 2 * sum(map(self._is_spaced, self.rows)) < len(self.rows)
+        if is_prose and any(" " in cell and not is_value(cell) for cell in row):
+            return has_label or len(values) < len(self.columns)  # as in "Source: agency, 2024"
+        if has_label and first.endswith(":"):
             return True
         if first in words:
-            return not values or is_apart or len(first.split()) > 2
+            return not values or is_apart
         return not values and (is_apart or not any(row[1:]))
 
 
@@ -150,9 +179,10 @@ def cut_table(grid: pd.DataFrame, header: int | None, sep: str | None) -> tuple[
     rows = head.rows.items()
     untitled = (i for i, row in rows if _extent(row) >= head.width or any(map(is_value, row)))
     start = header + 1 if header else next(untitled)
-    while header and start in head.rows and head.holds_units(start, is_expected=True):
-        leave_out(f"row {start} holds units")
-        start += 1
+    below = (i for i in head.rows if i > header > 0)
+    for i in itertools.takewhile(lambda i: head.holds_units(i, is_expected=True), below):
+        leave_out(f"row {i} holds units")
+        start = i + 1
     names = [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in titles]
     names += [""] * (grid.shape[1] - len(names))
     grid.columns = [name or f"column{j + 1}" for j, name in enumerate(names)]
@@ -162,19 +192,23 @@ def cut_table(grid: pd.DataFrame, header: int | None, sep: str | None) -> tuple[
 def _without_footers(table: pd.DataFrame, head: _Head) -> pd.DataFrame:
     tail = _rows(table.iloc[-200:])
     last_gap = max((i for i in list(tail)[1:] if i - 1 not in tail), default=np.inf)
+    labelled = [i for i, row in tail.items() if any(map(_SUMMARY.fullmatch, row))]
     for i in list(tail)[:0:-1]:
-        is_total = _holds_totals(table.loc[:i], tail[i])
-        if not (is_total or head.is_footer(tail[i], is_apart=i >= last_gap)):
+        if i in labelled and _sums_up(table.loc[:i]):
+            leave_out(f"row {i} holds totals")
+        elif head.is_footer(i, tail[i], is_apart=i >= last_gap):
+            leave_out(f"row {i} is a footer")
+        else:
+            for k in itertools.takewhile(labelled.__contains__, range(i, 0, -1)):
+                message = f"row {k}, {tail[k][:6]}, may sum up the others, but is kept as data"
+                warnings.warn(message, stacklevel=2)
             break
-        leave_out(f"row {i} holds totals" if is_total else f"row {i} is a footer")
         del tail[i]
     return table.loc[: max(tail, default=None)]
 
 
-def _holds_totals(table: pd.DataFrame, row: Row) -> bool:
-    """Whether the last row is labelled as a total, and holds the sum of a column."""
-    if not any(map(_TOTAL.fullmatch, row)):
-        return False
+def _sums_up(table: pd.DataFrame) -> bool:
+    """Whether the last row holds the sum of a column."""
     with warnings.catch_warnings(action="ignore"):  # of signs, which are told of when it counts
         sums = [numbers(column, mark).to_numpy() for mark in ".," for _, column in table.items()]
     return any(x[-1] != 0 and np.isclose(np.nansum(x[:-1]), x[-1], rtol=1e-3, atol=0) for x in sums)
@@ -192,7 +226,10 @@ def without_margins(frame: pd.DataFrame, titles: Row) -> pd.DataFrame:
                     f"row {cells.index[0]} has more cells than the header has names; if the names "
                     "are in another row, give it with the header option"
                 )
-            is_counter = cells.dtype.kind in "iuf" and cells.is_unique and (cells % 1 == 0).all()
-            keep += [] if titles and j == 0 and is_counter else [j]
+            is_index = cells.dtype.kind in "iuf" and cells.is_unique and (cells % 1 == 0).all()
+            if not (titles and j == 0 and is_index):
+                keep.append(j)
+            elif cells.iloc[0] not in (0, 1) or (np.diff(cells) != 1).any():  # filtered, or years
+                leave_out("column 1 has no name, so it is taken for row numbers")
     frame = frame if len(keep) == frame.shape[1] else frame.iloc[:, keep]
     return frame.dropna(how="all") if frame.iloc[:, :1].isna().any(axis=None) else frame

@@ -33,9 +33,10 @@ def sheet_cells(content: bytes, name: str | None) -> pd.DataFrame:
     rows: Any = sheet.to_python(skip_empty_area=False)
     grid = pd.DataFrame([list(map(_tidy, row)) for row in rows], dtype=object)
     if b"opendocument" not in content[:100]:  # whose merged cells calamine does not know
+        is_used = grid.notna().any(axis=1).to_numpy()  # other rows only make their cells taller
         for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
             if top < len(grid) and left < grid.shape[1]:
-                grid.iloc[top : bottom + 1, left] = grid.iat[top, left]
+                grid.iloc[top + is_used[top : bottom + 1].nonzero()[0], left] = grid.iat[top, left]
     if content.startswith(b"PK"):
         _require_values(zipfile.ZipFile(io.BytesIO(content)), sheet.name)
     return grid
