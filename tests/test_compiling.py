@@ -97,6 +97,41 @@ def test_folders_that_cannot_be_written(run):
     """)
 
 
+def test_damage_inside_a_cache_file_is_noticed(run):
+    run("""
+        assert load() == "compiled"
+        for share in (0.1, 0.3, 0.5, 0.7, 0.9):
+            for file in saved("*.nbc"):
+                content = bytearray(file.read_bytes())
+                start = int(share * len(content))
+                content[start : start + 256] = bytes(byte ^ 1 for byte in content[start:][:256])
+                file.write_bytes(content)
+            assert [load(), load()] == ["compiled", "cached"]
+    """)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+def test_a_read_only_install_uses_its_filled_cache(run):
+    run("""
+        # By a relative path, since the other user may not enter the folders above.
+        code = compile(pathlib.Path("kernels.py").read_text(), "kernels.py", "exec")
+        runpy.run_path = lambda _, run_name: exec(code, names := {"__name__": run_name}) or names
+        assert [load(), load()] == ["compiled", "cached"]
+        paths = [pathlib.Path(), *saved("*")]
+        for path in paths:
+            path.chmod(0o555)
+        user = os.geteuid()
+        os.seteuid(user or 65534)  # root could write anyway
+        try:
+            assert not os.access("__pycache__", os.W_OK, effective_ids=True)
+            assert load() == "cached"
+        finally:
+            os.seteuid(user)
+            for path in paths:
+                path.chmod(0o755)
+    """)
+
+
 def test_a_private_name_of_numba_may_go(run):
     run("""
         import numba.core.caching

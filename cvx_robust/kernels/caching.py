@@ -6,6 +6,7 @@ to, and sets up the compiler before it loads anything, which takes half a second
 
 import contextlib
 import os
+import pickle
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -36,17 +37,20 @@ class _Cache:
 
                 if saved := self._file(folder, signature, context.codegen()).load(signature):
                     rtsys.initialize(context)
-                    return CompileResult._rebuild(context, *saved)
+                    return CompileResult._rebuild(context, *pickle.loads(zlib.decompress(saved)))
         return None
 
     def save(self, signature: Any, compiled: Any) -> None:
         for folder in self._folders():
             with contextlib.suppress(Exception):
+                from numba.core.serialize import dumps
+
                 if not compiled.library.has_dynamic_globals:  # addresses last for one process
                     os.makedirs(folder, exist_ok=True)
                     file = self._file(folder, signature, compiled.codegen)
                     file.flush()  # it may be damaged
-                    file.save(signature, compiled._reduce())
+                    # Level 0 only adds a checksum, without which damaged code would be run.
+                    file.save(signature, zlib.compress(dumps(compiled._reduce()), level=0))
                 return
 
     def _folders(self) -> Iterator[str]:
