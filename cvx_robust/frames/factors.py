@@ -21,6 +21,7 @@ from cvx_robust.frames.columns import level_codes, seen_levels
 State = dict[int, dict[str, Any]]  # the means, knots or levels of each call, in their order
 
 _PIECES = 7  # seldom a divisor of a balanced design, whose pieces would share its means
+_SORTED = 100_000  # more rows take longer to sort than to fit
 _HINTS = {
     **dict.fromkeys(["factor", "as_factor", "ordered"], "write C(x) for a category"),
     "ns": "write cr(x, df=4, constraints='center') for a natural cubic spline",
@@ -132,7 +133,7 @@ class Expression:
         inputs = [columns[name].to_numpy() for name in self.uses if columns[name].dtype.kind == "f"]
         tellers = [x for x in (*inputs, whole[:, 0]) if x.dtype.kind in "biuf"]
         ends = {0, len(whole) - 1, *(int(i) for x in tellers for i in (x.argmin(), x.argmax()))}
-        order = tellers[0].argsort() if tellers else np.arange(len(whole))
+        order = tellers[0].argsort() if tellers and len(whole) <= _SORTED else np.arange(len(whole))
         is_float = whole.dtype.kind == "f"
         rounding = 1e-12 * abs(whole).max(where=np.isfinite(whole), initial=0) if is_float else None
         for rows in [*([i] for i in ends), *np.array_split(order, min(_PIECES, len(order)))]:
