@@ -35,7 +35,7 @@ class Scale(NamedTuple):
     - TRIMMED: s is the largest |r| among the best rows of total weight `target`.
 
     A median is the mean over a `width` of the weight, which keeps it continuous in the weights.
-    It leaves out the best rows, up to a share `lost` of the weight.
+    It leaves out the best rows, up to a share `skipped` of the weight.
     With a `step`, each residual is spread evenly over an interval of that length.
     """
 
@@ -45,6 +45,7 @@ class Scale(NamedTuple):
     lost: float = 0.0
     width: float = 0.0
     step: float = 0.0
+    skipped: float = 0.0
 
     def on(self, rows: Rows, step: float = 0.0) -> "Scale":
         """The rule for these rows, whose responses are rounded to `step` if that is not 0."""
@@ -53,12 +54,12 @@ class Scale(NamedTuple):
             rule = Scale(BISQUARE, BISQUARE_C, self.target / 2, step=step)
         elif step and self.rule not in (FIXED, STD, TRIMMED):
             rule = self._replace(step=step)
-        if rows.weights is rows.counts or rule.rule in (FIXED, INLIERS, TRIMMED):
+        if rows.weights is rows.counts or rule.rule in (FIXED, STD, INLIERS, TRIMMED):
             return rule
         # Without this, a fit through a few rows that hold half of the weight would have no scale.
         overfitted = rows.overfitted_share
         if rule.rule in (MAD, MAD_CENTERED):
-            return Scale(*rule[:3], overfitted, rows.mean_weight)
+            return rule._replace(width=rows.mean_weight, skipped=overfitted)
         return rule._replace(target=rule.target * (1 - overfitted))
 
 
@@ -175,7 +176,7 @@ def estimate_scale(
             for i in range(n):
                 values[i] = r[i] if signed else abs(r[i] - centre)
             width = 0.0 if equal or rule == TRIMMED else min(scale.width, total)
-            middle = min(total * (1 + scale.lost) / 2, total - width / 2)
+            middle = min(total * (1 + scale.skipped) / 2, total - width / 2)
             target = scale.target if rule == TRIMMED else middle - width / 2
             low, high = straddle(values, shares, target)
             if width:

@@ -112,7 +112,9 @@ class LazyModel:
         return gram, descent, drift, scale
 
     def _median(self, values: Any) -> Selection:
-        return Selection(self.rows, values, (1 + self.rule.scale.lost) / 2, self.rule.scale.width)
+        return Selection(
+            self.rows, values, (1 + self.rule.scale.skipped) / 2, self.rule.scale.width
+        )
 
     def _residuals(self, point: Point) -> Any:
         return self.rows.per_row(point.residuals)

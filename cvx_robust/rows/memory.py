@@ -163,7 +163,7 @@ class Rows:
 
 
 def _heavy(mean_weight: float, block: Block, relative: Floats) -> tuple[float, Floats]:
-    """Σ weight·relative weight, and the relative weights of at least the p heaviest observations."""
+    """Σ weight·relative weight, and the relative weights of the p heaviest observations."""
     weights, p = block.row_weights(), block.X.shape[1]
     top = np.argpartition(relative, -p)[-p:] if p < len(relative) else np.arange(len(relative))
     top = top[relative[top] > 0]
