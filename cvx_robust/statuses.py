@@ -26,6 +26,8 @@ def confirmed(problem: Problem, answer: Answer, solver: str) -> Answer:
     answer = answer._replace(residuals=residuals)
     if isinstance(problem, L0):
         provable = solver != "irls" and (claimed or answer.status.endswith(NEEDS_PROOF))
+        if answer.collinear and not provable:  # its bound rests on leaving those columns out
+            answer = answer._replace(lower_bound=None)
     else:
         provable = claimed or solver == "irls"
     return judged(answer, certify(problem, answer.coef)) if provable else answer
@@ -35,6 +37,8 @@ def judged(answer: Answer, certificate: Certificate) -> Answer:
     """The answer, converged if and only if it is proved optimal."""
     if certificate.optimal:
         return answer._replace(status=CONVERGED)
+    if answer.lower_bound is not None and (answer.collinear or answer.status == CONVERGED):
+        answer = answer._replace(lower_bound=min(answer.lower_bound, certificate.lower_bound))
     if answer.status != CONVERGED:
         return answer
     status = f"stopped at a duality gap of {certificate.gap:.3g}: {certificate.reason}"

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 
-@pytest.mark.parametrize("seed", range(20_000, 20_080))
+@pytest.mark.parametrize("seed", [*range(20_000, 20_080), 31_169, 32_737])
 def test_no_claim_is_false(seed):
     _, ending, why, description = stress.outcome(seed)
     assert ending != stress.FALSE, f"{description}: {why}"

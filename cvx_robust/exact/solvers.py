@@ -117,11 +117,11 @@ class Runner:
             if self.solver == "SCIP" and not raw["model"].getNSols():  # CVXPY would look for one
                 return Outcome(_SCIP_CLAIMS.get(raw["scip_status"], cp.USER_LIMIT), False, raw)
             solution = chain.invert(raw, inverse)
-        except (cp.SolverError, TypeError, KeyError) as error:
+        except Exception as error:
             cause = error.__context__ if isinstance(error, cp.SolverError) else error
             if self.options and isinstance(cause, TypeError | KeyError | ValueError):
                 raise ValueError(f"{self.solver} refused {self.options}: {cause}") from error
-            if not isinstance(error, cp.SolverError):
+            if type(error) not in (cp.SolverError, Exception):  # SCIP's errors are plain ones
                 raise
             return Outcome(cp.SOLVER_ERROR, False)
         self.n_iter += int(solution.attr.get("num_iters") or 0)
