@@ -5,6 +5,7 @@ Run `python benchmarks/intervals.py [TRIALS]`. It prints the table of docs/infer
 
 import sys
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -108,19 +109,22 @@ def cell(case, method, trials):
     return (f"{100 * np.mean(held):.0f}" if held else "-") + "\\*" * (2 * warned > trials)
 
 
+def line(trials, clean, spoilt):
+    # Each trial tests all the slopes, so wide cases need fewer. Curves are slow, and get half.
+    count = trials if clean.kind == "growing" else max(trials // (clean.p - 1), trials // 10)
+    cells = [
+        " / ".join(cell(case, method, count // (1 + (method is curve))) for case in (clean, spoilt))
+        for method in METHODS.values()
+    ]
+    return f"| {clean.kind} | {clean.n:,} | {clean.p} | {' | '.join(cells)} |"
+
+
 def main(trials=1000):
     print(f"| Data | N | p | {' | '.join(METHODS)} |")
     print(f"|---|--:|--:|{'--:|' * len(METHODS)}")
-    for clean, spoilt in zip(CASES[::2], CASES[1::2], strict=True):
-        # Each trial tests all the slopes, so wide cases need fewer. Curves are slow, and get half.
-        count = trials if clean.kind == "growing" else max(trials // (clean.p - 1), trials // 10)
-        cells = [
-            " / ".join(
-                cell(case, method, count // (1 + (method is curve))) for case in (clean, spoilt)
-            )
-            for method in METHODS.values()
-        ]
-        print(f"| {clean.kind} | {clean.n:,} | {clean.p} | {' | '.join(cells)} |", flush=True)
+    with ProcessPoolExecutor() as pool:
+        for each in pool.map(partial(line, trials), CASES[::2], CASES[1::2]):
+            print(each, flush=True)
 
 
 if __name__ == "__main__":
