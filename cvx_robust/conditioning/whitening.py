@@ -77,7 +77,8 @@ def whiten(X: Matrix, weights: Floats | None = None) -> tuple[Basis, Matrix]:
         if X.flags.writeable or not X.flags.c_contiguous:
             X = X.copy()
             X.setflags(write=False)  # the form that problems hold, so that one kernel serves
-        Qt, T, cancellation = _whiten_small(X, _NO_WEIGHTS if weights is None else weights.copy())
+        Qt, T = np.empty(X.shape[::-1]), np.empty((X.shape[1], X.shape[1]))
+        cancellation = _whiten_small(X, _NO_WEIGHTS if weights is None else weights.copy(), Qt, T)
         if cancellation < _GRAM_LIMIT:
             return Basis(T, cancellation), Qt
     basis = basis_of(X, weights)
@@ -89,7 +90,8 @@ def basis_of(X: Matrix, weights: Floats | None = None) -> Basis:
     share = np.ones(X.shape[0]) if weights is None else weights
     total = share.sum()
     gram = weighted_gram(X, weights) / total
-    T, weak, cancellation = _inverse_factor(gram)
+    T, weak = np.empty(gram.shape), np.empty(len(gram))
+    cancellation = _inverse_factor(gram, T, weak)
     if cancellation < _GRAM_LIMIT and not is_sparse(X):
         return Basis(T, cancellation)
     sizes = np.sqrt(np.diag(gram))
@@ -220,10 +222,10 @@ def _traces(X: Matrix, share: Floats, null: Floats, sizes: Floats) -> Floats:
 
 
 @allocating_kernel
-def _inverse_factor(gram: Floats) -> tuple[Floats, Floats, float]:
-    """L⁻ᵀ, a mark on each column that nearly depends on earlier ones, and the cancellation."""
+def _inverse_factor(gram: Floats, T: Floats, weak: Floats) -> float:
+    """Write L⁻ᵀ, and mark each column that nearly depends on earlier ones. Returns cancellation."""
     p = len(gram)
-    factor, T, weak, column = np.empty((p, p + 1)), np.empty((p, p)), np.empty(p), np.empty(p)
+    factor, column = np.empty((p, p + 1)), np.empty(p)
     cancellation = np.inf if factorise(gram, _GRAM_LIMIT**-2.0, 1.0, factor) else 1.0
     for j in range(p):
         for k in range(p):
@@ -235,13 +237,13 @@ def _inverse_factor(gram: Floats) -> tuple[Floats, Floats, float]:
             terms += abs(column[k]) * np.sqrt(gram[k, k])
         weak[j] = factor[j, p]
         cancellation = max(cancellation, terms)
-    return T, weak, cancellation
+    return cancellation
 
 
 @allocating_kernel
-def _whiten_small(X: Floats, weights: Floats) -> tuple[Floats, Floats, float]:
+def _whiten_small(X: Floats, weights: Floats, Qt: Floats, T: Floats) -> float:
     n, p = X.shape
-    Qt, share, gram = np.empty((p, n)), np.empty(n), np.empty((p, p))
+    share, column, gram = np.empty(n), np.empty(p), np.empty((p, p))
     total = 0.0
     for i in range(n):
         share[i] = weights[i] if len(weights) else 1.0
@@ -254,10 +256,10 @@ def _whiten_small(X: Floats, weights: Floats) -> tuple[Floats, Floats, float]:
         for k in range(p):
             gram[j, k] = 0.0
     add_gram(Qt, share, gram)
-    T, column, cancellation = _inverse_factor(gram)
+    cancellation = _inverse_factor(gram, T, column)
     for j in range(p - 1, -1, -1):  # T is triangular, so Q can take the place of X
         for k in range(p):
             column[k] = T[k, j]
         fitted(Qt[: j + 1], column, share)
         assign(Qt[j], share)
-    return Qt, T, cancellation
+    return cancellation

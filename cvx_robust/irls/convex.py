@@ -43,7 +43,7 @@ def _solve_from(problem: ConvexProblem, steps: int, start: Floats | None) -> tup
 
 def _zero_is_exact(problem: ConvexProblem) -> bool:
     rows = problem.rows
-    return not (rows.lazy or rows.y.any() or problem.objective(np.zeros(rows.p)))
+    return not (rows.lazy or rows.y[0] or rows.y.any() or problem.objective(np.zeros(rows.p)))
 
 
 def step_limit(p: int) -> int:

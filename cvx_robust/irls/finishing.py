@@ -9,6 +9,7 @@ from cvx_robust.conditioning.anchoring import penalty_weight, whiten_problem
 from cvx_robust.conditioning.whitening import Basis
 from cvx_robust.irls.newton import OPTIMAL, OUT_OF_REACH, OUT_OF_STEPS, ROUGH, newton_for
 from cvx_robust.irls.penalised import NO_EXTRA, ExtraRows, extra_rows
+from cvx_robust.kernels.linear import dot
 from cvx_robust.kernels.order import UNWEIGHTED, least_size
 from cvx_robust.problems import ConvexProblem
 from cvx_robust.results import CONVERGED, ITERATION_LIMIT, Answer
@@ -65,7 +66,7 @@ class Search:
             Qt, y, weights, self.shape[:3], self.extra.table, folded, b, *limits
         )
         self.steps += steps
-        if not math.isfinite(b @ b):  # a direction without curvature was followed out of range
+        if not math.isfinite(dot(b, b)):  # a direction without curvature was followed out of range
             b[:], status = start, OUT_OF_STEPS
         if self.extra is not NO_EXTRA:  # how near to its kink `newton` brings a penalty row
             self.noise = 16 * EPS * math.sqrt(len(b)) * least_size(y)

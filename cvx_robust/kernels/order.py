@@ -70,6 +70,26 @@ def least_size(y: Floats) -> float:
 
 
 @kernel
+def heaviest(weights: Floats, relative: Floats, unit: float, top: Floats) -> float:
+    """Fill `top`, which starts as zeros, with the largest `relative` weights in rising order.
+
+    A row stands for weight/(relative·unit) observations. Returns Σ weight·relative.
+    """
+    total = 0.0
+    for i in range(len(weights)):
+        total += weights[i] * relative[i]
+    for i in range(len(weights)):
+        left = weights[i]
+        while relative[i] > top[0] and left > 0.5 * relative[i] * unit:
+            place, left = 0, left - relative[i] * unit
+            while place + 1 < len(top) and top[place + 1] < relative[i]:
+                top[place] = top[place + 1]
+                place += 1
+            top[place] = relative[i]
+    return total
+
+
+@kernel
 def window_mean(values: Floats, weights: Floats, low: float, end: float, width: float) -> float:
     """The mean of the values whose cumulative weight lies from `end` − `width` to `end`.
 
@@ -80,8 +100,12 @@ def window_mean(values: Floats, weights: Floats, low: float, end: float, width: 
         through, above = 0.0, np.inf
         for i in range(len(values)):
             through += weights[i] * (values[i] <= low)
-            above = min(above, values[i] if (values[i] > low) & (weights[i] > 0) else np.inf)
-        if through >= end * (1 - 1e-12) or above == np.inf:
+        if through >= end * (1 - 1e-12):
+            break
+        for i in range(len(values)):
+            if (values[i] > low) * (values[i] < above) * weights[i] > 0:  # seldom, so it is cheap
+                above = values[i]
+        if above == np.inf:
             break
         mean += (above - low) * (end - through) / width
         low = above

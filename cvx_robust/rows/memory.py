@@ -8,7 +8,7 @@ import numpy as np
 
 from cvx_robust.arrays import Floats, Indices, Matrix, is_sparse
 from cvx_robust.kernels.linear import product
-from cvx_robust.kernels.order import quantile
+from cvx_robust.kernels.order import heaviest, quantile
 
 R = TypeVar("R")
 
@@ -86,17 +86,18 @@ class Rows:
         if self.weights is self.counts:
             return 1.0, 1.0
         parts = self.map(functools.partial(_heavy, self.mean_weight), self.relative_weights)
-        heaviest = np.sort(np.concatenate([part[1] for part in parts]))[-self.p :]
-        return sum(part[0] for part in parts) / self.total_weight, float(heaviest.mean())
+        squares, tops = zip(*parts, strict=True)
+        top = sorted(np.concatenate(tops).tolist())[-self.p :]
+        return sum(squares) / self.total_weight, sum(top) / self.p
 
-    @property
+    @functools.cached_property
     def overfitted_share(self) -> float:
         """The share of the weight beyond p average rows' that p heavy ones may take into a fit."""
         if self.weights is self.counts or self.n_observations <= self.p:
             return 0.0
-        kish, heaviest = self.heavy_weights
+        kish, top = self.heavy_weights
         # Twice Kish's average, which reaches the most where p rows hold half of the weight.
-        excess = max(min(2 * (kish - 1), heaviest - 1), 0.0)
+        excess = max(min(2 * (kish - 1), top - 1), 0.0)
         return self.p * excess / (self.n_observations - self.p)
 
     def with_response(self, y: Matrix) -> "Rows":
@@ -164,11 +165,8 @@ class Rows:
 
 def _heavy(mean_weight: float, block: Block, relative: Floats) -> tuple[float, Floats]:
     """Σ weight·relative weight, and the relative weights of the p heaviest observations."""
-    weights, p = block.row_weights(), block.X.shape[1]
-    top = np.argpartition(relative, -p)[-p:] if p < len(relative) else np.arange(len(relative))
-    top = top[relative[top] > 0]
-    counts = np.minimum(np.rint(weights[top] / relative[top] / mean_weight), p).astype(np.intp)
-    return float(weights @ relative), np.repeat(relative[top], counts)
+    top = np.zeros(block.X.shape[1])
+    return heaviest(block.weights, relative, mean_weight, top), top
 
 
 def take_rows(X: Matrix, index: Indices | slice) -> Matrix:
