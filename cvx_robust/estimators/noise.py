@@ -5,11 +5,12 @@ core with tails of density 1/|r|, under which an outlier costs the same whatever
 """
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Mask, Matrix
+from cvx_robust.arrays import Floats, Indices, Mask, Matrix
 from cvx_robust.kernels.compiling import kernel
 from cvx_robust.kernels.order import quantile
 from cvx_robust.scale import NORMAL_MAD, normal_moments_within
@@ -18,7 +19,8 @@ SAMPLE = 5000  # rows from which the noise is judged
 
 _CORE = 3.0  # noise levels, beyond which a residual is priced as an outlier
 _TRUNCATED = normal_moments_within(_CORE)[1] / normal_moments_within(_CORE)[0]
-_HINT = 2.5  # standard errors of a correlation, from which a model is worth fitting
+_ANY_SIZE = 0.1  # the density of log |r| on either side, for an outlier of unknown kind
+_HINT = 2.75  # standard errors of a rise in the residuals, from which a model is worth fitting
 _CLEAR = 6.0  # the gain in −2 log likelihood that a model needs beyond log N
 _SPARE = 6  # rows beyond the coefficients, with fewer of which the noise is taken as constant
 
@@ -77,6 +79,26 @@ class Noise(NamedTuple):
         return f"noise whose variance grows with {size}{'²' * (power == 2)}"
 
 
+class Tail(NamedTuple):
+    """The `count` outliers among n rows: the share above the fit, and the law of their log |r|."""
+
+    n: float
+    count: float = 0.0
+    above: float = 0.5
+    centre: float = 0.0
+    spread: float = 1.0
+
+    def cores(self, r: Floats) -> Floats:
+        """The squared number of noise levels from which each residual is likelier an outlier."""
+        z = (np.log(np.abs(r) + 1e-300) - self.centre) / self.spread
+        side = np.where(r > 0, self.above, 1 - self.above)
+        alike = side * np.exp(-(z**2) / 2) / (self.spread * math.sqrt(2 * math.pi))
+        # Most outliers resemble those that were seen, and the others may have any size.
+        density = (0.75 * self.count * alike + (0.25 * self.count + 1) * _ANY_SIZE) / self.n
+        price = np.maximum(-np.log(2 * math.pi * density**2), 1.0)
+        return np.clip(price + np.log(price + np.log(price)), 2.0**2, 4.0**2)  # c − log c = price
+
+
 class Residuals(NamedTuple):
     """What the noise is judged from. `resolution` is the least standard deviation that y shows."""
 
@@ -86,6 +108,11 @@ class Residuals(NamedTuple):
     weights: Any
     rank: float
     resolution: float
+    tail: Tail | None = None
+
+    def cores(self) -> Floats:
+        """The squared number of noise levels from which each residual is priced as an outlier."""
+        return np.full(len(self.r), _CORE**2) if self.tail is None else self.tail.cores(self.r)
 
     def at(self, rows: Mask) -> "Residuals":
         """Some of the rows."""
@@ -102,8 +129,20 @@ class Judged(NamedTuple):
 
 def uneven_noise(found: Residuals) -> Noise | None:
     """The best model in which the noise grows, if it is clearly better than constant noise."""
-    best = best_growth(found)
-    return best.noise if best is not None and best.cost < even_noise(found).cost else None
+    noise = likeliest(
+        even_noise(found), growing_noises(found), charge(found.counts.sum()) / 2
+    ).noise
+    return None if noise.is_even else noise
+
+
+def likeliest(even: Judged, grown: Iterable[Judged], head_start: float) -> Judged:
+    """The model of least cost. The weights get a head start, as far as they beat constant noise."""
+
+    def favoured(each: Judged) -> Judged:
+        lead = min(max(even.cost - each.cost, 0.0), head_start)
+        return each._replace(cost=each.cost - lead * (each.noise.growth.power < 0))
+
+    return min([even, *map(favoured, grown)], key=lambda each: each.cost)
 
 
 def even_noise(found: Residuals) -> Judged:
@@ -121,10 +160,46 @@ def hints_at_growth(found: Residuals) -> bool:
     return bool(_hinted(found))
 
 
-def best_growth(found: Residuals) -> Judged | None:
-    """The best of the models at which the residuals hint."""
-    growths = _hinted(found)
-    return min((_judged(found, g) for g in growths), key=lambda each: each.cost, default=None)
+def growing_noises(found: Residuals) -> list[Judged]:
+    """The best model for each growth at which the residuals hint."""
+    return [_judged(found, growth) for growth in _hinted(found)]
+
+
+def restricted_cost(found: Residuals, noise: Noise, J: Floats) -> float:
+    """The cost by the restricted likelihood, of a fit with the Jacobian J.
+
+    A fit can pass through its few loud rows. The plain likelihood takes that for evidence that
+    they are quiet, and this one does not.
+    """
+    squares, counts = found.r**2 + found.resolution**2 / 2, found.counts
+    variances = np.maximum(noise.level(found.fitted, found.weights) ** 2, squares / found.cores())
+    cost = counts @ (squares / variances + np.log(variances))
+    # log det JᵀV⁻¹J − log det JᵀJ, in a form that holds where a parameter has lost its effect
+    basis = np.linalg.qr(J * np.sqrt(counts / variances)[:, None])[0]
+    sizes = np.linalg.qr(basis * np.sqrt(variances)[:, None], "r").diagonal()
+    cost -= 2 * np.log(np.abs(sizes)).sum()
+    return float(cost)
+
+
+def tail_of(found: Residuals, noise: Noise) -> Tail:
+    """The outliers that this noise leaves. They show how readily other rows may be outliers."""
+    out = np.abs(found.r) > 4 * noise.level(found.fitted, found.weights)
+    n, r, counts = float(found.counts.sum()), found.r[out], found.counts[out]
+    if not out.any():
+        return Tail(n)
+    count, sizes = float(counts.sum()), np.log(np.abs(r))
+    centre = quantile(sizes, 0.5, counts)
+    spread = max(quantile(np.abs(sizes - centre), 0.5, counts) / NORMAL_MAD, 0.5)
+    return Tail(n, count, (counts @ (r > 0) + 1) / (count + 2), centre, spread)
+
+
+def without_leverage(found: Residuals, noise: Noise, J: Floats) -> Residuals:
+    """Each residual at its size before the fit shrank it, and counted as far as it was free."""
+    levels = noise.level(found.fitted, found.weights)
+    levels = np.maximum(levels, np.abs(found.r) / _CORE)
+    basis = np.linalg.qr(J * (np.sqrt(found.counts) / levels)[:, None])[0]
+    free = np.maximum(1 - (basis**2).sum(axis=1) / found.counts, 0.01)
+    return found._replace(r=found.r / np.sqrt(free), counts=found.counts * free)
 
 
 def _typical(found: Residuals) -> float:
@@ -132,22 +207,20 @@ def _typical(found: Residuals) -> float:
 
 
 def _hinted(found: Residuals) -> list[Growth]:
-    """The growths with which the squared residuals, cut off at two scales, are correlated."""
+    """The growths in whose order the squared residuals, cut off at two scales, rise."""
     fitted, counts = found.fitted, found.counts
-    if counts.sum() < found.rank + _SPARE:
+    if round(counts.sum()) < found.rank + _SPARE:
         return []
     low, high = float(fitted.min()), float(fitted.max())
     growths = [] if np.isscalar(found.weights) else [Growth(-1)]
     if high - low > 1e-9 * max(abs(low), abs(high)):
-        growths += [Growth(k, origin, high - low) for origin in (0.0, low, high) for k in (1, 2)]
-    sizes, typical, n = np.abs(found.r), _typical(found), counts.sum()
+        growths += [Growth(1, origin, high - low) for origin in (0.0, low, high)]
+    squares, n = np.minimum(np.abs(found.r) / _typical(found), 2.0) ** 2, counts.sum()
     hinted = []
     for growth in growths:
-        # A few rows of tiny weight would be all that a correlation with 1/weight sees.
-        g = np.log(growth.of(fitted, found.weights)) if growth.power < 0 else fitted
-        shape = (0.0, 0) if growth.power < 0 else (growth.origin, growth.power)
-        if _correlation(g, *shape, sizes, typical, counts) * math.sqrt(n) > _HINT:
-            hinted.append(growth)
+        g = growth.of(fitted, found.weights)
+        if _rise(g, np.argsort(g), squares, counts) > _HINT:
+            hinted += [growth] if growth.power < 0 else [growth, growth._replace(power=2)]
     # The quietest rows share one level, or those that the fit passes through would set it.
     share = min(max(2 * found.rank / n, 0.02), 0.5)
     return [
@@ -174,33 +247,42 @@ def _judged(found: Residuals, growth: Growth) -> Judged:
             for rows in (top, upper & (g > 0))
             if rows.any()
         ] or starts
-    cost, floor, slope = min(_settle(g, squares, counts, a, b, least) for a, b in starts)
-    cost += 2 * n * math.log(scale)
-    if growth.power:  # where the weights explain the noise about as well, they are preferred
-        cost += charge(n) * (1 if growth.power < 0 or np.isscalar(found.weights) else 1.5)
+        starts.append((starts[0][0], starts[0][1] / 30))  # half of a few loud rows may be outliers
+    cores = found.cores()
+    cost, floor, slope = min(_settle(g, squares, cores, counts, a, b, least) for a, b in starts)
+    cost += 2 * n * math.log(scale) + (charge(n) if growth.power else 0.0)
     return Judged(Noise(scale * math.sqrt(n / max(n - found.rank, 1)), floor, slope, growth), cost)
 
 
 @kernel
-def _correlation(
-    values: Floats, origin: float, power: int, sizes: Floats, scale: float, counts: Floats
-) -> float:
-    """Of min(size/scale, 2)² with |value − origin|^power, or for power 0 with the value."""
-    n = sum_g = sum_v = gg = vv = gv = 0.0
-    first = values[0] if power == 0 else abs(values[0] - origin) ** power
-    for i in range(len(values)):
-        distance = abs(values[i] - origin)
-        g = (values[i] if power == 0 else distance if power == 1 else distance * distance) - first
-        v, count = min(sizes[i] / scale, 2.0) ** 2, counts[i]
-        n, sum_g, sum_v = n + count, sum_g + count * g, sum_v + count * v
-        gg, vv, gv = gg + count * g * g, vv + count * v * v, gv + count * g * v
-    spreads = math.sqrt(max(gg - sum_g**2 / n, 0.0)) * math.sqrt(max(vv - sum_v**2 / n, 0.0))
-    return (gv - sum_g * sum_v / n) / spreads if spreads > 0 else 0.0
+def _rise(g: Floats, order: Indices, values: Floats, counts: Floats) -> float:
+    """The most standard errors by which the values beyond some g exceed the others.
+
+    Only the order of g matters, so it sees a few loud rows as well as a rise over many decades.
+    """
+    n = total = squares = 0.0
+    for i in order:
+        n, total = n + counts[i], total + counts[i] * values[i]
+        squares += counts[i] * values[i] ** 2
+    variance, below, lack, most = squares / n - (total / n) ** 2, 0.0, 0.0, 0.0
+    for k in range(len(order) - 1):
+        i = order[k]
+        below, lack = below + counts[i], lack + counts[i] * (total / n - values[i])
+        spread = variance * below * (1 - below / n)
+        if g[order[k + 1]] > g[i] and spread > 1e-9:
+            most = max(most, lack / math.sqrt(spread))
+    return most
 
 
 @kernel
 def _settle(
-    g: Floats, squares: Floats, counts: Floats, floor: float, slope: float, least: float
+    g: Floats,
+    squares: Floats,
+    cores: Floats,
+    counts: Floats,
+    floor: float,
+    slope: float,
+    least: float,
 ) -> tuple[float, float, float]:
     """Fisher scoring on the rows in the core. Returns the cost, the floor and the slope."""
     floor = max(floor, least)
@@ -208,7 +290,7 @@ def _settle(
         s0 = s1 = s2 = t0 = t1 = 0.0
         for i in range(len(g)):
             variance = floor + slope * g[i]
-            weight = counts[i] * (squares[i] <= _CORE**2 * variance) / variance**2
+            weight = counts[i] * (squares[i] <= cores[i] * variance) / variance**2
             target = squares[i] / _TRUNCATED
             s0, s1, s2 = s0 + weight, s1 + weight * g[i], s2 + weight * g[i] * g[i]
             t0, t1 = t0 + weight * target, t1 + weight * g[i] * target
@@ -227,6 +309,6 @@ def _settle(
     cost = 0.0
     for i in range(len(g)):
         variance = floor + slope * g[i]
-        inside = min(squares[i] / variance, _CORE**2)
-        cost += counts[i] * (inside + math.log(max(variance, squares[i] / _CORE**2)))
+        inside = min(squares[i] / variance, cores[i])
+        cost += counts[i] * (inside + math.log(max(variance, squares[i] / cores[i])))
     return cost, floor, slope

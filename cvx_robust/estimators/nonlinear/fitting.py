@@ -14,7 +14,7 @@ from cvx_robust import losses, validation
 from cvx_robust import scale as scales
 from cvx_robust.arrays import Floats, Indices
 from cvx_robust.conditioning.whitening import basis_of
-from cvx_robust.defaults import default_threshold
+from cvx_robust.defaults import default_threshold, least_scale
 from cvx_robust.estimators.cautions import warn_of_fit
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score
@@ -243,8 +243,11 @@ def _plan(
         lam = options.get("lam")
         if lam is None:
             lam = default_threshold(curve, Linearised(curve, None).run(p0, 0.0, 100).coef)
+            lam = max(lam, _HUBER.c * curve.least_scale)  # LAD ties with most low counts
         lam = validation.number_in(lam, "lam")
-        return Linearised(curve, lam), Score(_HUBER, "huber"), {"lam": lam}, 0.0
+        # A lam as small as rounding error would only push an exact fit off its rows.
+        steps = Linearised(curve, lam if lam > 2 * least_scale(curve) else None)
+        return steps, Score(_HUBER, "huber"), {"lam": lam}, 0.0
     if method in ("ht", "rm"):
         known = "sigma" in options
         given = {"sigma": validation.number_in(options["sigma"], "sigma")} if known else {}

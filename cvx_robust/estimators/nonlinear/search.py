@@ -1,6 +1,7 @@
 """Where a curve's robust fit starts: the best of several fits, and the noise that goes with it."""
 
 import math
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from cvx_robust import scale as scales
 from cvx_robust.arrays import Floats
 from cvx_robust.estimators import noise as noises
 from cvx_robust.estimators.formulations import SKIP
-from cvx_robust.estimators.noise import Noise, Residuals
+from cvx_robust.estimators.noise import Judged, Noise, Residuals, Tail
 from cvx_robust.estimators.nonlinear.curves import Curve
 from cvx_robust.estimators.nonlinear.steps import Outcome, Point, Reweighted, least_squares
 from cvx_robust.estimators.nonlinear.stretches import rejected_stretch
@@ -20,6 +21,8 @@ _MAD, _FIXED = scales.Scale(scales.MAD), scales.Scale(scales.FIXED)
 _APPROACHES = losses.get("huber"), losses.get("geman-mcclure", 2)  # two ways from p0 to a start
 _ROUGH = 30, 1e-2  # the iterations and the tolerance of a start
 _ROUNDS = 8  # of fitting the curve and its noise in turn
+_GENTLE = 2  # of those rounds, in which no row is rejected yet
+_COST = attrgetter("cost")
 
 
 class Start(NamedTuple):
@@ -118,34 +121,49 @@ def _fits_to_few_rows(curve: Curve, p0: Floats, options: dict[str, Any]) -> list
     return fits
 
 
-class _Evidence:
-    """The residuals of a curve, as the noise models take them."""
-
-    def __init__(self, curve: Curve) -> None:
-        self.curve, self.counts = curve, curve.sample_counts(curve.n)
-        used = self.counts > 0
-        least = scales.LEAST_IN_STEPS * rounding.resolution_of(curve.y[used], self.counts[used])
-        self.least = max(least, rounding.RELATIVE_ERROR * curve.quantile(np.abs(curve.y), 0.5))
-
-    def at(self, coef: Floats, fitted: Floats | None = None) -> Residuals:
-        curve, values = self.curve, self.curve.values(coef)
-        fitted = values if fitted is None else fitted
-        rest = self.counts, curve.relative_weights, curve.p, self.least
-        return Residuals(curve.y - values, fitted, *rest).at(self.counts > 0)
-
-    def judged(self, coef: Floats) -> "_Opinion":
-        found = self.at(coef)
-        even = noises.even_noise(found)
-        grown = noises.best_growth(found) if self.curve.sigma is None else None
-        return _Opinion(coef, *(grown if grown and grown.cost < even.cost else even))
-
-
 class _Opinion(NamedTuple):
     """A fit with the noise that suits it best, and the cost of both."""
 
     coef: Floats
     noise: Noise
     cost: float
+    even_cost: float
+
+
+class _Evidence:
+    """The residuals of a curve, as the noise models take them."""
+
+    def __init__(self, curve: Curve) -> None:
+        self.curve, self.counts = curve, curve.sample_counts(curve.n)
+        self.used, self.charge = self.counts > 0, noises.charge(self.counts.sum())
+        step = rounding.resolution_of(curve.y[self.used], self.counts[self.used])
+        error = rounding.RELATIVE_ERROR * curve.quantile(np.abs(curve.y), 0.5)
+        self.least = max(scales.LEAST_IN_STEPS * step, error)
+        self.tail: Tail | None = None
+
+    def at(self, coef: Floats) -> tuple[Residuals, Floats]:
+        """The residuals and the Jacobian, whose leverages stand in for a rank."""
+        curve, values = self.curve, self.curve.values(coef)
+        rest = self.counts, curve.relative_weights, 0.0, self.least, self.tail
+        found = Residuals(curve.y - values, values, *rest)
+        return found.at(self.used), curve.jacobian(coef, values)[self.used]
+
+    def judged(self, coef: Floats, noise: Noise | None, lenient: bool = False) -> _Opinion:
+        """The noise that suits a fit, which was made under `noise` or else is only a guess.
+
+        While the fit is rough, be `lenient`: growth is free, and weights are trusted more.
+        """
+        found, J = self.at(coef)
+        free = found if noise is None else noises.without_leverage(found, noise, J)
+
+        def priced(each: Judged) -> Judged:
+            due = 0.0 if lenient or each.noise.is_even else self.charge
+            return Judged(each.noise, noises.restricted_cost(found, each.noise, J) + due)
+
+        even = priced(noises.even_noise(free))
+        grown = map(priced, noises.growing_noises(free) if self.curve.sigma is None else [])
+        head_start = math.inf if lenient else self.charge / 2
+        return _Opinion(coef, *noises.likeliest(even, grown, head_start), even.cost)
 
 
 def _is_suspect(even: Start, p0: Floats, evidence: _Evidence) -> bool:
@@ -154,10 +172,24 @@ def _is_suspect(even: Start, p0: Floats, evidence: _Evidence) -> bool:
     rejected = np.abs(curve.residuals(even.coef)) > 3 * max(even.scale, evidence.least)
     if even.scale <= evidence.least:
         return bool(rejected.any())
-    return rejected_stretch(curve, rejected) is not None or (
-        curve.sigma is None
-        and any(noises.uneven_noise(evidence.at(even.coef, f)) for f in (None, curve.values(p0)))
-    )
+    if rejected_stretch(curve, rejected) is not None:
+        return True
+    if curve.sigma is not None:
+        return False
+    found, J = evidence.at(even.coef)
+    free = noises.without_leverage(found, Noise(even.scale), J)
+    curves = free.fitted, curve.values(p0)[evidence.used]
+    return any(_may_grow(free._replace(fitted=fitted)) for fitted in curves)
+
+
+def _may_grow(found: Residuals) -> bool:
+    """Whether growth earns half its charge, from the residuals of a fit that did not expect it."""
+    grown = noises.growing_noises(found)
+    if not grown:
+        return False
+    found = found._replace(tail=noises.tail_of(found, min(grown, key=_COST).noise))
+    least = min(each.cost for each in noises.growing_noises(found))
+    return least < noises.even_noise(found).cost + noises.charge(found.counts.sum()) / 2
 
 
 def _second_opinion(even: Start, p0: Floats, evidence: _Evidence) -> _Opinion | None:
@@ -166,9 +198,13 @@ def _second_opinion(even: Start, p0: Floats, evidence: _Evidence) -> _Opinion | 
     That one may have thrown the signal away, so p0 and least squares are starts too.
     """
     starts = even.coef, p0, _tame_least_squares(even.curve, p0)
-    best = min((_alternate(evidence, start) for start in starts), key=lambda each: each.cost)
-    margin = noises.charge(evidence.counts.sum()) if best.noise.is_even else 0.0
-    return best if best.cost + margin < noises.even_noise(evidence.at(even.coef)).cost else None
+    # Rows that not even growing noise explains show what outliers are like in these data.
+    rough = min((_alternate(evidence, start, _GENTLE) for start in starts), key=_COST)
+    evidence.tail = noises.tail_of(evidence.at(rough.coef)[0], rough.noise)
+    best = min((_alternate(evidence, start, _ROUNDS) for start in starts), key=_COST)
+    margin = evidence.charge if best.noise.is_even else 0.0
+    first = evidence.judged(even.coef, Noise(max(even.scale, evidence.least)))
+    return best if best.cost + margin < first.even_cost else None
 
 
 def _tame_least_squares(curve: Curve, p0: Floats) -> Floats:
@@ -179,15 +215,16 @@ def _tame_least_squares(curve: Curve, p0: Floats) -> Floats:
     return least_squares(curve, point, point.r, weights / weights.sum())
 
 
-def _alternate(evidence: _Evidence, coef: Floats) -> _Opinion:
+def _alternate(evidence: _Evidence, coef: Floats, rounds: int) -> _Opinion:
     """Fit the noise and the curve in turn: first by a gentle loss, then by thresholding."""
-    curve, found = evidence.curve, evidence.judged(coef)
-    for turn in range(_ROUNDS):
-        loss = losses.get("cauchy") if turn < 2 else thresholding(curve, SKIP)[0]
+    curve, found = evidence.curve, evidence.judged(coef, None, lenient=True)
+    for turn in range(rounds):
+        gentle = turn < _GENTLE
+        loss = losses.get("cauchy") if gentle else thresholding(curve, SKIP)[0]
         divided, scale = _divided(curve, found.coef, found.noise)
         coef = Reweighted(divided, loss, _FIXED).run(found.coef, scale, 6, 1e-2).coef
-        before, found = found.cost, evidence.judged(coef)
-        if turn >= 2 and abs(found.cost - before) < 0.1:
+        before, found = found.cost, evidence.judged(coef, found.noise, lenient=gentle)
+        if not gentle and abs(found.cost - before) < 0.1:
             break
     return found
 
