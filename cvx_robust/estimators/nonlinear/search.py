@@ -151,7 +151,7 @@ class _Evidence:
     def judged(self, coef: Floats, noise: Noise | None, lenient: bool = False) -> _Opinion:
         """The noise that suits a fit, which was made under `noise` or else is only a guess.
 
-        While the fit is rough, be `lenient`: growth is free, and weights are trusted more.
+        While the fit is rough, be `lenient`: growth is free of charge.
         """
         found, J = self.at(coef)
         free = found if noise is None else noises.without_leverage(found, noise, J)
@@ -162,8 +162,7 @@ class _Evidence:
 
         even = priced(noises.even_noise(free))
         grown = map(priced, noises.growing_noises(free) if self.curve.sigma is None else [])
-        head_start = math.inf if lenient else self.charge / 2
-        return _Opinion(coef, *noises.likeliest(even, grown, head_start), even.cost)
+        return _Opinion(coef, *noises.likeliest(even, grown, self.charge / 2), even.cost)
 
 
 def _is_suspect(even: Start, p0: Floats, evidence: _Evidence) -> bool:
@@ -198,10 +197,14 @@ def _second_opinion(even: Start, p0: Floats, evidence: _Evidence) -> _Opinion | 
     That one may have thrown the signal away, so p0 and least squares are starts too.
     """
     starts = even.coef, p0, _tame_least_squares(even.curve, p0)
+    guesses = [(start, evidence.judged(start, None, lenient=True).noise) for start in starts]
+    rough = min((_alternate(evidence, *guess, _GENTLE) for guess in guesses), key=_COST)
     # Rows that not even growing noise explains show what outliers are like in these data.
-    rough = min((_alternate(evidence, start, _GENTLE) for start in starts), key=_COST)
     evidence.tail = noises.tail_of(evidence.at(rough.coef)[0], rough.noise)
-    best = min((_alternate(evidence, start, _ROUNDS) for start in starts), key=_COST)
+    # A rough fit's errors make the noise look loud, and loud noise would keep outliers for good.
+    quiet = rough.noise._replace(slope=rough.noise.slope / 16)
+    guesses = [(rough.coef, rough.noise), *((start, quiet) for start in (rough.coef, *starts[:2]))]
+    best = min((_alternate(evidence, *guess, _ROUNDS) for guess in guesses), key=_COST)
     margin = evidence.charge if best.noise.is_even else 0.0
     first = evidence.judged(even.coef, Noise(max(even.scale, evidence.least)))
     return best if best.cost + margin < first.even_cost else None
@@ -215,17 +218,18 @@ def _tame_least_squares(curve: Curve, p0: Floats) -> Floats:
     return least_squares(curve, point, point.r, weights / weights.sum())
 
 
-def _alternate(evidence: _Evidence, coef: Floats, rounds: int) -> _Opinion:
-    """Fit the noise and the curve in turn: first by a gentle loss, then by thresholding."""
-    curve, found = evidence.curve, evidence.judged(coef, None, lenient=True)
+def _alternate(evidence: _Evidence, coef: Floats, noise: Noise, rounds: int) -> _Opinion:
+    """Fit the curve and the noise in turn: first by a gentle loss, then by thresholding."""
+    curve, before = evidence.curve, math.inf
     for turn in range(rounds):
         gentle = turn < _GENTLE
         loss = losses.get("cauchy") if gentle else thresholding(curve, SKIP)[0]
-        divided, scale = _divided(curve, found.coef, found.noise)
-        coef = Reweighted(divided, loss, _FIXED).run(found.coef, scale, 6, 1e-2).coef
-        before, found = found.cost, evidence.judged(coef, found.noise, lenient=gentle)
+        divided, scale = _divided(curve, coef, noise)
+        coef = Reweighted(divided, loss, _FIXED).run(coef, scale, 6, 1e-2).coef
+        found = evidence.judged(coef, noise, lenient=gentle)
         if not gentle and abs(found.cost - before) < 0.1:
             break
+        noise, before = found.noise, found.cost
     return found
 
 
@@ -236,7 +240,16 @@ def _divided(curve: Curve, coef: Floats, noise: Noise) -> tuple[Curve, float]:
         return curve, levels
     typical = curve.quantile(levels, 0.5)
     divided = curve.divided(levels / typical)
-    if noise.growth.power < 0:  # the weights already say what dividing would say again
-        weights = curve.weights * divided.sigma**2
+    if not np.isscalar(curve.relative_weights):
+        weights = curve.weights * divided.sigma ** (2 * _overlap(curve, levels))
         divided = divided.changed(weights=weights * (curve.total_weight / weights.sum()))
     return divided, typical
+
+
+def _overlap(curve: Curve, levels: Floats) -> float:
+    """How far, from 0 to 1, the weights already say what dividing by the noise would say again."""
+    weights = curve.whole().row_weights()
+    used = weights > 0
+    logs = np.log([levels[used] ** -2.0, curve.relative_weights[used]])
+    spread, shared = np.cov(logs, aweights=weights[used], bias=True)[0]
+    return float(np.clip(shared / spread, 0, 1)) if spread > 0 else 0.0
