@@ -1,7 +1,8 @@
 """How the noise's size differs between rows: σ² = floor + slope·g, for the best of a few g.
 
 Each g is a power of the fitted value, or 1/weight. They are compared by the likelihood of a normal
-core with tails of density 1/|r|, under which an outlier costs the same whatever its row's σ.
+core with tails of density 1/|r|, under which an outlier costs the same whatever its row's σ. Where
+the core ends may depend on the `Tail`: the more outliers resemble a row, the sooner it is one.
 """
 
 import math
@@ -22,6 +23,7 @@ _TRUNCATED = normal_moments_within(_CORE)[1] / normal_moments_within(_CORE)[0]
 _ANY_SIZE = 0.1  # the density of log |r| on either side, for an outlier of unknown kind
 _HINT = 2.75  # standard errors of a rise in the residuals, from which a model is worth fitting
 _CLEAR = 6.0  # the gain in −2 log likelihood that a model needs beyond log N
+_FAR = 4.0  # noise levels, beyond which a residual is surely an outlier
 _SPARE = 6  # rows beyond the coefficients, with fewer of which the noise is taken as constant
 
 
@@ -80,10 +82,10 @@ class Noise(NamedTuple):
 
 
 class Tail(NamedTuple):
-    """The `count` outliers among n rows: the share above the fit, and the law of their log |r|."""
+    """The outliers `seen` in n rows: the share above the fit, and the law of their log |r|."""
 
     n: float
-    count: float = 0.0
+    seen: float = 0.0
     above: float = 0.5
     centre: float = 0.0
     spread: float = 1.0
@@ -94,9 +96,9 @@ class Tail(NamedTuple):
         side = np.where(r > 0, self.above, 1 - self.above)
         alike = side * np.exp(-(z**2) / 2) / (self.spread * math.sqrt(2 * math.pi))
         # Most outliers resemble those that were seen, and the others may have any size.
-        density = (0.75 * self.count * alike + (0.25 * self.count + 1) * _ANY_SIZE) / self.n
+        density = (0.75 * self.seen * alike + (0.25 * self.seen + 1) * _ANY_SIZE) / self.n
         price = np.maximum(-np.log(2 * math.pi * density**2), 1.0)
-        return np.clip(price + np.log(price + np.log(price)), 2.0**2, 4.0**2)  # c − log c = price
+        return np.clip(price + np.log(price + np.log(price)), 2.0**2, _FAR**2)  # c − log c = price
 
 
 class Residuals(NamedTuple):
@@ -171,35 +173,37 @@ def restricted_cost(found: Residuals, noise: Noise, J: Floats) -> float:
     A fit can pass through its few loud rows. The plain likelihood takes that for evidence that
     they are quiet, and this one does not.
     """
-    squares, counts = found.r**2 + found.resolution**2 / 2, found.counts
-    variances = np.maximum(noise.level(found.fitted, found.weights) ** 2, squares / found.cores())
-    cost = counts @ (squares / variances + np.log(variances))
+    sizes, counts = np.hypot(found.r, found.resolution / math.sqrt(2)), found.counts
+    levels = np.maximum(noise.level(found.fitted, found.weights), sizes / np.sqrt(found.cores()))
+    cost = counts @ ((sizes / levels) ** 2 + 2 * np.log(levels))
     # log det JᵀV⁻¹J − log det JᵀJ, in a form that holds where a parameter has lost its effect
-    basis = np.linalg.qr(J * np.sqrt(counts / variances)[:, None])[0]
-    sizes = np.linalg.qr(basis * np.sqrt(variances)[:, None], "r").diagonal()
-    cost -= 2 * np.log(np.abs(sizes)).sum()
-    return float(cost)
+    factors = np.linalg.qr(_basis(J, counts, levels) * levels[:, None])[1].diagonal()
+    return float(cost - 2 * np.log(np.abs(factors)).sum())
 
 
 def tail_of(found: Residuals, noise: Noise) -> Tail:
     """The outliers that this noise leaves. They show how readily other rows may be outliers."""
-    out = np.abs(found.r) > 4 * noise.level(found.fitted, found.weights)
+    out = np.abs(found.r) > _FAR * noise.level(found.fitted, found.weights)
     n, r, counts = float(found.counts.sum()), found.r[out], found.counts[out]
     if not out.any():
         return Tail(n)
     count, sizes = float(counts.sum()), np.log(np.abs(r))
     centre = quantile(sizes, 0.5, counts)
     spread = max(quantile(np.abs(sizes - centre), 0.5, counts) / NORMAL_MAD, 0.5)
-    return Tail(n, count, (counts @ (r > 0) + 1) / (count + 2), centre, spread)
+    return Tail(n, count, float(counts @ (r > 0) + 1) / (count + 2), centre, spread)
 
 
 def without_leverage(found: Residuals, noise: Noise, J: Floats) -> Residuals:
     """Each residual at its size before the fit shrank it, and counted as far as it was free."""
     levels = noise.level(found.fitted, found.weights)
     levels = np.maximum(levels, np.abs(found.r) / _CORE)
-    basis = np.linalg.qr(J * (np.sqrt(found.counts) / levels)[:, None])[0]
+    basis = _basis(J, found.counts, levels)
     free = np.maximum(1 - (basis**2).sum(axis=1) / found.counts, 0.01)
     return found._replace(r=found.r / np.sqrt(free), counts=found.counts * free)
+
+
+def _basis(J: Floats, counts: Floats, levels: Floats) -> Floats:
+    return np.linalg.qr(J * (np.sqrt(counts) * levels.min() / levels)[:, None])[0]
 
 
 def _typical(found: Residuals) -> float:
@@ -215,11 +219,13 @@ def _hinted(found: Residuals) -> list[Growth]:
     growths = [] if np.isscalar(found.weights) else [Growth(-1)]
     if high - low > 1e-9 * max(abs(low), abs(high)):
         growths += [Growth(1, origin, high - low) for origin in (0.0, low, high)]
-    squares, n = np.minimum(np.abs(found.r) / _typical(found), 2.0) ** 2, counts.sum()
-    hinted = []
+    sizes, n, hinted = np.abs(found.r) / _typical(found), counts.sum(), []
+    # Far rows may be the loud ones, or outliers that hide the rise: look with them and without.
+    squares, views = np.minimum(sizes, 2.0) ** 2, (counts, counts * (sizes < _FAR))
     for growth in growths:
         g = growth.of(fitted, found.weights)
-        if _rise(g, np.argsort(g), squares, counts) > _HINT:
+        order = np.argsort(g)
+        if any(_rise(g, order, squares, view) > _HINT for view in views):
             hinted += [growth] if growth.power < 0 else [growth, growth._replace(power=2)]
     # The quietest rows share one level, or those that the fit passes through would set it.
     share = min(max(2 * found.rank / n, 0.02), 0.5)
@@ -230,7 +236,7 @@ def _hinted(found: Residuals) -> list[Growth]:
 
 
 def _judged(found: Residuals, growth: Growth) -> Judged:
-    """The better of the local optima from a quiet start and from a loud one."""
+    """The best of the local optima from quiet starts and loud ones."""
     r, counts, scale = found.r, found.counts, _typical(found)
     least, n = max((found.resolution / scale) ** 2, 1e-30), float(counts.sum())
     squares = np.minimum(np.abs(r) / scale, 1e50) ** 2 + least / 2  # spread over their step

@@ -22,6 +22,7 @@ _APPROACHES = losses.get("huber"), losses.get("geman-mcclure", 2)  # two ways fr
 _ROUGH = 30, 1e-2  # the iterations and the tolerance of a start
 _ROUNDS = 8  # of fitting the curve and its noise in turn
 _GENTLE = 2  # of those rounds, in which no row is rejected yet
+_DRAWS = 300  # sets of rows for a linearised search, and the rows that it looks at
 _COST = attrgetter("cost")
 
 
@@ -47,14 +48,16 @@ def search(curve: Curve, p0: Floats, options: dict[str, Any]) -> Start:
     """The best hard-thresholded fit. Its noise is constant unless the evidence is clear."""
     if options.get("trust_p0"):
         return _finished(curve, _settled(curve, p0))
-    even = _finished(curve, _best_of_many(curve, p0, options))
+    count = validation.whole_number(options.get("n_starts", 12), "n_starts", 0)
+    random = np.random.default_rng(validation.seed_from(options.get("rng")))
+    even = _finished(curve, _best_of_many(curve, p0, count, random))
     fixed = {"sigma", "lam"} & options.keys() or not isinstance(options.get("scale", ""), str)
     if fixed:
         return even
     evidence, better = _Evidence(curve), None
     step = curve.coarse_step(even.coef, even.scale)
     if step or _is_suspect(even, p0, evidence):
-        better = _second_opinion(even, p0, evidence)
+        better = _second_opinion(even, p0, evidence, random)
     if better is not None and not better.noise.is_even:
         divided, scale = _divided(curve, better.coef, better.noise)
         return Start(divided.changed(least_scale=scale), better.coef, scale, better.noise)
@@ -83,7 +86,7 @@ def _narrow(curve: Curve) -> tuple[losses.Loss, scales.Scale]:
     return thresholding(curve, SKIP, widest=SCALE_WINDOW)
 
 
-def _best_of_many(curve: Curve, p0: Floats, options: dict[str, Any]) -> Outcome:
+def _best_of_many(curve: Curve, p0: Floats, count: int, random: np.random.Generator) -> Outcome:
     """Fits are compared by Σ min(r², threshold²), not by their best half.
 
     Half of a decay or of a peak is flat, and any curve fits that.
@@ -96,7 +99,7 @@ def _best_of_many(curve: Curve, p0: Floats, options: dict[str, Any]) -> Outcome:
     mad = _MAD._replace(target=curve.total_weight)
     rough = [Reweighted(curve, each, mad).run(p0, 0.0, *_ROUGH).coef for each in _APPROACHES]
     found = [_settled(curve, coef) for coef in rough]
-    scale, drawn = min(each.scale for each in found), _fits_to_few_rows(curve, p0, options)
+    scale, drawn = min(each.scale for each in found), _fits_to_few_rows(curve, p0, count, random)
     drawn.sort(key=lambda coef: scales.residual_scale(curve, curve.residuals(coef)))
     drawn[1:] = sorted(drawn[1:], key=lambda coef: cost(coef, 3 * scale))
     found += [_settled(curve, coef) for coef in drawn[:2]]
@@ -106,10 +109,10 @@ def _best_of_many(curve: Curve, p0: Floats, options: dict[str, Any]) -> Outcome:
     return found[int(np.argmax(costs <= costs.min() + 1))]
 
 
-def _fits_to_few_rows(curve: Curve, p0: Floats, options: dict[str, Any]) -> list[Floats]:
+def _fits_to_few_rows(
+    curve: Curve, p0: Floats, count: int, random: np.random.Generator
+) -> list[Floats]:
     """Least squares from p0 on random sets of p + 1 rows, some of which hold no outlier."""
-    count = validation.whole_number(options.get("n_starts", 12), "n_starts", 0)
-    random = np.random.default_rng(validation.seed_from(options.get("rng")))
     point, used, fits = Point.of(curve, p0), np.flatnonzero(curve.whole().row_weights()), []
     # A set with a wild response would only drive f to wild parameters.
     wild = 1e3 * curve.quantile(np.abs(point.r), 0.5)
@@ -191,7 +194,9 @@ def _may_grow(found: Residuals) -> bool:
     return least < noises.even_noise(found).cost + noises.charge(found.counts.sum()) / 2
 
 
-def _second_opinion(even: Start, p0: Floats, evidence: _Evidence) -> _Opinion | None:
+def _second_opinion(
+    even: Start, p0: Floats, evidence: _Evidence, random: np.random.Generator
+) -> _Opinion | None:
     """The likeliest fit under any noise, if it is clearly likelier than the even one.
 
     That one may have thrown the signal away, so p0 and least squares are starts too.
@@ -203,11 +208,36 @@ def _second_opinion(even: Start, p0: Floats, evidence: _Evidence) -> _Opinion | 
     evidence.tail = noises.tail_of(evidence.at(rough.coef)[0], rough.noise)
     # A rough fit's errors make the noise look loud, and loud noise would keep outliers for good.
     quiet = rough.noise._replace(slope=rough.noise.slope / 16)
-    guesses = [(rough.coef, rough.noise), *((start, quiet) for start in (rough.coef, *starts[:2]))]
-    best = min((_alternate(evidence, *guess, _ROUNDS) for guess in guesses), key=_COST)
+    starts = _through_few_rows(evidence, rough.coef, quiet, random), even.coef, p0
+    guesses = [(rough.coef, rough.noise), *((start, quiet) for start in starts)]
+    opinions = [_alternate(evidence, *guess, _ROUNDS) for guess in guesses]
+    # A few outliers on a sharp peak pass for noise, unless constant noise gets its best fit too.
+    constant = Noise(max(even.scale, evidence.least))
+    rival = _through_few_rows(evidence, min(opinions, key=_COST).coef, constant, random)
+    best = min(*opinions, evidence.judged(_settled(even.curve, rival).coef, constant), key=_COST)
     margin = evidence.charge if best.noise.is_even else 0.0
-    first = evidence.judged(even.coef, Noise(max(even.scale, evidence.least)))
-    return best if best.cost + margin < first.even_cost else None
+    return best if best.cost + margin < evidence.judged(even.coef, constant).even_cost else None
+
+
+def _through_few_rows(
+    evidence: _Evidence, coef: Floats, noise: Noise, random: np.random.Generator
+) -> Floats:
+    """The best of many linearised fits through p rows, which are drawn by their leverage."""
+    curve, (found, J) = evidence.curve, evidence.at(coef)
+    levels = np.broadcast_to(noise.level(found.fitted, found.weights), len(J))
+    Q, R = np.linalg.qr(J / levels[:, None])
+    leverage = (Q**2).sum(axis=1)
+    rows = np.argsort(leverage)[-_DRAWS:]
+    Q, r = Q[rows], (found.r / levels)[rows]
+    sets = random.choice(len(rows), (_DRAWS, curve.p), p=leverage[rows] / leverage[rows].sum())
+    moves = np.einsum("kij,kj->ki", np.linalg.pinv(Q[sets]), r[sets])
+    costs = np.minimum(np.abs(r - moves @ Q.T), 3.0) ** 2 @ found.counts[rows]
+    units = np.abs(R).max(axis=0) + 1e-300
+    step = np.linalg.lstsq(R / units, moves[costs.argmin()], rcond=1e-9)[0] / units
+    moved = np.clip(coef + step, curve.low, curve.high)
+    # Far from where it was linearised, f may do anything.
+    miss = curve.values(moved)[evidence.used] - found.fitted - J @ step
+    return moved if np.abs(miss).max() <= np.abs(J @ step).max() else coef
 
 
 def _tame_least_squares(curve: Curve, p0: Floats) -> Floats:
