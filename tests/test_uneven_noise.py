@@ -66,6 +66,119 @@ def test_a_floor_of_zeros_does_not_hide_a_rise(seed):
     assert abs(middle - 18) < 1
 
 
+def power_law(x, size, exponent):
+    return size * x**-exponent
+
+
+def with_spikes(rng, y, size):
+    """A fifth of the rows are raised by up to `size`."""
+    y, bad = y * 1.0, rng.choice(len(y), len(y) // 5, replace=False)
+    y[bad] += np.round(size * rng.uniform(0.2, 1, len(y)))[bad]
+    return y
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("f", "x", "truth"),
+    [
+        *[(power_law, np.arange(1.0, 201), [100, exponent]) for exponent in (1.5, 2, 3)],
+        (lambda t, a, b: a * np.exp(-b * t), np.linspace(0, 20, 200), [1, 1]),
+    ],
+)
+def test_proportional_noise_over_many_decades(f, x, truth):
+    mean = f(x, *truth)
+    y = mean * (1 + 0.1 * np.random.default_rng(0).normal(size=200))
+    best, cov = optimize.curve_fit(f, x, y, truth, mean)
+    fit = cr.curve_fit(f, x, y, truth)
+    assert (np.abs(fit.coef - best) < 0.5 * np.sqrt(np.diag(cov))).all()
+    assert_allclose(fit.stderr, np.sqrt(np.diag(cov)), rtol=0.3)
+    assert len(fit.outliers) <= 1
+
+
+def test_a_photon_peak_of_few_rows_keeps_them():
+    x, truth = np.arange(100.0) - 50, [1000, 0, 2, 5]
+    samples = [np.random.default_rng(seed).poisson(peak(x, *truth)) for seed in range(20)]
+    fits = [cr.curve_fit(peak, x, y, truth) for y in samples]
+    assert sum(fit.noise.is_even for fit in fits) <= 1
+    assert not fits[0].is_outlier[45:56].any()
+    assert np.mean([(fit.conf_int().T - truth).prod(axis=0) < 0 for fit in fits]) > 0.9
+
+
+@pytest.mark.parametrize("sigma", [None, (peak(X, 20, 0, 1.5, 0.1) + 0.1) ** 0.5])
+@pytest.mark.parametrize("seed", [0, 9, 15, 28, 33, 35])
+def test_a_weak_peak_stands_out_from_outliers_and_zeros(seed, sigma):
+    rng, truth = np.random.default_rng(seed), [20, 0, 1.5, 0.1]
+    y = with_spikes(rng, rng.poisson(peak(X, *truth)), 60)
+    assert abs(cr.curve_fit(peak, X, y, truth, sigma=sigma).coef[0] - 20) < 7
+
+
+def test_outliers_on_a_weak_peak_do_not_pass_for_its_noise():
+    for rng in map(np.random.default_rng, range(12)):
+        y, bad = rng.poisson(peak(X, 20, 0, 1.5, 0.1)) * 1.0, rng.random(200) < 0.2
+        y[bad] += rng.uniform(10, 40, bad.sum())
+        assert 15 < cr.curve_fit(peak, X, y, [18, 0.3, 1.3, 1]).coef[0] < 29
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_empty_spectrum_has_no_peak():
+    fit = cr.curve_fit(peak, np.arange(100.0) - 50, np.zeros(100), [1000, 0, 2, 5])
+    assert_allclose(fit.fitted, 0, atol=1e-100)
+
+
+def test_outliers_on_a_sharp_peak_leave_its_noise_constant():
+    x, truth, even = np.arange(100.0) - 50, [1000, 0, 2, 5], 0
+    for rng in map(np.random.default_rng, range(20)):
+        y = with_spikes(rng, peak(x, *truth) + rng.normal(size=100), 100)
+        even += cr.curve_fit(peak, x, y, truth).noise.is_even
+    assert even >= 19
+
+
+def test_outliers_do_not_hide_that_a_dip_is_quiet():
+    x, truth, even = np.linspace(-10, 10, 100), [-990, 0, 4, 1000], 0
+    for rng in map(np.random.default_rng, range(8)):
+        y = with_spikes(rng, rng.poisson(peak(x, *truth)), 3000)
+        even += cr.curve_fit(peak, x, y, truth).noise.is_even
+    assert even <= 1
+
+
+def test_weights_are_not_applied_twice():
+    x, truth = np.arange(100.0) - 50, [1000, 0, 2, 5]
+    mean = peak(x, *truth)
+    y = np.random.default_rng(3).poisson(mean)
+    best, cov = optimize.curve_fit(peak, x, y, truth, mean**0.5)
+    fit = cr.curve_fit(peak, x, y, truth, weights=1 / mean)
+    assert (np.abs(fit.coef - best) < np.sqrt(np.diag(cov))).all()
+
+
+@pytest.mark.parametrize("spread", [0, 1e-9])
+def test_equal_weights_change_nothing(spread):
+    rng = np.random.default_rng(13)
+    x = rng.normal(size=60)
+    y, weights = x + rng.normal(size=60) * np.exp(0.5 * x), 1 + spread * rng.random(60)
+    assert_allclose(cr.fit(x, y, "lad", weights=weights).stderr, cr.fit(x, y, "lad").stderr, 1e-6)
+    counts, p0 = rng.poisson(peak(x, 1000, 0, 0.2, 5)), [1000, 0, 0.2, 5]
+    plain, weighted = (cr.curve_fit(peak, x, counts, p0, weights=w) for w in (None, weights))
+    assert not plain.noise.is_even
+    assert_allclose([weighted.coef, weighted.stderr], [plain.coef, plain.stderr], 1e-4)
+
+
+def test_bpdn_finds_a_floor_of_low_counts():
+    y = np.random.default_rng(0).poisson(peak(X, 1000, 0, 1.5, 0.3))
+    low, high = cr.curve_fit(peak, X, y, [900, 0.3, 1.3, 1], "bpdn").conf_int()[3]
+    assert 0.15 < low < 0.3 < high < 0.45
+
+
+@pytest.mark.parametrize("method", ["ht", "rm", "m", "bpdn", "lad"])
+def test_a_curve_through_a_majority_of_zeros_is_exact(method):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=120)
+    y = np.where(rng.random(120) < 0.65, 0, np.exp(3 + x))
+    with pytest.warns(FitWarning, match="exactly 0"):
+        fit = cr.curve_fit(lambda x, a, b: a + b * x, x, y, [3, 0.3], method)
+    assert fit.scale == 0
+    assert np.isnan(fit.stderr).all()
+
+
 def test_a_rejected_stretch_of_a_curve_is_named():
     t = np.arange(100) / 25
     y = decay(t, 5, 1.3, 1) + np.random.default_rng(0).normal(0, 0.1, 100) + 3 * (abs(t - 2) < 0.3)

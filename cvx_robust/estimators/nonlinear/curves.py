@@ -27,6 +27,7 @@ class Curve(Rows):
 
     Attributes
     ----------
+    recorded : y as it was given.
     sigma : what y and f have been divided by, or None.
     step, least_scale : the step to which y is rounded, and the least that a scale may be.
     """
@@ -69,6 +70,7 @@ class Curve(Rows):
         self.steps = _FIRST_STEP * np.where(p0 == 0, 1.0, np.abs(p0))
         self.first_steps = self.steps.copy()
         self._check_start(p0)
+        self.recorded = y
         if given.sigma is not None:
             self.y, self.sigma = y / given.sigma, given.sigma
 
@@ -111,7 +113,9 @@ class Curve(Rows):
 
     def at(self, coef: Floats) -> Self:
         """A copy whose X is the Jacobian at `coef`."""
-        return self.changed(X=self.jacobian(coef, self.values(coef)))
+        J = self.jacobian(coef, self.values(coef))
+        # A height that has gone to 0 leaves the other parameters no effect but underflow.
+        return self.changed(X=J * (np.abs(J).max(axis=0) > 1 / validation.MAX_MAGNITUDE))
 
     def values(self, coef: Floats) -> Floats:
         """f(x, *coef). Trial parameters may overflow, which the callers check."""

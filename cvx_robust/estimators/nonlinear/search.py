@@ -139,7 +139,8 @@ class _Evidence:
     def __init__(self, curve: Curve) -> None:
         self.curve, self.counts = curve, curve.sample_counts(curve.n)
         self.used, self.charge = self.counts > 0, noises.charge(self.counts.sum())
-        step = rounding.resolution_of(curve.y[self.used], self.counts[self.used])
+        step = rounding.resolution_of(curve.recorded[self.used], self.counts[self.used])
+        step /= 1.0 if curve.sigma is None else curve.quantile(curve.sigma, 0.5)
         error = rounding.RELATIVE_ERROR * curve.quantile(np.abs(curve.y), 0.5)
         self.least = max(scales.LEAST_IN_STEPS * step, error)
         self.tail: Tail | None = None
