@@ -120,8 +120,9 @@ def test_outliers_on_a_weak_peak_do_not_pass_for_its_noise():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_an_empty_spectrum_has_no_peak():
-    fit = cr.curve_fit(peak, np.arange(100.0) - 50, np.zeros(100), [1000, 0, 2, 5])
+@pytest.mark.parametrize("method", ["ht", "lad", "bpdn"])
+def test_an_empty_spectrum_has_no_peak(method):
+    fit = cr.curve_fit(peak, np.arange(100.0) - 50, np.zeros(100), [1000, 0, 2, 5], method)
     assert_allclose(fit.fitted, 0, atol=1e-100)
 
 

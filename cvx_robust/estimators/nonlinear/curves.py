@@ -11,6 +11,7 @@ import numpy as np
 from cvx_robust import rounding, validation
 from cvx_robust.arrays import EPS, Floats, Mask, is_lazy
 from cvx_robust.estimators.weighting import Weighting
+from cvx_robust.kernels.compiling import kernel
 from cvx_robust.penalties import checked_penalty
 from cvx_robust.rows import Rows
 from cvx_robust.rows.memory import owned
@@ -113,9 +114,7 @@ class Curve(Rows):
 
     def at(self, coef: Floats) -> Self:
         """A copy whose X is the Jacobian at `coef`."""
-        J = self.jacobian(coef, self.values(coef))
-        # A height that has gone to 0 leaves the other parameters no effect but underflow.
-        return self.changed(X=J * (np.abs(J).max(axis=0) > 1 / validation.MAX_MAGNITUDE))
+        return self.changed(X=without_underflow(self.jacobian(coef, self.values(coef))))
 
     def values(self, coef: Floats) -> Floats:
         """f(x, *coef). Trial parameters may overflow, which the callers check."""
@@ -178,8 +177,19 @@ class Curve(Rows):
         return first - turn * (a / (b - a)), turn, step
 
 
+def without_underflow(J: Floats) -> Floats:
+    """J with 0 for a column that has all but vanished, as a peak's width does with its height."""
+    return J * (np.abs(J).max(axis=0) > 1 / validation.MAX_MAGNITUDE)
+
+
+@kernel
 def _largest(values: Floats, where: Mask) -> float:
-    return np.abs(values).max(initial=0.0, where=where)
+    """The largest |value|, or NaN. It is compiled because each difference asks for it thrice."""
+    largest = 0.0
+    for i in range(len(values)):
+        if where[i]:
+            largest = np.maximum(largest, abs(values[i]))
+    return largest
 
 
 def rounding_errors(coef: Floats, values: Floats, J: Floats) -> Floats:

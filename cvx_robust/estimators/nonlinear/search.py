@@ -181,18 +181,19 @@ def _is_suspect(even: Start, p0: Floats, evidence: _Evidence) -> bool:
         return False
     found, J = evidence.at(even.coef)
     free = noises.without_leverage(found, Noise(even.scale), J)
-    curves = free.fitted, curve.values(p0)[evidence.used]
+    # A fit that has rejected rows may have lost the signal, and then p0 knows better where it is.
+    curves = [free.fitted, curve.values(p0)[evidence.used]] if rejected.any() else [free.fitted]
     return any(_may_grow(free._replace(fitted=fitted)) for fitted in curves)
 
 
 def _may_grow(found: Residuals) -> bool:
-    """Whether growth earns half its charge, from the residuals of a fit that did not expect it."""
+    """Whether growth earns most of its charge, from the residuals of a fit that did not expect it."""
     grown = noises.growing_noises(found)
     if not grown:
         return False
     found = found._replace(tail=noises.tail_of(found, min(grown, key=_COST).noise))
     least = min(each.cost for each in noises.growing_noises(found))
-    return least < noises.even_noise(found).cost + noises.charge(found.counts.sum()) / 2
+    return least < noises.even_noise(found).cost + noises.charge(found.counts.sum()) / 4
 
 
 def _second_opinion(

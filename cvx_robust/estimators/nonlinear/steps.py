@@ -7,7 +7,7 @@ import numpy as np
 
 from cvx_robust import scale as scales
 from cvx_robust.arrays import Floats
-from cvx_robust.estimators.nonlinear.curves import Curve, rounding_errors
+from cvx_robust.estimators.nonlinear.curves import Curve, rounding_errors, without_underflow
 from cvx_robust.irls.convex import solve_convex
 from cvx_robust.irls.loop import reweight
 from cvx_robust.kernels.order import quantile
@@ -153,7 +153,9 @@ class Linearised(Steps):
             "l2": damping * curve.total_weight * slope / scale,
             "bounds": ((curve.low - point.coef) * units, (curve.high - point.coef) * units),
         }
-        rows = Rows(np.ascontiguousarray(point.J / units), point.r, curve.weights)
+        rows = Rows(
+            np.ascontiguousarray(without_underflow(point.J / units)), point.r, curve.weights
+        )
         problem: ConvexProblem = LAD(rows, None, **penalty)
         if self.threshold is not None:
             problem = Huber(rows, None, self.threshold, **penalty)
