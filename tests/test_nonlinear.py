@@ -180,6 +180,11 @@ def test_labels_and_bootstrap():
     np.testing.assert_allclose(fit.bootstrap(60).stderr, fit.stderr, rtol=0.5)
 
 
+def test_a_prediction_has_the_shape_of_its_points():
+    fit, grid = cr.curve_fit(decay, T, sample()[0], [1, 1, 0]), T.reshape(6, 10).T
+    np.testing.assert_allclose(fit.predict(grid), decay(grid, *fit.coef))
+
+
 def test_several_regressors_and_unnamed_parameters():
     x = np.array([T, np.cos(7 * T)])
     fit = cr.curve_fit(

@@ -186,9 +186,9 @@ def without_underflow(J: Floats) -> Floats:
 def _largest(values: Floats, where: Mask) -> float:
     """The largest |value|, or NaN. It is compiled because each difference asks for it thrice."""
     largest = 0.0
-    for i in range(len(values)):
-        if where[i]:
-            largest = np.maximum(largest, abs(values[i]))
+    for i, used in enumerate(where.flat):
+        if used:
+            largest = np.maximum(largest, abs(values.flat[i]))
     return largest
 
 

@@ -187,7 +187,7 @@ def _is_suspect(even: Start, p0: Floats, evidence: _Evidence) -> bool:
 
 
 def _may_grow(found: Residuals) -> bool:
-    """Whether growth earns most of its charge, from the residuals of a fit that did not expect it."""
+    """Whether growth earns most of its charge, even in a fit that did not expect it."""
     grown = noises.growing_noises(found)
     if not grown:
         return False
