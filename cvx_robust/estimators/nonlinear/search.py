@@ -1,6 +1,7 @@
 """Where a curve's robust fit starts: the best of several fits, and the noise that goes with it."""
 
 import math
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from cvx_robust import scale as scales
 from cvx_robust.arrays import Floats
 from cvx_robust.estimators import noise as noises
 from cvx_robust.estimators.formulations import SKIP
-from cvx_robust.estimators.noise import Noise, Residuals
+from cvx_robust.estimators.noise import Judged, Noise, Residuals, Tail
 from cvx_robust.estimators.nonlinear.curves import Curve
 from cvx_robust.estimators.nonlinear.steps import Outcome, Point, Reweighted, least_squares
 from cvx_robust.estimators.nonlinear.stretches import rejected_stretch
@@ -20,6 +21,9 @@ _MAD, _FIXED = scales.Scale(scales.MAD), scales.Scale(scales.FIXED)
 _APPROACHES = losses.get("huber"), losses.get("geman-mcclure", 2)  # two ways from p0 to a start
 _ROUGH = 30, 1e-2  # the iterations and the tolerance of a start
 _ROUNDS = 8  # of fitting the curve and its noise in turn
+_GENTLE = 2  # of those rounds, in which no row is rejected yet
+_DRAWS = 300  # sets of rows for a linearised search, and the rows that it looks at
+_COST = attrgetter("cost")
 
 
 class Start(NamedTuple):
@@ -44,14 +48,16 @@ def search(curve: Curve, p0: Floats, options: dict[str, Any]) -> Start:
     """The best hard-thresholded fit. Its noise is constant unless the evidence is clear."""
     if options.get("trust_p0"):
         return _finished(curve, _settled(curve, p0))
-    even = _finished(curve, _best_of_many(curve, p0, options))
+    count = validation.whole_number(options.get("n_starts", 12), "n_starts", 0)
+    random = np.random.default_rng(validation.seed_from(options.get("rng")))
+    even = _finished(curve, _best_of_many(curve, p0, count, random))
     fixed = {"sigma", "lam"} & options.keys() or not isinstance(options.get("scale", ""), str)
     if fixed:
         return even
     evidence, better = _Evidence(curve), None
     step = curve.coarse_step(even.coef, even.scale)
     if step or _is_suspect(even, p0, evidence):
-        better = _second_opinion(even, p0, evidence)
+        better = _second_opinion(even, p0, evidence, random)
     if better is not None and not better.noise.is_even:
         divided, scale = _divided(curve, better.coef, better.noise)
         return Start(divided.changed(least_scale=scale), better.coef, scale, better.noise)
@@ -80,7 +86,7 @@ def _narrow(curve: Curve) -> tuple[losses.Loss, scales.Scale]:
     return thresholding(curve, SKIP, widest=SCALE_WINDOW)
 
 
-def _best_of_many(curve: Curve, p0: Floats, options: dict[str, Any]) -> Outcome:
+def _best_of_many(curve: Curve, p0: Floats, count: int, random: np.random.Generator) -> Outcome:
     """Fits are compared by Σ min(r², threshold²), not by their best half.
 
     Half of a decay or of a peak is flat, and any curve fits that.
@@ -93,7 +99,7 @@ def _best_of_many(curve: Curve, p0: Floats, options: dict[str, Any]) -> Outcome:
     mad = _MAD._replace(target=curve.total_weight)
     rough = [Reweighted(curve, each, mad).run(p0, 0.0, *_ROUGH).coef for each in _APPROACHES]
     found = [_settled(curve, coef) for coef in rough]
-    scale, drawn = min(each.scale for each in found), _fits_to_few_rows(curve, p0, options)
+    scale, drawn = min(each.scale for each in found), _fits_to_few_rows(curve, p0, count, random)
     drawn.sort(key=lambda coef: scales.residual_scale(curve, curve.residuals(coef)))
     drawn[1:] = sorted(drawn[1:], key=lambda coef: cost(coef, 3 * scale))
     found += [_settled(curve, coef) for coef in drawn[:2]]
@@ -103,10 +109,10 @@ def _best_of_many(curve: Curve, p0: Floats, options: dict[str, Any]) -> Outcome:
     return found[int(np.argmax(costs <= costs.min() + 1))]
 
 
-def _fits_to_few_rows(curve: Curve, p0: Floats, options: dict[str, Any]) -> list[Floats]:
+def _fits_to_few_rows(
+    curve: Curve, p0: Floats, count: int, random: np.random.Generator
+) -> list[Floats]:
     """Least squares from p0 on random sets of p + 1 rows, some of which hold no outlier."""
-    count = validation.whole_number(options.get("n_starts", 12), "n_starts", 0)
-    random = np.random.default_rng(validation.seed_from(options.get("rng")))
     point, used, fits = Point.of(curve, p0), np.flatnonzero(curve.whole().row_weights()), []
     # A set with a wild response would only drive f to wild parameters.
     wild = 1e3 * curve.quantile(np.abs(point.r), 0.5)
@@ -118,34 +124,49 @@ def _fits_to_few_rows(curve: Curve, p0: Floats, options: dict[str, Any]) -> list
     return fits
 
 
-class _Evidence:
-    """The residuals of a curve, as the noise models take them."""
-
-    def __init__(self, curve: Curve) -> None:
-        self.curve, self.counts = curve, curve.sample_counts(curve.n)
-        used = self.counts > 0
-        least = scales.LEAST_IN_STEPS * rounding.resolution_of(curve.y[used], self.counts[used])
-        self.least = max(least, rounding.RELATIVE_ERROR * curve.quantile(np.abs(curve.y), 0.5))
-
-    def at(self, coef: Floats, fitted: Floats | None = None) -> Residuals:
-        curve, values = self.curve, self.curve.values(coef)
-        fitted = values if fitted is None else fitted
-        rest = self.counts, curve.relative_weights, curve.p, self.least
-        return Residuals(curve.y - values, fitted, *rest).at(self.counts > 0)
-
-    def judged(self, coef: Floats) -> "_Opinion":
-        found = self.at(coef)
-        even = noises.even_noise(found)
-        grown = noises.best_growth(found) if self.curve.sigma is None else None
-        return _Opinion(coef, *(grown if grown and grown.cost < even.cost else even))
-
-
 class _Opinion(NamedTuple):
     """A fit with the noise that suits it best, and the cost of both."""
 
     coef: Floats
     noise: Noise
     cost: float
+    even_cost: float
+
+
+class _Evidence:
+    """The residuals of a curve, as the noise models take them."""
+
+    def __init__(self, curve: Curve) -> None:
+        self.curve, self.counts = curve, curve.sample_counts(curve.n)
+        self.used, self.charge = self.counts > 0, noises.charge(self.counts.sum())
+        step = rounding.resolution_of(curve.recorded[self.used], self.counts[self.used])
+        step /= 1.0 if curve.sigma is None else curve.quantile(curve.sigma, 0.5)
+        error = rounding.RELATIVE_ERROR * curve.quantile(np.abs(curve.y), 0.5)
+        self.least = max(scales.LEAST_IN_STEPS * step, error)
+        self.tail: Tail | None = None
+
+    def at(self, coef: Floats) -> tuple[Residuals, Floats]:
+        """The residuals and the Jacobian, whose leverages stand in for a rank."""
+        curve, values = self.curve, self.curve.values(coef)
+        rest = self.counts, curve.relative_weights, 0.0, self.least, self.tail
+        found = Residuals(curve.y - values, values, *rest)
+        return found.at(self.used), curve.jacobian(coef, values)[self.used]
+
+    def judged(self, coef: Floats, noise: Noise | None, lenient: bool = False) -> _Opinion:
+        """The noise that suits a fit, which was made under `noise` or else is only a guess.
+
+        While the fit is rough, be `lenient`: growth is free of charge.
+        """
+        found, J = self.at(coef)
+        free = found if noise is None else noises.without_leverage(found, noise, J)
+
+        def priced(each: Judged) -> Judged:
+            due = 0.0 if lenient or each.noise.is_even else self.charge
+            return Judged(each.noise, noises.restricted_cost(found, each.noise, J) + due)
+
+        even = priced(noises.even_noise(free))
+        grown = map(priced, noises.growing_noises(free) if self.curve.sigma is None else [])
+        return _Opinion(coef, *noises.likeliest(even, grown, self.charge / 2), even.cost)
 
 
 def _is_suspect(even: Start, p0: Floats, evidence: _Evidence) -> bool:
@@ -154,21 +175,71 @@ def _is_suspect(even: Start, p0: Floats, evidence: _Evidence) -> bool:
     rejected = np.abs(curve.residuals(even.coef)) > 3 * max(even.scale, evidence.least)
     if even.scale <= evidence.least:
         return bool(rejected.any())
-    return rejected_stretch(curve, rejected) is not None or (
-        curve.sigma is None
-        and any(noises.uneven_noise(evidence.at(even.coef, f)) for f in (None, curve.values(p0)))
-    )
+    if rejected_stretch(curve, rejected) is not None:
+        return True
+    if curve.sigma is not None:
+        return False
+    found, J = evidence.at(even.coef)
+    free = noises.without_leverage(found, Noise(even.scale), J)
+    # A fit that has rejected rows may have lost the signal, and then p0 knows better where it is.
+    curves = [free.fitted, curve.values(p0)[evidence.used]] if rejected.any() else [free.fitted]
+    return any(_may_grow(free._replace(fitted=fitted)) for fitted in curves)
 
 
-def _second_opinion(even: Start, p0: Floats, evidence: _Evidence) -> _Opinion | None:
+def _may_grow(found: Residuals) -> bool:
+    """Whether growth earns most of its charge, even in a fit that did not expect it."""
+    grown = noises.growing_noises(found)
+    if not grown:
+        return False
+    found = found._replace(tail=noises.tail_of(found, min(grown, key=_COST).noise))
+    least = min(each.cost for each in noises.growing_noises(found))
+    return least < noises.even_noise(found).cost + noises.charge(found.counts.sum()) / 4
+
+
+def _second_opinion(
+    even: Start, p0: Floats, evidence: _Evidence, random: np.random.Generator
+) -> _Opinion | None:
     """The likeliest fit under any noise, if it is clearly likelier than the even one.
 
     That one may have thrown the signal away, so p0 and least squares are starts too.
     """
     starts = even.coef, p0, _tame_least_squares(even.curve, p0)
-    best = min((_alternate(evidence, start) for start in starts), key=lambda each: each.cost)
-    margin = noises.charge(evidence.counts.sum()) if best.noise.is_even else 0.0
-    return best if best.cost + margin < noises.even_noise(evidence.at(even.coef)).cost else None
+    guesses = [(start, evidence.judged(start, None, lenient=True).noise) for start in starts]
+    rough = min((_alternate(evidence, *guess, _GENTLE) for guess in guesses), key=_COST)
+    # Rows that not even growing noise explains show what outliers are like in these data.
+    evidence.tail = noises.tail_of(evidence.at(rough.coef)[0], rough.noise)
+    # A rough fit's errors make the noise look loud, and loud noise would keep outliers for good.
+    quiet = rough.noise._replace(slope=rough.noise.slope / 16)
+    starts = _through_few_rows(evidence, rough.coef, quiet, random), even.coef, p0
+    guesses = [(rough.coef, rough.noise), *((start, quiet) for start in starts)]
+    opinions = [_alternate(evidence, *guess, _ROUNDS) for guess in guesses]
+    # A few outliers on a sharp peak pass for noise, unless constant noise gets its best fit too.
+    constant = Noise(max(even.scale, evidence.least))
+    rival = _through_few_rows(evidence, min(opinions, key=_COST).coef, constant, random)
+    best = min(*opinions, evidence.judged(_settled(even.curve, rival).coef, constant), key=_COST)
+    margin = evidence.charge if best.noise.is_even else 0.0
+    return best if best.cost + margin < evidence.judged(even.coef, constant).even_cost else None
+
+
+def _through_few_rows(
+    evidence: _Evidence, coef: Floats, noise: Noise, random: np.random.Generator
+) -> Floats:
+    """The best of many linearised fits through p rows, which are drawn by their leverage."""
+    curve, (found, J) = evidence.curve, evidence.at(coef)
+    levels = np.broadcast_to(noise.level(found.fitted, found.weights), len(J))
+    Q, R = np.linalg.qr(J / levels[:, None])
+    leverage = (Q**2).sum(axis=1)
+    rows = np.argsort(leverage)[-_DRAWS:]
+    Q, r = Q[rows], (found.r / levels)[rows]
+    sets = random.choice(len(rows), (_DRAWS, curve.p), p=leverage[rows] / leverage[rows].sum())
+    moves = np.einsum("kij,kj->ki", np.linalg.pinv(Q[sets]), r[sets])
+    costs = np.minimum(np.abs(r - moves @ Q.T), 3.0) ** 2 @ found.counts[rows]
+    units = np.abs(R).max(axis=0) + 1e-300
+    step = np.linalg.lstsq(R / units, moves[costs.argmin()], rcond=1e-9)[0] / units
+    moved = np.clip(coef + step, curve.low, curve.high)
+    # Far from where it was linearised, f may do anything.
+    miss = curve.values(moved)[evidence.used] - found.fitted - J @ step
+    return moved if np.abs(miss).max() <= np.abs(J @ step).max() else coef
 
 
 def _tame_least_squares(curve: Curve, p0: Floats) -> Floats:
@@ -179,16 +250,18 @@ def _tame_least_squares(curve: Curve, p0: Floats) -> Floats:
     return least_squares(curve, point, point.r, weights / weights.sum())
 
 
-def _alternate(evidence: _Evidence, coef: Floats) -> _Opinion:
-    """Fit the noise and the curve in turn: first by a gentle loss, then by thresholding."""
-    curve, found = evidence.curve, evidence.judged(coef)
-    for turn in range(_ROUNDS):
-        loss = losses.get("cauchy") if turn < 2 else thresholding(curve, SKIP)[0]
-        divided, scale = _divided(curve, found.coef, found.noise)
-        coef = Reweighted(divided, loss, _FIXED).run(found.coef, scale, 6, 1e-2).coef
-        before, found = found.cost, evidence.judged(coef)
-        if turn >= 2 and abs(found.cost - before) < 0.1:
+def _alternate(evidence: _Evidence, coef: Floats, noise: Noise, rounds: int) -> _Opinion:
+    """Fit the curve and the noise in turn: first by a gentle loss, then by thresholding."""
+    curve, before = evidence.curve, math.inf
+    for turn in range(rounds):
+        gentle = turn < _GENTLE
+        loss = losses.get("cauchy") if gentle else thresholding(curve, SKIP)[0]
+        divided, scale = _divided(curve, coef, noise)
+        coef = Reweighted(divided, loss, _FIXED).run(coef, scale, 6, 1e-2).coef
+        found = evidence.judged(coef, noise, lenient=gentle)
+        if not gentle and abs(found.cost - before) < 0.1:
             break
+        noise, before = found.noise, found.cost
     return found
 
 
@@ -199,7 +272,16 @@ def _divided(curve: Curve, coef: Floats, noise: Noise) -> tuple[Curve, float]:
         return curve, levels
     typical = curve.quantile(levels, 0.5)
     divided = curve.divided(levels / typical)
-    if noise.growth.power < 0:  # the weights already say what dividing would say again
-        weights = curve.weights * divided.sigma**2
+    if not np.isscalar(curve.relative_weights):
+        weights = curve.weights * divided.sigma ** (2 * _overlap(curve, levels))
         divided = divided.changed(weights=weights * (curve.total_weight / weights.sum()))
     return divided, typical
+
+
+def _overlap(curve: Curve, levels: Floats) -> float:
+    """How far, from 0 to 1, the weights already say what dividing by the noise would say again."""
+    weights = curve.whole().row_weights()
+    used = weights > 0
+    logs = np.log([levels[used] ** -2.0, curve.relative_weights[used]])
+    spread, shared = np.cov(logs, aweights=weights[used], bias=True)[0]
+    return float(np.clip(shared / spread, 0, 1)) if spread > 0 else 0.0
