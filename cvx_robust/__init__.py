@@ -11,11 +11,17 @@ if TYPE_CHECKING:
     from cvx_robust.estimators.fitting import fit, fit_many
     from cvx_robust.estimators.nonlinear.fitting import CurveFit, curve_fit
     from cvx_robust.estimators.selection.ranking import Selection, select
-    from cvx_robust.paths import Path, path
-    from cvx_robust.problems import BPDN, L0, LAD, Huber, Quantile
-    from cvx_robust.results import Certificate, CollinearityWarning, ConvergenceWarning, Solution
-    from cvx_robust.solving import solve, to_cvxpy
-    from cvx_robust.verification import Verification, verify
+    from cvx_robust.problems.formulations import LAD, Quantile
+    from cvx_robust.problems.results import (
+        Certificate,
+        CollinearityWarning,
+        ConvergenceWarning,
+        Solution,
+    )
+    from cvx_robust.solving.solve import solve, to_cvxpy
+    from cvx_robust.solving.verification import Verification, verify
+    from cvx_robust.tuning.defaults import BPDN, L0, Huber
+    from cvx_robust.tuning.paths import Path, path
 
 __version__ = "0.1.0"
 
@@ -57,11 +63,12 @@ _HOMES = {
     "estimators.fitting": ("fit", "fit_many"),
     "estimators.nonlinear.fitting": ("CurveFit", "curve_fit"),
     "estimators.selection.ranking": ("Selection", "select"),
-    "paths": ("Path", "path"),
-    "problems": ("BPDN", "L0", "LAD", "Huber", "Quantile"),
-    "results": ("Certificate", "CollinearityWarning", "ConvergenceWarning", "Solution"),
-    "solving": ("solve", "to_cvxpy"),
-    "verification": ("Verification", "verify"),
+    "problems.formulations": ("LAD", "Quantile"),
+    "problems.results": ("Certificate", "CollinearityWarning", "ConvergenceWarning", "Solution"),
+    "solving.solve": ("solve", "to_cvxpy"),
+    "solving.verification": ("Verification", "verify"),
+    "tuning.defaults": ("BPDN", "L0", "Huber"),
+    "tuning.paths": ("Path", "path"),
 }
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust import validation
-from cvx_robust.arrays import Floats, Mask, dense
-from cvx_robust.conditioning.whitening import whiten
+from cvx_robust.data import validation
+from cvx_robust.numerics.arrays import Floats, Mask, dense
+from cvx_robust.numerics.whitening import whiten
 
 __all__ = ["crb", "lad", "oracle"]
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import Floats
-from cvx_robust.kernels import loss_formulas as formulas
-from cvx_robust.validation import number_in, one_of
+from cvx_robust.data.validation import number_in, one_of
+from cvx_robust.numerics import loss_formulas as formulas
+from cvx_robust.numerics.arrays import Floats
 
 
 class _Family(NamedTuple):

@@ -14,10 +14,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from cvx_robust import validation
-from cvx_robust.arrays import Floats, Matrix, dense
+from cvx_robust.data import validation
 from cvx_robust.estimators.fitting import fit
-from cvx_robust.results import CollinearityWarning
+from cvx_robust.numerics.arrays import Floats, Matrix, dense
+from cvx_robust.problems.results import CollinearityWarning
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin

@@ -12,9 +12,9 @@ from concurrent.futures import ProcessPoolExecutor
 from fractions import Fraction
 
 import numpy as np
-import oracle
-from oracle import exact
-from random_problems import random_problem, random_side, small_problem
+from support import oracle
+from support.oracle import exact
+from support.random_problems import random_problem, random_side, small_problem
 
 import cvx_robust as cr
 

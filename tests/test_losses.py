@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from loss_definitions import PSI
 from scipy import integrate, optimize
+from support.loss_definitions import PSI
 
 import cvx_robust as cr
 from cvx_robust import losses
-from cvx_robust.scale import BISQUARE_C
+from cvx_robust.problems.scales import BISQUARE_C
 
 U = np.linspace(-12, 12, 481) + 0.0123
 

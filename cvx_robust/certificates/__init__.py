@@ -3,14 +3,14 @@
 from functools import partial
 from typing import Any
 
-from cvx_robust.arrays import Floats
 from cvx_robust.certificates import checker
 from cvx_robust.certificates.convex import certify_convex
-from cvx_robust.certificates.l0 import TIME_LIMIT, certify_l0
-from cvx_robust.conditioning.refinement import exact_residuals
-from cvx_robust.problems import L0, ConvexProblem, Problem, require_problem
-from cvx_robust.results import Certificate
-from cvx_robust.validation import coefficients, number_in
+from cvx_robust.certificates.l0 import DEFAULT_TIME_LIMIT, certify_l0
+from cvx_robust.data.refinement import exact_residuals
+from cvx_robust.data.validation import coefficients, number_in
+from cvx_robust.numerics.arrays import Floats
+from cvx_robust.problems.formulations import L0, ConvexProblem, Problem, require_problem
+from cvx_robust.problems.results import Certificate
 
 
 def certify(
@@ -18,7 +18,7 @@ def certify(
     coef: Any,
     tol: float | None = None,
     *,
-    time_limit: float = TIME_LIMIT,
+    time_limit: float = DEFAULT_TIME_LIMIT,
     max_nodes: int | None = None,
 ) -> Certificate:
     """Judge whether anyone's coefficients are optimal.

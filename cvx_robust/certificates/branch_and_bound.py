@@ -18,13 +18,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import Floats
 from cvx_robust.certificates.trees.blocks import Blocks
 from cvx_robust.certificates.trees.boxes import MAX_SPLITS, branch_on_boxes, new_frame
 from cvx_robust.certificates.trees.factor import back_substitute
 from cvx_robust.certificates.trees.incumbent import Incumbent
 from cvx_robust.certificates.trees.nodes import BOX, ENTRY, FROM_BOX, LEVEL, deepened, new_stack
 from cvx_robust.certificates.trees.rows import branch_on_rows
+from cvx_robust.numerics.arrays import Floats
 
 # Turns are measured in effort, about a nanosecond each, so that a search is repeatable.
 _FIRST_TURN = 10**6

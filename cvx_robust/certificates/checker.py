@@ -22,11 +22,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import EPS, Floats, Indices, Matrix, dense
-from cvx_robust.kernels import compensated
-from cvx_robust.kernels.linear import weighted_gram
-from cvx_robust.problems import BPDN, LAD, ConvexProblem, Huber, Quantile
-from cvx_robust.rows.memory import Block, totals
+from cvx_robust.data.rows import Block, totals
+from cvx_robust.numerics import compensated
+from cvx_robust.numerics.arrays import EPS, Floats, Indices, Matrix, dense
+from cvx_robust.numerics.linear import weighted_gram
+from cvx_robust.problems.formulations import BPDN, LAD, ConvexProblem, Huber, Quantile
 
 BALANCED = 1e-11  # the ε up to which the gap stands: as if the weights were changed by this share
 _PLAIN = 100.0  # the cancellation up to which X·T needs no compensated arithmetic

@@ -2,23 +2,23 @@
 
 The problem is to minimise Σ weight·loss(y − X·coef) + xᵀPx/2 + c·x, with s = h − G·x in a cone K,
 where x is coef and any helper variables. Each check works on the original data, in its own units.
-This module is the `Referee` of `cvx_robust.cones`.
+This module is the `Referee` of `cvx_robust.problems.cones`.
 """
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Matrix
 from cvx_robust.certificates import checker
 from cvx_robust.certificates.convex import TOLERANCE, measure
 from cvx_robust.certificates.dual_search import frame_of
 from cvx_robust.certificates.yardstick import NOISE, Yardstick, excused
-from cvx_robust.conditioning.anchoring import anchored_basis, column_sizes
-from cvx_robust.conditioning.spread import response_spread
-from cvx_robust.conditioning.whitening import basis_of
-from cvx_robust.cones import ConicForm, ConicPoint
-from cvx_robust.kernels import compensated
-from cvx_robust.problems import ConvexProblem
-from cvx_robust.rows.memory import Block
+from cvx_robust.data.rows import Block
+from cvx_robust.numerics import compensated
+from cvx_robust.numerics.arrays import Floats, Matrix
+from cvx_robust.numerics.order import response_spread
+from cvx_robust.numerics.whitening import basis_of
+from cvx_robust.problems.anchoring import anchored_basis, column_sizes
+from cvx_robust.problems.cones import ConicForm, ConicPoint
+from cvx_robust.problems.formulations import ConvexProblem
 
 _RESIDUAL = 1e-8  # of its terms, or of a robust scale's move: an equation or cone that holds
 _RELATIVE_GAP = 1e-9  # of the objective, less its gross outliers

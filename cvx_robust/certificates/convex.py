@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Matrix, is_sparse
 from cvx_robust.certificates import checker
 from cvx_robust.certificates.checker import BALANCED, Bound, DualPoint, Loss
 from cvx_robust.certificates.dual_search import DualSearch
 from cvx_robust.certificates.yardstick import GROSS, NOISE, Findings, Yardstick
-from cvx_robust.conditioning.refinement import exact_residuals
-from cvx_robust.kernels import compensated
-from cvx_robust.problems import ConvexProblem
-from cvx_robust.results import Certificate
-from cvx_robust.rows.memory import Block, totals
-from cvx_robust.screening import spanning_sample
+from cvx_robust.data.refinement import exact_residuals
+from cvx_robust.data.rows import Block, totals
+from cvx_robust.data.sampling import spanning_sample
+from cvx_robust.numerics import compensated
+from cvx_robust.numerics.arrays import Floats, Matrix, is_sparse
+from cvx_robust.problems.formulations import ConvexProblem
+from cvx_robust.problems.results import Certificate
 
 TOLERANCE = 1e-6  # of one typical inlier's loss
 _VIOLATION = 1e-6  # of a bound, or of a coefficient that moves the fit by a scale: still feasible
@@ -33,10 +33,10 @@ def certify_convex(problem: ConvexProblem, coef: Floats, tol: float | None) -> C
     rows, penalty = problem.rows, problem.penalty
     inside = coef if penalty is None else coef.clip(penalty.low, penalty.high)
     size = max(_SAMPLE, 50 * rows.p)
-    sampled = rows.lazy or (rows.n > 3 * size and not is_sparse(rows.X))
+    sampled = rows.is_dask or (rows.n > 3 * size and not is_sparse(rows.X))
     trial = _Trial(problem, inside, spanning_sample(rows, size) if sampled else rows.whole(), tol)
     certificate = trial.run()
-    if sampled and not rows.lazy and not (certificate.optimal or trial.settled):
+    if sampled and not rows.is_dask and not (certificate.optimal or trial.settled):
         trial = _Trial(problem, inside, rows.whole(), tol)
         certificate = trial.run()
     return trial.with_violation(certificate, coef) if (inside != coef).any() else certificate
@@ -124,7 +124,7 @@ class _Trial:
         more: dict[str, Any] = {}
         if point is not None:
             more["redundant"] = tuple(np.asarray(point.frame.redundant()).tolist())
-        if not rows.lazy:
+        if not rows.is_dask:
             more["dual"] = u * rows.whole().row_weights()
         return findings.certificate(TOLERANCE * yardstick.row_loss, tol, limit, **more)
 

@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Matrix, dense
 from cvx_robust.certificates import checker
 from cvx_robust.certificates.checker import DualPoint, Frame, Loss
 from cvx_robust.certificates.softened import DualRows, candidates
 from cvx_robust.certificates.yardstick import Yardstick
-from cvx_robust.conditioning.anchoring import penalty_weight, whiten_problem
-from cvx_robust.conditioning.whitening import Basis, basis_of
-from cvx_robust.kernels import compensated
-from cvx_robust.kernels.linear import weighted_gram
-from cvx_robust.kernels.order import quantile
-from cvx_robust.problems import ConvexProblem, Shape
-from cvx_robust.rows.memory import Block, stack_rows, totals
-from cvx_robust.screening import Screen
+from cvx_robust.data.rows import Block, stack_rows, totals
+from cvx_robust.numerics import compensated
+from cvx_robust.numerics.arrays import Floats, Matrix, dense
+from cvx_robust.numerics.linear import weighted_gram
+from cvx_robust.numerics.order import quantile
+from cvx_robust.numerics.whitening import Basis, basis_of
+from cvx_robust.problems.anchoring import penalty_weight, whiten_problem
+from cvx_robust.problems.formulations import ConvexProblem, Shape
+from cvx_robust.problems.screening import Screen
 
 _SLACK = 1e-12  # the imbalance, over the sum of its terms, at which Newton's method stops
 _SETTLED = 1e-3  # the share of the gap that a better dual point could still remove

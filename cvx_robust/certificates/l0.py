@@ -6,22 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_robust import results
-from cvx_robust.arrays import EPS, Floats
 from cvx_robust.certificates.branch_and_bound import search
 from cvx_robust.certificates.dual_search import frame_of
 from cvx_robust.certificates.yardstick import NOISE, ROUNDING, Findings, Yardstick
-from cvx_robust.conditioning.leverage import EqualRows
-from cvx_robust.kernels import compensated
-from cvx_robust.problems import L0
-from cvx_robust.results import CONVERGED, Answer, Certificate
-from cvx_robust.validation import number_in, whole_number
+from cvx_robust.data.validation import number_in, whole_number
+from cvx_robust.numerics import compensated
+from cvx_robust.numerics.arrays import EPS, Floats
+from cvx_robust.numerics.leverage import EqualRows
+from cvx_robust.problems.formulations import L0
+from cvx_robust.problems.results import Answer, Certificate
+from cvx_robust.problems.status import Status
 
-TIME_LIMIT = 10.0
+DEFAULT_TIME_LIMIT = 10.0
 
 _RELATIVE_TOLERANCE = 1e-8
 _OFFSET = 1e4  # scales: a larger response is centred, so that its rounding cannot blur the bounds
-_NOT_REDUNDANT = "a column was left out that is not a combination of the others"
 
 
 class Proof(NamedTuple):
@@ -45,15 +44,15 @@ def prove_l0(problem: L0, start: Floats, time_limit: float, max_nodes: int | Non
     frame = frame_of(rows.basis)
     redundant = frame.redundant()
     if redundant is None or frame.unexplained(problem.X[rows.used]):
-        status, bound, redundant = _NOT_REDUNDANT, 0.0, np.empty(0, np.intp)
+        status, bound, redundant = Status.NOT_REDUNDANT, 0.0, np.empty(0, np.intp)
     elif found.proved:
-        status = results.CONVERGED
+        status = Status.CONVERGED
     elif max_nodes is not None and found.nodes >= max_nodes:
-        status = "node limit reached: raise max_nodes"
+        status = Status.NODE_LIMIT
     elif time.perf_counter() - began >= time_limit:
-        status = results.TIME_LIMIT
+        status = Status.TIME_LIMIT
     else:
-        status = "precision limit reached: rounding hides whether a better fit exists"
+        status = Status.PRECISION_LIMIT
     coef = centre + rows.basis.T @ found.coef
     answer = Answer(coef, status, found.nodes, rows.basis.collinear(), lower_bound=bound)
     return Proof(answer, tuple(redundant.tolist()))
@@ -88,7 +87,7 @@ def judge_l0(problem: L0, coef: Floats, proof: Proof, tol: float | None = None) 
     proved = objective, bound, objective - bound, objective - least
     findings = Findings(*proved, np.abs(moved).max() / yardstick.scale, least, rounding, harmless)
     default = _RELATIVE_TOLERANCE * least
-    limit = ROUNDING if found.status == CONVERGED else found.status
+    limit = ROUNDING if found.converged else found.message
     return findings.certificate(default, tol, limit, redundant=proof.redundant)
 
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Matrix
 from cvx_robust.certificates.checker import Loss
-from cvx_robust.kernels.linear import factorise, substitute, weighted_gram
+from cvx_robust.numerics.arrays import Floats, Matrix
+from cvx_robust.numerics.linear import factorise, substitute, weighted_gram
 
 _STAGES = 14
 

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import EPS, Floats
-from cvx_robust.conditioning.spread import response_spread
-from cvx_robust.kernels import compensated
-from cvx_robust.results import Certificate
-from cvx_robust.rows.memory import Block
-from cvx_robust.scale import NORMAL_MAD
+from cvx_robust.data.rows import Block
+from cvx_robust.numerics import compensated
+from cvx_robust.numerics.arrays import EPS, Floats
+from cvx_robust.numerics.order import response_spread
+from cvx_robust.problems.results import Certificate
+from cvx_robust.problems.scales import NORMAL_MAD
 
 NOISE = 16 * EPS  # of its terms: the error that float64 coefficients may leave in a fitted value
 GROSS = 1e3  # robust scales, beyond which a row would swamp the objective's size

@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust import verification
 from cvx_robust.cli.commands import Outcome
 from cvx_robust.cli.console import as_json, waiting
 from cvx_robust.cli.source import Source, usage, usage_notes
 from cvx_robust.cli.wording import in_options
-from cvx_robust.conditioning.whitening import whiten
+from cvx_robust.data.validation import number_in, whole_number
 from cvx_robust.exact import suits_scip
 from cvx_robust.frames import encode
-from cvx_robust.problems import BPDN, L0, LAD, Huber, Problem
-from cvx_robust.results import CollinearityWarning, warn_collinear
-from cvx_robust.validation import number_in, whole_number
-from cvx_robust.verification import Verification, worst
+from cvx_robust.numerics.whitening import whiten
+from cvx_robust.problems.formulations import LAD, Problem
+from cvx_robust.problems.results import CollinearityWarning, warn_collinear
+from cvx_robust.solving import verification
+from cvx_robust.solving.verification import Verification, worst
+from cvx_robust.tuning.defaults import BPDN, L0, Huber
 
 _CONVEX_SOLVERS = ["irls", "SCS", "OSQP"]
 _MAX_EXACT_ROWS, _SAMPLE_ROWS = 60_000, 10_000

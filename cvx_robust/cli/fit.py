@@ -83,7 +83,7 @@ def described(result: "Fit") -> dict[str, Any]:
     def by_name(values: Any) -> dict[str, Any]:
         return dict(zip(result.names, values, strict=True))
 
-    listed = {} if result.data.rows.lazy else {"outlier_rows": result.outlier_labels.tolist()}
+    listed = {} if result.data.rows.is_dask else {"outlier_rows": result.outlier_labels.tolist()}
     return {
         "method": result.method,
         "settings": result.settings,

@@ -52,10 +52,10 @@ class Method:
 
     def arguments(self) -> dict[str, Any]:
         """The method and the options that were given, refused if they are another method's."""
+        from cvx_robust.data.validation import one_of
         from cvx_robust.estimators.fitting import METHODS, options_of
         from cvx_robust.estimators.inference.covariance import COVARIANCES
         from cvx_robust.estimators.m_estimation import SCALES
-        from cvx_robust.validation import one_of
 
         given = {name: v for name, v in asdict(self).items() if v is not None and v is not False}
         method = one_of(given.pop("method").lower(), "--method", METHODS)

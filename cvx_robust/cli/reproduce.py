@@ -29,7 +29,7 @@ def reproduce(
     - `cvx-robust reproduce schuster`
     - `cvx-robust reproduce genov-atanasov --out tables --trials 50`
     """
-    from cvx_robust.validation import one_of, whole_number
+    from cvx_robust.data.validation import one_of, whole_number
 
     module = _STUDIES[one_of(paper.lower(), "paper", _STUDIES)]
     trials = None if trials is None else whole_number(trials, "trials", 2)

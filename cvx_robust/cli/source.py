@@ -64,7 +64,7 @@ class Source:
 
     def read(self) -> "pd.DataFrame":
         """The table in the file, indexed by row number. Its `attrs` say what was left out."""
-        from cvx_robust.cells.values import LeftOutWarning
+        from cvx_robust.data.cells import LeftOutWarning
         from cvx_robust.reading import read_table
 
         self.check()
@@ -116,10 +116,10 @@ class Source:
 
 
 def _empty_columns(frame: Any) -> list[str]:
-    from cvx_robust.arrays import is_lazy
     from cvx_robust.frames.columns import is_empty
+    from cvx_robust.numerics.arrays import is_dask
 
-    return [] if is_lazy(frame) else [name for name in frame.columns if is_empty(frame[name])]
+    return [] if is_dask(frame) else [name for name in frame.columns if is_empty(frame[name])]
 
 
 def _named(frame: Any, given: list[str] | None) -> list[str]:
@@ -153,7 +153,7 @@ def usage(frame: "pd.DataFrame", data: Any) -> dict[str, Any]:
     """Which columns and rows of the file went into `data`, a `Data` or an `Encoded`."""
     import numpy as np
 
-    from cvx_robust.arrays import is_lazy
+    from cvx_robust.numerics.arrays import is_dask
 
     used = {
         "target": data.target,
@@ -162,7 +162,7 @@ def usage(frame: "pd.DataFrame", data: Any) -> dict[str, Any]:
         "n_rows": len(data.labels),
         "n_dropped": data.n_dropped,
     }
-    if is_lazy(frame):  # rows are counted, but not listed
+    if is_dask(frame):  # rows are counted, but not listed
         return used
     empty = [f"column {name!r} is empty and is left out" for name in _empty_columns(frame)]
     return used | {

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, is_sparse
+from cvx_robust.data.rounding import near_resolution, often_exact
+from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.estimates import Estimates
 from cvx_robust.irls.categories import Category, categories_of
-from cvx_robust.rounding import near_resolution, often_exact
-from cvx_robust.rows import Rows
+from cvx_robust.numerics.arrays import Floats, is_sparse
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit, Fits
@@ -34,8 +34,8 @@ def warn_of_fit(fit: "Fit", stacklevel: int) -> None:
     """Warn of each caution. A scale that the fit did not need is found only if it may be 0."""
     rows, scale = fit.data.rows, fit.estimates.scale[fit.index]
     if not math.isnan(scale):
-        may_be_exact = near_resolution(rows.sample(1000).y if rows.lazy else rows.y, scale)
-    elif not (may_be_exact := not rows.lazy and often_exact(rows.y, fit.scaled_residuals)):
+        may_be_exact = near_resolution(rows.sample(1000).y if rows.is_dask else rows.y, scale)
+    elif not (may_be_exact := not rows.is_dask and often_exact(rows.y, fit.scaled_residuals)):
         return
     for caution in cautions_of(fit) if may_be_exact else fit.breakdowns():
         warnings.warn(caution, FitWarning, stacklevel=stacklevel)
@@ -46,7 +46,7 @@ def category_cautions(fit: "Fit") -> list[str]:
     rows = fit.data.rows
     if fit.estimates.score.loss.convex or is_sparse(rows.X):
         return []
-    size = _SAMPLE if rows.lazy else rows.n
+    size = _SAMPLE if rows.is_dask else rows.n
     categories = fit.estimates.categories
     categories = categories_of(rows.sample(size).X) if categories is None else categories
     if not categories:

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust import validation
-from cvx_robust.arrays import Indices, Matrix, is_lazy, is_sparse
+from cvx_robust.data import validation
+from cvx_robust.data.rows import Rows, divide_rows, owned
 from cvx_robust.estimators.weighting import NO_WEIGHTING, Weighting, encode_weighted
-from cvx_robust.rows import Rows
-from cvx_robust.rows.memory import divide_rows, owned
+from cvx_robust.numerics.arrays import Indices, Matrix, is_dask, is_sparse
 
 
 @dataclass(slots=True, eq=False)
@@ -66,10 +65,10 @@ class Data:
 
     def design(self, X: Any) -> Matrix:
         """New rows, given as the fitted ones were, as a full design."""
-        if is_lazy(X):
-            from cvx_robust.estimators.lazy import lazy_design
+        if is_dask(X):
+            from cvx_robust.estimators.lazy import dask_design
 
-            return lazy_design(self, X)
+            return dask_design(self, X)
         if self.encoder is not None:
             return self.encoder.transform(X)
         width = self.rows.p - self.intercept
@@ -93,10 +92,10 @@ def prepare(
     """
     if intercept not in (True, False):
         raise ValueError(f"intercept must be True or False, not {intercept!r}")
-    if is_lazy(X) or is_lazy(y) or is_lazy(data):
-        from cvx_robust.estimators.lazy import prepare_lazy
+    if is_dask(X) or is_dask(y) or is_dask(data):
+        from cvx_robust.estimators.lazy import prepare_dask
 
-        return prepare_lazy(X, y, data, weighting, intercept, missing)
+        return prepare_dask(X, y, data, weighting, intercept, missing)
     if missing != "raise" or data is not None or _is_table(X) or _is_table(y):
         found, vectors = encode_weighted(X, y, data, weighting, intercept, missing)
         X = validation.design_matrix(found.X)

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Indices, Mask
 from cvx_robust.irls.categories import Category
 from cvx_robust.losses import Loss
+from cvx_robust.numerics.arrays import Floats, Indices, Mask
 
 CovarianceKind = Literal["ols", "huber", "sandwich", "s-scale", "kept", "quantile"]
 

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Indices, Mask, Matrix
+from cvx_robust.data.rounding import rounding_of
+from cvx_robust.data.rows import divide_rows
+from cvx_robust.data.validation import number_in, one_of
 from cvx_robust.estimators.cautions import category_cautions
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score
 from cvx_robust.estimators.inference import covariance, diagnostics, flags
 from cvx_robust.estimators.noise import Noise
 from cvx_robust.estimators.weighting import Weighting
-from cvx_robust.rounding import rounding_of
-from cvx_robust.rows.memory import divide_rows
-from cvx_robust.scale import outlier_cutoff
+from cvx_robust.numerics.arrays import Floats, Indices, Mask, Matrix
+from cvx_robust.problems.scales import outlier_cutoff
 from cvx_robust.tables import Table, Tabular
-from cvx_robust.validation import number_in, one_of
 
 
 class Fit(Tabular):
@@ -194,7 +194,7 @@ class Fit(Tabular):
         """True for each used row that is `studentized` beyond `cutoff`, or that "l0" trimmed."""
         if self.estimates.flagged is not None:
             return self.rejected
-        if self.noise.is_even and not (self.data.rows.lazy or self.rejected.any()):
+        if self.noise.is_even and not (self.data.rows.is_dask or self.rejected.any()):
             return self.rejected
         return self._used(abs(self.studentized) > self.cutoff)
 
@@ -229,7 +229,7 @@ class Fit(Tabular):
         """Each used row's fitted value, residual, weight and flag, under its label."""
         import pandas as pd
 
-        if self.data.rows.lazy:
+        if self.data.rows.is_dask:
             raise ValueError("to_frame would gather the Dask data: use the lazy per-row attributes")
         columns = {"fitted": self.fitted, "residual": self.residuals, "weight": self.weights}
         return pd.DataFrame(columns | {"outlier": self.is_outlier}, index=self.data.labels)
@@ -331,7 +331,7 @@ class Fit(Tabular):
 
         The result is a `Verification`, and the options are those of `verify`.
         """
-        from cvx_robust.estimators.twins import verify_fit
+        from cvx_robust.estimators.verification import verify_fit
 
         return verify_fit(self, **options)
 

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust import validation
-from cvx_robust.arrays import Floats, is_lazy
-from cvx_robust.conditioning.refinement import refined, swamped
+from cvx_robust.data import validation
+from cvx_robust.data.refinement import refined, swamped
+from cvx_robust.data.rounding import coarse_step, mark_near_resolution, near_resolution, offset_of
+from cvx_robust.data.rows import Rows
 from cvx_robust.estimators import formulations, high_breakdown, thresholding
 from cvx_robust.estimators.cautions import TINY, warn_of_fit, warn_of_fits
 from cvx_robust.estimators.data import Data, prepare
@@ -22,9 +23,8 @@ from cvx_robust.estimators.fit import Fit, Fits
 from cvx_robust.estimators.inference.covariance import COVARIANCES, is_penalised
 from cvx_robust.estimators.m_estimation import gm
 from cvx_robust.estimators.weighting import Weighting
-from cvx_robust.results import ConvergenceWarning, warn_collinear
-from cvx_robust.rounding import coarse_step, mark_near_resolution, near_resolution, offset_of
-from cvx_robust.rows import Rows
+from cvx_robust.numerics.arrays import Floats, is_dask
+from cvx_robust.problems.results import ConvergenceWarning, warn_collinear
 
 METHODS: dict[str, Callable[..., Estimates]] = {
     "ols": formulations.ols,
@@ -141,7 +141,7 @@ def fit_many(
            [ 3., -1.]])
     """
     weighting = _checked_call(method, options, cov, Weighting(weights, counts, sigma))
-    if is_lazy(X) or is_lazy(Y):
+    if is_dask(X) or is_dask(Y):
         raise ValueError("fit_many is not supported on Dask data: call fit for each response")
     Y = validation.float_array(Y, "Y")
     if Y.ndim != 2 or not Y.shape[1]:
@@ -167,7 +167,7 @@ def fit_data(data: Data, method: str, options: dict[str, Any], cov: str = "sandw
     """`fit` on prepared data, without warnings."""
     Y = _responses(data.rows)
     found = Fit(data, method, options, METHODS[method](data, Y, **options), 0, cov)
-    plain = data.sigma is None and not data.rows.lazy
+    plain = data.sigma is None and not data.rows.is_dask
     if plain and not near_resolution(data.rows.y, found.estimates.scale[0]):
         return _refined(found) if _is_swamped(found) else found
     return _mended(found)
@@ -248,7 +248,7 @@ def options_of(method: str) -> tuple[str, ...]:
 
 def _responses(rows: Rows) -> Floats:
     """The Y of one response. Lazy rows keep theirs to themselves."""
-    return np.empty((1, 0)) if rows.lazy else np.array(rows.y, ndmin=2)
+    return np.empty((1, 0)) if rows.is_dask else np.array(rows.y, ndmin=2)
 
 
 def _checked_call(method: str, options: dict[str, Any], cov: str, given: Weighting) -> Weighting:

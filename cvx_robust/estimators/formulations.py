@@ -5,20 +5,19 @@ from typing import Any
 import numpy as np
 
 from cvx_robust import losses
-from cvx_robust.arrays import Floats
-from cvx_robust.conditioning.leverage import EqualRows
-from cvx_robust.defaults import default_threshold, is_wide
+from cvx_robust.data.rows import Rows
+from cvx_robust.data.validation import whole_number
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score, joined
 from cvx_robust.irls import batch as batches
 from cvx_robust.irls.convex import solve_convex
 from cvx_robust.irls.many import solve_many, suits_many
 from cvx_robust.irls.trimmed import best_trimmed
-from cvx_robust.kernels import loss_formulas
-from cvx_robust.problems import BPDN, L0, LAD, ConvexProblem, Huber, Quantile
-from cvx_robust.results import CONVERGED
-from cvx_robust.rows import Rows
-from cvx_robust.validation import whole_number
+from cvx_robust.numerics import loss_formulas
+from cvx_robust.numerics.arrays import Floats
+from cvx_robust.numerics.leverage import EqualRows
+from cvx_robust.problems.formulations import BPDN, L0, LAD, ConvexProblem, Huber, Quantile
+from cvx_robust.solving.thresholds import default_threshold, is_wide
 
 SKIP = losses.Loss("hard threshold", 1.0, False, loss_formulas.SKIP)
 
@@ -76,14 +75,14 @@ def bpdn(
 ) -> Estimates:
     """Basis pursuit denoising (Schuster, eq. 6)."""
     penalty = penalty_of(data, l1, l2, bounds)
-    if lam is None and len(Y) > 1 and not is_wide(data.rows):
-        pairs = zip(_each(data, Y), lad(data, Y).coef, strict=True)
+    problems = [BPDN(data.rows, None, 1.0 if lam is None else lam, **penalty)]
+    if lam is None:
+        together = len(Y) > 1 and not is_wide(data.rows)
+        pairs = zip(_each(data, Y), lad(data, Y).coef if together else [None] * len(Y), strict=True)
         problems = [
-            BPDN(rows, None, default_threshold(rows, coef), **penalty) for rows, coef in pairs
+            BPDN(rows, None, default_threshold(rows, coef, problems[0].penalty), **penalty)
+            for rows, coef in pairs
         ]
-    else:
-        each = _each(data, Y) if lam is None else [data.rows]
-        problems = [BPDN(rows, None, lam, **penalty) for rows in each]
     estimates = solved(problems, Y, Score(_HUBER, "huber"), penalty, max_iter)
     estimates.parameter = np.resize([problem.lam for problem in problems], len(Y))
     return estimates
@@ -102,8 +101,9 @@ def l0(
     if k is None and len(Y) > 1:
         options: Any = {"n_starts": n_starts, "rng": rng, "max_iter": max_iter}
         each = zip(_each(data, Y), Y, strict=True)
-        return joined([l0(data, y[None], k=L0(rows, None).k, **options) for rows, y in each])
-    problem = L0(_each(data, Y[:1])[0], None, k)
+        return joined([l0(data, y[None], k=default_k(rows), **options) for rows, y in each])
+    first = _each(data, Y[:1])[0]
+    problem = L0(first, None, default_k(L0(first, None, 0).rows) if k is None else k)
     rows = EqualRows.of(problem.X, problem.weights)
     best = best_trimmed(rows, Y, problem.k, _limit(max_iter), n_starts, rng)
     coef, state = best.b[:, 0] @ rows.basis.T.T, best.state[:, 0].T
@@ -117,6 +117,16 @@ def l0(
         parameter=np.full(len(Y), problem.k),
         flagged=np.array([~problem.kept(r) for r in Y - coef @ problem.X.T]),
     )
+
+
+def default_k(rows: Rows) -> int:
+    """The number of rows that hard thresholding flags, from its high-breakdown start."""
+    from cvx_robust.estimators.fitting import fit_rows
+
+    if rows.n_weighted <= rows.p + 1:
+        return 0
+    flagged = fit_rows(rows, "ht").rejected
+    return min(int(flagged.sum()), rows.n_weighted - rows.p)
 
 
 def least_squares_problem(rows: Rows, penalty: dict[str, Any]) -> Huber:
@@ -158,7 +168,7 @@ def solved(
     return Estimates(
         np.array([answer.coef for answer in answers]),
         unknown,
-        np.array([answer.status == CONVERGED for answer in answers]),
+        np.array([answer.converged for answer in answers]),
         np.array([answer.n_iter for answer in answers]),
         answers[0].collinear,
         score,
@@ -167,7 +177,7 @@ def solved(
 
 
 def _each(data: Data, Y: Floats) -> list[Rows]:
-    return [data.rows] if data.rows.lazy else [data.rows.with_response(y) for y in Y]
+    return [data.rows] if data.rows.is_dask else [data.rows.with_response(y) for y in Y]
 
 
 def _limit(max_iter: int | None) -> int | None:

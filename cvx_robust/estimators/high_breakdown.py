@@ -5,14 +5,20 @@ from statistics import NormalDist
 from typing import Any
 
 from cvx_robust import losses
-from cvx_robust.arrays import Floats
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score
 from cvx_robust.estimators.workspace import Workspace, workspace
 from cvx_robust.irls.batch import N_ITER, SCALE, TOL, Batch
 from cvx_robust.irls.linear_model import Rule, rule_of
 from cvx_robust.irls.trimmed import trimming_rule
-from cvx_robust.scale import BISQUARE, BISQUARE_C, Scale, outlier_cutoff, small_sample_cutoff
+from cvx_robust.numerics.arrays import Floats
+from cvx_robust.problems.scales import (
+    BISQUARE,
+    BISQUARE_C,
+    Scale,
+    outlier_cutoff,
+    small_sample_cutoff,
+)
 
 S_LOSS = losses.get("tukey", c=BISQUARE_C)
 

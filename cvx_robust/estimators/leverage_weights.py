@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, dense
-from cvx_robust.conditioning.distances import robust_distances
-from cvx_robust.conditioning.whitening import whiten
-from cvx_robust.problems import require_dense
-from cvx_robust.rows import Rows
-from cvx_robust.validation import check_finite, one_of, row_vector
+from cvx_robust.data.rows import Rows
+from cvx_robust.data.validation import check_finite, one_of, row_vector
+from cvx_robust.numerics.arrays import Floats, dense
+from cvx_robust.numerics.distances import robust_distances
+from cvx_robust.numerics.whitening import whiten
+from cvx_robust.problems.formulations import require_dense
 
 _LEAST = 1e-6  # a row that alone fixes a coefficient has h = 1, and must keep its say
 
@@ -24,7 +24,7 @@ def hat_weights(rows: Rows) -> Floats:
 
 def leverage_weights(rows: Rows, leverage: Any) -> Floats:
     """The weights of "hat" or "robust", or the user's own, checked."""
-    if rows.lazy:
+    if rows.is_dask:
         require_dense(rows, "weighting by leverage")
     if not isinstance(leverage, str):
         own = np.array(row_vector(leverage, "leverage", rows.n))

@@ -5,20 +5,20 @@ from typing import Any
 import numpy as np
 
 from cvx_robust import losses
-from cvx_robust import scale as scales
-from cvx_robust.arrays import Floats, is_sparse
+from cvx_robust.data.validation import coefficients, number_in, one_of
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score
 from cvx_robust.estimators.formulations import lad, penalty_of
 from cvx_robust.estimators.high_breakdown import s_start
 from cvx_robust.estimators.leverage_weights import hat_weights, leverage_weights
-from cvx_robust.estimators.piecewise import solve_piecewise
+from cvx_robust.estimators.scale_search import solve_with_scale
 from cvx_robust.estimators.workspace import Workspace, workspace
 from cvx_robust.irls.batch import SCALE, TOL, Batch
 from cvx_robust.irls.linear_model import Rule, rule_of
-from cvx_robust.kernels import loss_formulas
-from cvx_robust.kernels.order import UNWEIGHTED
-from cvx_robust.validation import coefficients, number_in, one_of
+from cvx_robust.numerics import loss_formulas
+from cvx_robust.numerics.arrays import Floats, is_sparse
+from cvx_robust.numerics.order import UNWEIGHTED
+from cvx_robust.problems import scales
 
 SCHEMES = ("weights", "residuals", "pseudo", "huber-kleiner")
 SCALES = ("mad", "mad-centered", "std", "proposal2")
@@ -60,7 +60,7 @@ def gm(
     settings = {"loss": chosen, "scale": scale, "scheme": scheme}
     penalty = penalty_of(data, l1, l2, bounds)
     if penalty or chosen.name == "l1":
-        return solve_piecewise(data, Y, score, settings, penalty, max_iter)
+        return solve_with_scale(data, Y, score, settings, penalty, max_iter)
 
     def rule_for(total: float, dof: float) -> Rule:
         return rule_of(chosen, scales.named(scale, chosen, dof), scheme != "weights")

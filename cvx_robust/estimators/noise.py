@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Indices, Mask, Matrix
-from cvx_robust.kernels.compiling import kernel
-from cvx_robust.kernels.order import quantile
-from cvx_robust.scale import NORMAL_MAD, normal_moments_within
+from cvx_robust.numerics.arrays import Floats, Indices, Mask, Matrix
+from cvx_robust.numerics.compiling import kernel
+from cvx_robust.numerics.order import quantile
+from cvx_robust.problems.scales import NORMAL_MAD, normal_moments_within
 
 SAMPLE = 5000  # rows from which the noise is judged
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cvx_robust import losses
-from cvx_robust.arrays import EPS, Floats
+from cvx_robust.data.validation import number_in, one_of
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score
 from cvx_robust.estimators.formulations import SKIP, lad
@@ -15,10 +15,11 @@ from cvx_robust.estimators.high_breakdown import trimmed_start
 from cvx_robust.estimators.workspace import Workspace, workspace
 from cvx_robust.irls.batch import CONVERGED, N_ITER, SCALE, Batch
 from cvx_robust.irls.linear_model import rule_of
-from cvx_robust.kernels import loss_formulas
 from cvx_robust.losses import Loss
-from cvx_robust.problems import require_dense
-from cvx_robust.scale import (
+from cvx_robust.numerics import loss_formulas
+from cvx_robust.numerics.arrays import EPS, Floats
+from cvx_robust.problems.formulations import require_dense
+from cvx_robust.problems.scales import (
     FADE,
     FIXED,
     Scale,
@@ -27,7 +28,6 @@ from cvx_robust.scale import (
     rounded_scale,
     small_sample_cutoff,
 )
-from cvx_robust.validation import number_in, one_of
 
 RANDOM_MODEL = Loss("random model", 1.0, False, loss_formulas.RANDOM)
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust import validation
-from cvx_robust.arrays import Floats, Indices, is_lazy
-from cvx_robust.rows.memory import owned
+from cvx_robust.data import validation
+from cvx_robust.data.rows import owned
+from cvx_robust.numerics.arrays import Floats, Indices, is_dask
 
 
 class Weighting(NamedTuple):
@@ -70,7 +70,7 @@ def per_row(values: Any, role: str, n_rows: int, missing: str = "raise") -> Floa
     """One of the three as a checked vector."""
     if isinstance(values, str):
         raise ValueError(f"{role}={values!r} names a column, but the data are not a frame")
-    if is_lazy(values):
+    if is_dask(values):
         raise ValueError(f"{role} is lazy, but the data are in memory: call .compute()")
     vector = validation.row_vector(values, role, n_rows)
     known = np.where(np.isnan(vector), 1.0, vector) if missing == "drop" else vector

@@ -5,9 +5,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, is_sparse
-from cvx_robust.conditioning.leverage import outlyingness, whiten_bulk
-from cvx_robust.conditioning.whitening import whiten
+from cvx_robust.data.rows import Rows
+from cvx_robust.data.validation import seed_from, whole_number
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score
 from cvx_robust.irls import starts
@@ -16,10 +15,11 @@ from cvx_robust.irls.categories import Category, categories_of, settled
 from cvx_robust.irls.linear_model import Design, Rule, rule_of
 from cvx_robust.irls.readmission import readmit
 from cvx_robust.losses import Loss
-from cvx_robust.problems import require_dense
-from cvx_robust.rows import Rows
-from cvx_robust.scale import FIXED, Scale
-from cvx_robust.validation import seed_from, whole_number
+from cvx_robust.numerics.arrays import Floats, is_sparse
+from cvx_robust.numerics.leverage import outlyingness, whiten_bulk
+from cvx_robust.numerics.whitening import whiten
+from cvx_robust.problems.formulations import require_dense
+from cvx_robust.problems.scales import FIXED, Scale
 
 # A rule for rows of some total weight and degrees of freedom, the latter in units of weight.
 RuleFor = Callable[[float, float], Rule]
@@ -125,8 +125,8 @@ def workspace(data: Data, Y: Floats, resistant: bool, max_iter: int | None) -> W
             f"too few rows: a scale needs more than {rows.p}, the number of coefficients, "
             f"but there are {rows.n_observations:g}"
         )
-    if rows.lazy:
-        from cvx_robust.estimators.lazy_workspace import LazyWorkspace
+    if rows.is_dask:
+        from cvx_robust.estimators.pass_workspace import PassWorkspace
 
-        return LazyWorkspace(cast(Any, rows), resistant, max_iter, data.step)
+        return PassWorkspace(cast(Any, rows), resistant, max_iter, data.step)
     return Workspace(rows, Y, resistant, max_iter, data.step)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import EPS, Floats, Indices, Mask
+from cvx_robust.numerics.arrays import EPS, Floats, Indices, Mask
 
 _MAX_SUBSETS = 4000  # for one split into blocks
 _MAX_WHOLE_SUBSETS = 30_000  # for a single block, the last resort

@@ -6,10 +6,10 @@ import cvxpy as cp
 import numpy as np
 from scipy.sparse import block_diag, csr_array, diags_array
 
-from cvx_robust.arrays import Floats, Matrix
-from cvx_robust.cones import Cones, ConicForm, triangle
 from cvx_robust.exact.window import RADIUS
-from cvx_robust.kernels import compensated
+from cvx_robust.numerics import compensated
+from cvx_robust.numerics.arrays import Floats, Matrix
+from cvx_robust.problems.cones import Cones, ConicForm, triangle
 
 
 class ConicModel:

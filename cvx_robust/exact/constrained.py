@@ -10,10 +10,6 @@ from typing import NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from cvx_robust.arrays import Floats
-from cvx_robust.conditioning.anchoring import column_sizes
-from cvx_robust.conditioning.spread import response_spread
-from cvx_robust.cones import ConicForm, ConicPoint, Referee
 from cvx_robust.exact.conic import ConicModel, violation
 from cvx_robust.exact.coordinates import Coordinates, no_penalty
 from cvx_robust.exact.formulations import slopes_of
@@ -23,8 +19,13 @@ from cvx_robust.exact.side_conditions import SideConditions
 from cvx_robust.exact.solvers import Outcome, Runner
 from cvx_robust.exact.window import Window
 from cvx_robust.exact.zoom import Zoom
-from cvx_robust.problems import ConvexProblem
-from cvx_robust.results import CONVERGED, PILOT, Answer
+from cvx_robust.numerics.arrays import Floats
+from cvx_robust.numerics.order import response_spread
+from cvx_robust.problems.anchoring import column_sizes
+from cvx_robust.problems.cones import ConicForm, ConicPoint, Referee
+from cvx_robust.problems.formulations import ConvexProblem
+from cvx_robust.problems.results import PILOT, Answer
+from cvx_robust.problems.status import Status
 
 _MAX_ROUNDS = 25
 _ROUNDS_TO_DOUBT = 3  # after which a ray is sought, even if the solver claims an optimum
@@ -60,7 +61,7 @@ class ConstrainedSolver:
                 coordinates = self._anchored(problem, x[:p], z)
             outcome, x, z, crossed, accepted = self._round(problem, coordinates, x, z, zoom, runner)
             if accepted:
-                return self._result(problem, x, CONVERGED, runner, None)
+                return self._result(problem, x, Status.CONVERGED, runner, None)
             moved |= outcome.has_point
             if not doubted and (outcome.status != cp.OPTIMAL or count == _ROUNDS_TO_DOUBT):
                 refuse_impossible(problem, form, self.referee)
@@ -70,7 +71,8 @@ class ConstrainedSolver:
             spread = coordinates.spread(coordinates.window(slopes, x[:p]))
             zoom.update(outcome, crossed, spread, 0.0)
         x = self._within_bounds(problem, x)
-        return self._result(problem, x, runner.failure(outcome), runner, None if moved else PILOT)
+        found = self._result(problem, x, Status.FAILED, runner, None if moved else PILOT)
+        return found._replace(answer=runner.failed(found.answer, outcome))
 
     def _round(
         self,
@@ -122,7 +124,7 @@ class ConstrainedSolver:
         return x
 
     def _result(
-        self, problem: ConvexProblem, x: Floats, status: str, runner: Runner, author: str | None
+        self, problem: ConvexProblem, x: Floats, status: Status, runner: Runner, author: str | None
     ) -> Constrained:
         coef, own = x[: problem.rows.p], problem.penalty
         cost = self.side.penalty_at(self.form, x) - (own.value(coef) if own else 0.0)

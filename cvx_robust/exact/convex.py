@@ -11,7 +11,6 @@ from typing import NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from cvx_robust.arrays import Floats, Mask
 from cvx_robust.exact.coordinates import Coordinates
 from cvx_robust.exact.formulations import slopes_of
 from cvx_robust.exact.pilot import MAX_POLISH
@@ -19,8 +18,10 @@ from cvx_robust.exact.program import Program
 from cvx_robust.exact.solvers import Outcome, Runner
 from cvx_robust.exact.window import RADIUS, Window
 from cvx_robust.exact.zoom import Zoom
-from cvx_robust.problems import ConvexProblem
-from cvx_robust.results import CONVERGED, PILOT, Answer
+from cvx_robust.numerics.arrays import Floats, Mask
+from cvx_robust.problems.formulations import ConvexProblem
+from cvx_robust.problems.results import PILOT, Answer
+from cvx_robust.problems.status import Status
 
 _MAX_ROUNDS = 60
 _MAX_REUSED_SQUARES = 1000  # CVXPY's time to compile them with parameters grows quadratically
@@ -66,14 +67,16 @@ class ConvexSolver:
         coordinates = program.coordinates
         centre, raw, collinear = coordinates.start, None, coordinates.collinear
         if not len(coordinates.y):
-            return Answer(centre, CONVERGED, 0, tuple((j,) for j in range(len(centre))))
+            return Answer(centre, Status.CONVERGED, 0, tuple((j,) for j in range(len(centre))))
         nearness = min(1.0, _FULL_ROUND_ROWS / max(coordinates.n, 1))
         zoom = Zoom(nearness * coordinates.first_scale(coordinates.window(slopes, centre)))
         for _ in range(_MAX_ROUNDS):
             outcome, found = self._round(problem, program, centre, zoom, runner)
             raw = raw if found is None else found.raw
             if found is not None and found.finished is not None:
-                answer = Answer(found.finished, CONVERGED, runner.n_iter, collinear, raw_coef=raw)
+                answer = Answer(
+                    found.finished, Status.CONVERGED, runner.n_iter, collinear, raw_coef=raw
+                )
                 return answer._replace(polish=coordinates.distance(found.finished, found.raw))
             if runner.limit_reached():
                 break
@@ -88,9 +91,10 @@ class ConvexSolver:
                     coordinates = Coordinates(problem, problem.penalty, near)  # suit these bounds
                     program = Program(problem, coordinates)
                     zoom.scale = coordinates.first_scale(coordinates.window(slopes, centre))
-        coef, status = coordinates.snapped(centre if raw is None else raw), runner.failure(outcome)
+        coef = coordinates.snapped(centre if raw is None else raw)
         author = PILOT if raw is None else None
-        return Answer(coef, status, runner.n_iter, collinear, raw_coef=raw, author=author)
+        answer = Answer(coef, Status.FAILED, runner.n_iter, collinear, raw_coef=raw, author=author)
+        return runner.failed(answer, outcome)
 
     def _round(
         self, problem: ConvexProblem, program: Program, centre: Floats, zoom: Zoom, runner: Runner

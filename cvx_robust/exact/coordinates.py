@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from cvx_robust.arrays import Floats, Mask, Matrix, dense, is_sparse, side_by_side
-from cvx_robust.conditioning.anchoring import anchored_basis, own_lengths
-from cvx_robust.conditioning.whitening import Basis, basis_of, with_null_directions
+from cvx_robust.data.rows import Block, stack_rows
 from cvx_robust.exact import pilot
 from cvx_robust.exact.formulations import Slopes, slopes_of
 from cvx_robust.exact.window import Window
-from cvx_robust.kernels import compensated
-from cvx_robust.penalties import Penalty, PenaltyRows
-from cvx_robust.problems import ConvexProblem
-from cvx_robust.rows.memory import Block, stack_rows
+from cvx_robust.numerics import compensated
+from cvx_robust.numerics.arrays import Floats, Mask, Matrix, dense, is_sparse, side_by_side
+from cvx_robust.numerics.whitening import Basis, basis_of, with_null_directions
+from cvx_robust.problems.anchoring import anchored_basis, own_lengths
+from cvx_robust.problems.formulations import ConvexProblem
+from cvx_robust.problems.penalties import Penalty, PenaltyRows
 
 
 class Coordinates:

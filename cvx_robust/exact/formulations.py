@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from cvx_robust.penalties import Penalty
-from cvx_robust.problems import BPDN, LAD, ConvexProblem, Huber, Quantile
+from cvx_robust.problems.formulations import BPDN, LAD, ConvexProblem, Huber, Quantile
+from cvx_robust.problems.penalties import Penalty
 
 
 class Formula(NamedTuple):

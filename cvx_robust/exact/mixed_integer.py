@@ -6,10 +6,6 @@ from typing import NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from cvx_robust.arrays import Floats, Mask, side_by_side
-from cvx_robust.conditioning.spread import response_spread
-from cvx_robust.conditioning.whitening import with_null_directions
-from cvx_robust.cones import Referee
 from cvx_robust.exact import formulations
 from cvx_robust.exact.big_m import fitted_limits
 from cvx_robust.exact.conic import ConicModel
@@ -18,12 +14,16 @@ from cvx_robust.exact.pilot import MAX_POLISH
 from cvx_robust.exact.side_conditions import SideConditions
 from cvx_robust.exact.solvers import Outcome, Runner
 from cvx_robust.exact.trimming import TrimmedFit, Trimming
-from cvx_robust.problems import L0, Huber
-from cvx_robust.results import CONVERGED, ITERATION_LIMIT, NEEDS_PROOF, PILOT, TIME_LIMIT, Answer
+from cvx_robust.numerics.arrays import Floats, Mask, side_by_side
+from cvx_robust.numerics.order import response_spread
+from cvx_robust.numerics.whitening import with_null_directions
+from cvx_robust.problems.cones import Referee
+from cvx_robust.problems.formulations import L0, Huber
+from cvx_robust.problems.results import PILOT, Answer
+from cvx_robust.problems.status import Status
 
 MAX_SCIP_ROWS = 500
 DEFAULT_TIME_LIMIT = 20.0
-NO_VALID_BOUND = f"no valid big-M bound is known, so {NEEDS_PROOF}"
 
 _MATCH = 1e-6  # how near the refitted objective must be to the solver's bound, relatively
 _NO_THRESHOLD = 1e150  # makes Huber's loss least squares
@@ -62,7 +62,7 @@ class Candidate(NamedTuple):
     @property
     def total(self) -> float:
         """The objective, or infinity if the side conditions are not known to hold."""
-        holds = self.solve is None or self.solve.answer.status == CONVERGED
+        holds = self.solve is None or self.solve.answer.converged
         return self.fit.rss + self.side_cost if holds else math.inf
 
 
@@ -103,23 +103,24 @@ class MixedIntegerSolver:
         limits, valid, scale = self._limits(pilot.fit, most, is_exact)
         certain = _certain(pilot.fit.residuals, limits[0], limits[1], most) & ~pilot.fit.kept
         outcome = self._run(pilot, k, limits, certain, scale, runner)
-        bound, status = _verdict(outcome, runner)
+        bound, status, detail = _verdict(outcome, runner)
         bound = pilot.total - most if is_exact else bound * scale**2 + pilot.side_cost
 
         found = self._finish(pilot, k, scale) if outcome.has_point else pilot
-        if status != CONVERGED and pilot.total < found.total:
+        if status != Status.CONVERGED and pilot.total < found.total:
             found = pilot
         allowed = _MATCH * max(found.fit.rss, scale**2)
         allowed += 2 * math.sqrt(found.fit.rss * found.fit.rounding)
-        if status == CONVERGED and (found.polish is None or found.polish > MAX_POLISH):
-            status = runner.failure(outcome)
-        elif status == CONVERGED and not valid:
-            status = NO_VALID_BOUND
-        elif status == CONVERGED and not abs(found.total - bound) <= allowed:
-            status = f"the refitted objective {found.total:.9g} misses the bound {bound:.9g}"
+        if status == Status.CONVERGED and (found.polish is None or found.polish > MAX_POLISH):
+            status = Status.FAILED
+        elif status == Status.CONVERGED and not valid:
+            status = Status.NO_VALID_BOUND
+        elif status == Status.CONVERGED and not abs(found.total - bound) <= allowed:
+            status = Status.FAILED
+            detail = f"the refitted objective {found.total:.9g} misses the bound {bound:.9g}"
         least = min(found.total, pilot.total)
         proved = valid and -np.inf < bound <= least + allowed
-        return Answer(
+        answer = Answer(
             found.fit.coef,
             status,
             runner.n_iter,
@@ -129,7 +130,9 @@ class MixedIntegerSolver:
             raw_coef=found.raw,
             author=PILOT if found is pilot else None,
             side_cost=found.side_cost,
+            detail=detail,
         )
+        return runner.failed(answer, outcome) if status is Status.FAILED and not detail else answer
 
     def _pilot(self, k: int) -> Candidate:
         """A good trimmed fit, refitted under any side conditions until its kept rows settle."""
@@ -203,15 +206,20 @@ def _certain(residuals: Floats, low: Floats, high: Floats, most: float) -> Mask:
     return np.maximum(residuals - high, low - residuals) > math.sqrt(max(most, 0.0)) * (1 + 1e-6)
 
 
-def _verdict(outcome: Outcome, runner: Runner) -> tuple[float, str]:
+def _verdict(outcome: Outcome, runner: Runner) -> tuple[float, Status, str]:
     """The solver's lower bound on its own objective, and how its search ended."""
     if runner.solver != "SCIP" or outcome.raw is None:
         if outcome.status == cp.OPTIMAL:
-            return outcome.value, CONVERGED
-        return -np.inf, runner.failure(outcome)
+            return outcome.value, Status.CONVERGED, ""
+        return -np.inf, Status.FAILED, ""
     model = outcome.raw["model"]
     runner.n_iter = model.getNTotalNodes()
-    statuses = {"optimal": CONVERGED, "timelimit": TIME_LIMIT, "totalnodelimit": ITERATION_LIMIT}
+    statuses = {
+        "optimal": Status.CONVERGED,
+        "timelimit": Status.TIME_LIMIT,
+        "totalnodelimit": Status.ITERATION_LIMIT,
+    }
     ending, bound = model.getStatus(), model.getDualbound()
-    status = statuses.get(ending, f"SCIP stopped with status '{ending}'")
-    return (-np.inf if model.isInfinity(abs(bound)) else bound), status
+    detail = "" if ending in statuses else f"SCIP stopped with status '{ending}'"
+    bound = -np.inf if model.isInfinity(abs(bound)) else bound
+    return bound, statuses.get(ending, Status.FAILED), detail

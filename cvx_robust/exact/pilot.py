@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.linalg import pinvh
 
-from cvx_robust.arrays import EPS, Floats, Matrix, is_sparse
-from cvx_robust.conditioning.spread import response_spread
-from cvx_robust.conditioning.whitening import Basis
-from cvx_robust.kernels import compensated
-from cvx_robust.kernels.linear import weighted_gram
-from cvx_robust.scale import NORMAL_MAD
+from cvx_robust.numerics import compensated
+from cvx_robust.numerics.arrays import EPS, Floats, Matrix, is_sparse
+from cvx_robust.numerics.linear import weighted_gram
+from cvx_robust.numerics.order import response_spread
+from cvx_robust.numerics.whitening import Basis
+from cvx_robust.problems.scales import NORMAL_MAD
 
 MAX_POLISH = 0.01  # robust scales by which our finishing may move a solver's fitted values
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from cvx_robust.arrays import Floats
 from cvx_robust.exact.big_m import fitted_limits
 from cvx_robust.exact.formulations import convex_formula, l0, penalised
 from cvx_robust.exact.trimming import Trimming
-from cvx_robust.problems import L0, ConvexProblem, Problem, require_problem
+from cvx_robust.numerics.arrays import Floats
+from cvx_robust.problems.formulations import L0, ConvexProblem, Problem, require_problem
 
 
 class Model(NamedTuple):
@@ -30,7 +30,7 @@ def to_cvxpy(problem: Problem) -> Model:
 
     Examples
     --------
-    >>> from cvx_robust.problems import LAD
+    >>> from cvx_robust.problems.formulations import LAD
     >>> model = to_cvxpy(LAD([[1.0], [1.0], [1.0]], [1.0, 2.0, 10.0]))
     >>> print(f"{model.problem.solve(solver='CLARABEL'):.4f} at {model.coef.value[0]:.4f}")
     9.0000 at 2.0000
@@ -54,7 +54,7 @@ def to_cvxpy(problem: Problem) -> Model:
 
 def require_in_memory(problem: Problem) -> None:
     """Refuse what CVXPY cannot take."""
-    if require_problem(problem).rows.lazy:
+    if require_problem(problem).rows.is_dask:
         raise ValueError(
             "CVXPY is not supported on Dask data: call .compute() if it fits in memory"
         )

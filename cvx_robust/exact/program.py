@@ -5,12 +5,12 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cvx_robust.arrays import Floats, Indices
 from cvx_robust.exact.coordinates import Coordinates
 from cvx_robust.exact.formulations import convex_formula, lad, slopes_of
 from cvx_robust.exact.window import RADIUS, Window
-from cvx_robust.kernels.linear import weighted_gram
-from cvx_robust.problems import ConvexProblem
+from cvx_robust.numerics.arrays import Floats, Indices
+from cvx_robust.numerics.linear import weighted_gram
+from cvx_robust.problems.formulations import ConvexProblem
 
 
 class Program:

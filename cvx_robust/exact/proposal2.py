@@ -6,14 +6,15 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cvx_robust.arrays import Floats, Matrix
-from cvx_robust.conditioning.whitening import basis_of
+from cvx_robust.data.validation import number_in
 from cvx_robust.exact import pilot
 from cvx_robust.exact.solvers import Runner
 from cvx_robust.exact.window import RADIUS
-from cvx_robust.results import CONVERGED, Answer
-from cvx_robust.rows import checked_rows
-from cvx_robust.validation import number_in
+from cvx_robust.numerics.arrays import Floats, Matrix
+from cvx_robust.numerics.whitening import basis_of
+from cvx_robust.problems.formulations import checked_rows
+from cvx_robust.problems.results import Answer
+from cvx_robust.problems.status import Status
 
 _TOLERANCE = 1e-9  # on the estimating equations, relative to their terms
 _MAX_ROUNDS = 40
@@ -58,16 +59,16 @@ def solve_proposal2(
         vanished = outcome.status == cp.OPTIMAL and s < 1e-6 and not stationary
         settled = np.abs(Q @ step).max() < 1e-6 and not target[np.abs(target) < 1e-3].any()
         if vanished and settled and not crossed and c * c * (weights @ (target != 0)) <= budget:
-            return Answer(coef, CONVERGED, runner.n_iter, basis.collinear()), 0.0
+            return Answer(coef, Status.CONVERGED, runner.n_iter, basis.collinear()), 0.0
         finished, coef = (coef + scale * (basis.T @ each) for each in (exact, step))
         if stationary and not crossed and exact_s > 1e-3:
-            found = Answer(finished, CONVERGED, runner.n_iter, basis.collinear())
+            found = Answer(finished, Status.CONVERGED, runner.n_iter, basis.collinear())
             return found._replace(polish=polish, raw_coef=coef), scale * exact_s
         s *= scale
         if runner.limit_reached():
             break
         scale = max(scale * RADIUS, s) if crossed else max(s, scale * 1e-4, noise)
-    return Answer(coef, runner.failure(outcome), runner.n_iter, basis.collinear()), s
+    return runner.failed(Answer(coef, Status.FAILED, runner.n_iter, basis.collinear()), outcome), s
 
 
 def _clipped_variance(c: float) -> float:

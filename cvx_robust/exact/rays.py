@@ -5,13 +5,13 @@ import numpy as np
 from scipy.sparse import diags_array, vstack
 from scipy.sparse.linalg import lsmr
 
-from cvx_robust.arrays import Floats, Matrix
-from cvx_robust.conditioning.anchoring import column_sizes
-from cvx_robust.cones import ConicForm, Referee
 from cvx_robust.exact.conic import ConicModel, violation
 from cvx_robust.exact.formulations import slopes_of
 from cvx_robust.exact.solvers import Runner
-from cvx_robust.problems import ConvexProblem
+from cvx_robust.numerics.arrays import Floats, Matrix
+from cvx_robust.problems.anchoring import column_sizes
+from cvx_robust.problems.cones import ConicForm, Referee
+from cvx_robust.problems.formulations import ConvexProblem
 
 INFEASIBLE = "the model is infeasible: no coefficients meet all of the constraints"
 UNBOUNDED = "the model is unbounded: the penalty falls faster than the loss rises"

@@ -7,12 +7,12 @@ import cvxpy as cp
 import numpy as np
 from scipy.sparse import csr_array
 
-from cvx_robust.arrays import Floats
-from cvx_robust.cones import Cones, ConicForm
 from cvx_robust.exact.formulations import penalised
 from cvx_robust.exact.rays import INFEASIBLE
 from cvx_robust.exact.solvers import Runner
-from cvx_robust.problems import Problem
+from cvx_robust.numerics.arrays import Floats
+from cvx_robust.problems.cones import Cones, ConicForm
+from cvx_robust.problems.formulations import Problem
 
 _POWER: Any = type(cp.square(1.0))
 

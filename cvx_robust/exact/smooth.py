@@ -6,13 +6,14 @@ import cvxpy as cp
 import numpy as np
 from scipy.optimize import brentq
 
-from cvx_robust.arrays import Floats, Matrix
-from cvx_robust.conditioning.whitening import basis_of
+from cvx_robust.data.validation import number_in, one_of, row_vector
 from cvx_robust.exact import pilot
 from cvx_robust.exact.solvers import Runner
-from cvx_robust.results import CONVERGED, PILOT, Answer
-from cvx_robust.rows import checked_rows
-from cvx_robust.validation import number_in, one_of, row_vector
+from cvx_robust.numerics.arrays import Floats, Matrix
+from cvx_robust.numerics.whitening import basis_of
+from cvx_robust.problems.formulations import checked_rows
+from cvx_robust.problems.results import PILOT, Answer
+from cvx_robust.problems.status import Status
 
 _FAR = 30.0  # in typical residuals: such a row enters through its second-order expansion
 _TOLERANCE = 1e-7  # on the fitted values, in spreads
@@ -107,10 +108,11 @@ def solve_loss(
         rounding = pilot.rounded_residuals(data.X, data.X @ coef, coef)[1] / spread
         if polish <= pilot.MAX_POLISH and left.max() <= _TOLERANCE + 4 * rounding.max():
             found = runner.n_iter, basis.collinear()
-            return Answer(finished, CONVERGED, *found, polish=polish, raw_coef=coef)
+            return Answer(finished, Status.CONVERGED, *found, polish=polish, raw_coef=coef)
         if runner.limit_reached():
             break
-    return Answer(coef, runner.failure(outcome), runner.n_iter, basis.collinear(), author=author)
+    answer = Answer(coef, Status.FAILED, runner.n_iter, basis.collinear(), author=author)
+    return runner.failed(answer, outcome)
 
 
 def _program(

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
+from cvx_robust.data.validation import number_in, whole_number
 from cvx_robust.exact import versions
 from cvx_robust.exact.interrupts import interruptible
-from cvx_robust.results import ITERATION_LIMIT, TIME_LIMIT
-from cvx_robust.validation import number_in, whole_number
+from cvx_robust.problems.results import Answer
+from cvx_robust.problems.status import Status
 
 _OPERATOR_SPLITTING = {"eps_abs": 1e-9, "eps_rel": 1e-9}
 _SETTINGS: dict[str, dict[str, Any]] = {
@@ -92,11 +93,11 @@ class Runner:
         if time_limit is not None and time_limit != math.inf:
             self.deadline = time.perf_counter() + number_in(time_limit, "time_limit")
 
-    def limit_reached(self) -> str | None:
+    def limit_reached(self) -> Status | None:
         """The status for a limit that has been reached."""
         if time.perf_counter() >= self.deadline:
-            return TIME_LIMIT
-        return ITERATION_LIMIT if self.n_iter >= self.max_iter else None
+            return Status.TIME_LIMIT
+        return Status.ITERATION_LIMIT if self.n_iter >= self.max_iter else None
 
     def run(self, problem: cp.Problem, burst: float = 50_000, reuse: bool = False) -> Outcome:
         """Solve, a first-order solver for `burst` iterations at most.
@@ -150,12 +151,15 @@ class Runner:
         remedy = f"choose from {', '.join(suitable)}" if suitable else "no installed solver can"
         raise ValueError(f"solver {self.solver!r} {cause}: {remedy}")
 
-    def failure(self, outcome: Outcome) -> str:
-        """The status of a solve that ends without a checked optimum."""
-        return self.limit_reached() or (
+    def failed(self, answer: Answer, outcome: Outcome) -> Answer:
+        """The answer of a solve that ends without a checked optimum."""
+        if limit := self.limit_reached():
+            return answer._replace(status=limit)
+        detail = (
             f"{self.solver} ended with status '{outcome.status}' at a point that fails the "
             "optimality check: try another solver"
         )
+        return answer._replace(status=Status.FAILED, detail=detail)
 
     def _options(self, burst: float, mixed_integer: bool) -> dict[str, Any]:
         options = dict(_SETTINGS.get(self.solver, {}))

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust.arrays import is_sparse
-from cvx_robust.cones import Referee
 from cvx_robust.exact.constrained import ConstrainedSolver
 from cvx_robust.exact.convex import ConvexSolver
 from cvx_robust.exact.mixed_integer import DEFAULT_TIME_LIMIT, MixedIntegerSolver
 from cvx_robust.exact.plain import require_in_memory
 from cvx_robust.exact.side_conditions import SideConditions
 from cvx_robust.exact.solvers import Runner
-from cvx_robust.problems import L0, Problem
-from cvx_robust.results import Answer
+from cvx_robust.numerics.arrays import is_sparse
+from cvx_robust.problems.cones import Referee
+from cvx_robust.problems.formulations import L0, Problem
+from cvx_robust.problems.results import Answer
 
 
 def solve_exact(problem: Problem, solver: str, **options: Any) -> Answer:

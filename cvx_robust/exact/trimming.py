@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Mask
-from cvx_robust.conditioning.whitening import basis_of
 from cvx_robust.exact.pilot import pilot_step, rounded_residuals, shifts, whitened
-from cvx_robust.problems import L0
+from cvx_robust.numerics.arrays import Floats, Mask
+from cvx_robust.numerics.whitening import basis_of
+from cvx_robust.problems.formulations import L0
 
 _STARTS = 60
 _MAX_STEPS = 30

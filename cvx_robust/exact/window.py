@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import EPS, Floats, Mask, Matrix
 from cvx_robust.exact.pilot import inverse_gram, weighted_median
+from cvx_robust.numerics.arrays import EPS, Floats, Mask, Matrix
 
 RADIUS = 20.0  # in scales: residuals are clipped this far past their thresholds
 _GAP = 1e-9  # of one typical row's loss

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cvx_robust.arrays import Floats, Indices, Mask
-from cvx_robust.cells.values import SIGN, TEXT, kind_of, numbers
+from cvx_robust.data.cells import SIGN, TEXT, kind_of, numbers
+from cvx_robust.numerics.arrays import Floats, Indices, Mask
 
 MAX_TEXT_LEVELS = 200
 MAX_LEVELS = 1000

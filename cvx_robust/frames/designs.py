@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cvx_robust.arrays import Floats
 from cvx_robust.frames.columns import Column, level_codes
+from cvx_robust.numerics.arrays import Floats
 
 MAX_CELLS = 2**30
 

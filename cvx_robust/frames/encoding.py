@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from cvx_robust.arrays import Floats, Indices
-from cvx_robust.cells.values import leave_out
+from cvx_robust.data.cells import leave_out
 from cvx_robust.frames.columns import Column, is_empty, refuse, tidy
 from cvx_robust.frames.designs import PlainDesign, row_blocks
 from cvx_robust.frames.tables import as_frame, column_of, companion, has_names, shared_labels
+from cvx_robust.numerics.arrays import Floats, Indices
 
 if TYPE_CHECKING:
     from cvx_robust.frames.formulas import FormulaDesign

@@ -16,10 +16,10 @@ from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.types import ASTNode, Factor, Term
 
-from cvx_robust.arrays import Floats
 from cvx_robust.frames.columns import MAX_LEVELS, Column, level_codes, refuse
 from cvx_robust.frames.designs import check_size
 from cvx_robust.frames.factors import Expression, State
+from cvx_robust.numerics.arrays import Floats
 
 # A string, a name in backticks, or a word that is neither a function nor a keyword argument.
 _WORD = re.compile(r"""'[^']*'|"[^"]*"|`([^`]*)`|(?<![\w.])([^\W\d][\w.]*+)(?!\s*(?:\(|=[^=]))""")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cvx_robust.arrays import is_lazy, is_sparse
+from cvx_robust.numerics.arrays import is_dask, is_sparse
 
 
 def is_polars(values: object) -> bool:
@@ -32,7 +32,7 @@ def as_frame(table: Any, role: str) -> pd.DataFrame:
 
     Columns without a name are called x1, x2 and so on.
     """
-    if is_sparse(table) or is_lazy(table):
+    if is_sparse(table) or is_dask(table):
         raise ValueError(f"{role} must be dense and in memory here, not {type(table).__name__}")
     if is_polars(table):
         table = _from_polars(table)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Matrix
 from cvx_robust.irls.linear_model import Design, LinearModel, Rule
 from cvx_robust.irls.loop import reweight_in
-from cvx_robust.kernels.compiling import kernel
-from cvx_robust.kernels.linear import suits_kernels
-from cvx_robust.kernels.order import UNWEIGHTED, least_size
+from cvx_robust.numerics.arrays import Floats, Matrix
+from cvx_robust.numerics.compiling import kernel
+from cvx_robust.numerics.linear import suits_kernels
+from cvx_robust.numerics.order import UNWEIGHTED, least_size
 
 SCALE, CRITERION, N_ITER, CONVERGED = range(4)
 

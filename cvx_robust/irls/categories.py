@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Indices, Mask
 from cvx_robust.irls.batch import CRITERION, SCALE, Batch, iterate
 from cvx_robust.irls.linear_model import Design, Rule
-from cvx_robust.kernels.compiling import kernel
-from cvx_robust.kernels.loss_formulas import tukey
-from cvx_robust.rows.memory import spread_indices
+from cvx_robust.numerics.arrays import Floats, Indices, Mask
+from cvx_robust.numerics.compiling import kernel
+from cvx_robust.numerics.loss_formulas import tukey
+from cvx_robust.numerics.order import spread_indices
 
 _ROWS = 100  # of a category, among which its other effects are sought
 _RIVAL = 3.0  # rows by which another effect may fit worse, and still be tried

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from cvx_robust.arrays import Floats
-from cvx_robust.conditioning.anchoring import pinned
 from cvx_robust.irls.finishing import Search
 from cvx_robust.irls.tall import is_tall, solve_tall
-from cvx_robust.problems import ConvexProblem
-from cvx_robust.results import CONVERGED, Answer
+from cvx_robust.numerics.arrays import Floats
+from cvx_robust.problems.anchoring import pinned
+from cvx_robust.problems.formulations import ConvexProblem
+from cvx_robust.problems.results import Answer
+from cvx_robust.problems.status import Status
 
 _ROUNDS = 6
 
@@ -17,7 +18,7 @@ def solve_convex(
 ) -> Answer:
     """The exact optimum, from `start` if that is given."""
     if _zero_is_exact(problem):  # no scale would tell Newton's method when to stop
-        return Answer(np.zeros(problem.rows.p), CONVERGED, 0, ())
+        return Answer(np.zeros(problem.rows.p), Status.CONVERGED, 0, ())
     answer, anchored = _solve_from(problem, max_iter or step_limit(problem.rows.p), start)
     for _ in range(_ROUNDS if anchored else 0):  # again, in a basis that suits what holds now
         assert problem.penalty is not None
@@ -25,7 +26,7 @@ def solve_convex(
         held = pinned(problem.penalty, answer.coef)
         better = _solve_from(problem, steps, answer.coef)[0]
         answer = better._replace(n_iter=answer.n_iter + better.n_iter)
-        if answer.status == CONVERGED and (pinned(problem.penalty, answer.coef) == held).all():
+        if answer.converged and (pinned(problem.penalty, answer.coef) == held).all():
             break
     return answer
 
@@ -34,7 +35,7 @@ def _solve_from(problem: ConvexProblem, steps: int, start: Floats | None) -> tup
     rows, search = problem.rows, Search(problem, steps)
     if is_tall(rows):
         answer = solve_tall(search, start)
-        if answer.status == CONVERGED or rows.lazy or search.steps == search.max_steps:
+        if answer.converged or rows.is_dask or search.steps == search.max_steps:
             return answer, search.anchored
     block = rows.whole()
     basis, Qt, b = search.set_up(block, start)
@@ -43,7 +44,7 @@ def _solve_from(problem: ConvexProblem, steps: int, start: Floats | None) -> tup
 
 def _zero_is_exact(problem: ConvexProblem) -> bool:
     rows = problem.rows
-    return not (rows.lazy or rows.y[0] or rows.y.any() or problem.objective(np.zeros(rows.p)))
+    return not (rows.is_dask or rows.y[0] or rows.y.any() or problem.objective(np.zeros(rows.p)))
 
 
 def step_limit(p: int) -> int:

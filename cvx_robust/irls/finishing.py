@@ -4,17 +4,18 @@ import math
 
 import numpy as np
 
-from cvx_robust.arrays import EPS, Floats, Matrix, is_sparse
-from cvx_robust.conditioning.anchoring import penalty_weight, whiten_problem
-from cvx_robust.conditioning.whitening import Basis
+from cvx_robust.data.rows import Block, Rows
 from cvx_robust.irls.newton import OPTIMAL, OUT_OF_REACH, OUT_OF_STEPS, ROUGH, newton_for
 from cvx_robust.irls.penalised import NO_EXTRA, ExtraRows, extra_rows
-from cvx_robust.kernels.linear import dot
-from cvx_robust.kernels.order import UNWEIGHTED, least_size
-from cvx_robust.problems import ConvexProblem
-from cvx_robust.results import CONVERGED, ITERATION_LIMIT, Answer
-from cvx_robust.rows.memory import Block, Rows
-from cvx_robust.screening import Screen, outweighing
+from cvx_robust.numerics.arrays import EPS, Floats, Matrix, is_sparse
+from cvx_robust.numerics.linear import dot
+from cvx_robust.numerics.order import UNWEIGHTED, least_size
+from cvx_robust.numerics.whitening import Basis
+from cvx_robust.problems.anchoring import penalty_weight, whiten_problem
+from cvx_robust.problems.formulations import ConvexProblem
+from cvx_robust.problems.results import Answer
+from cvx_robust.problems.screening import Screen, outweighing
+from cvx_robust.problems.status import Status
 
 NOTHING_FOLDED = np.empty((0, 0))
 WILD = -1  # a status: the basis is blind to rows that outweigh all others
@@ -44,7 +45,7 @@ class Search:
         coef = basis.T.dot(b)
         if self.problem.penalty is not None:
             coef = self.extra.snapped(coef, b, self.noise, self.problem.penalty)
-        outcome = CONVERGED if status == OPTIMAL else ITERATION_LIMIT
+        outcome = Status.CONVERGED if status == OPTIMAL else Status.ITERATION_LIMIT
         fragile = basis.null is not None or basis.cancellation > _FRAGILE or self.anchored
         return Answer(coef, outcome, self.steps, basis.collinear(), fragile=fragile)
 

@@ -1,11 +1,11 @@
 """A weighted Gram matrix that follows its weights as cheaply as it safely can."""
 
-from cvx_robust.arrays import Floats, Matrix
-from cvx_robust.kernels.compiling import kernel, portable
-from cvx_robust.kernels.linear import add_gram, assign
+from cvx_robust.numerics.arrays import Floats, Matrix
+from cvx_robust.numerics.compiling import inlined, kernel
+from cvx_robust.numerics.linear import add_gram, assign
 
 
-@portable
+@inlined
 def update_gram(Qt: Matrix, weights: Floats, held: Floats, gram: Floats, afresh: bool) -> None:
     """Turn `gram`, which is for the weights in `held`, into that for `weights`.
 

@@ -4,14 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import EPS, Floats, Matrix
 from cvx_robust.irls.gram import few_changed, update_gram
-from cvx_robust.kernels.compiling import compiled_as, kernel, portable
-from cvx_robust.kernels.linear import back_substitute, dot, factorise, fitted, moments, substitute
-from cvx_robust.kernels.loss_formulas import WEIGHT, Constants, evaluate
-from cvx_robust.kernels.order import straddle
 from cvx_robust.losses import Loss
-from cvx_robust.scale import BISQUARE, TRIMMED, Scale, estimate_scale
+from cvx_robust.numerics.arrays import EPS, Floats, Matrix
+from cvx_robust.numerics.compiling import compiled_as, inlined, kernel
+from cvx_robust.numerics.linear import back_substitute, dot, factorise, fitted, moments, substitute
+from cvx_robust.numerics.loss_formulas import WEIGHT, Constants, evaluate
+from cvx_robust.numerics.order import order_statistics
+from cvx_robust.problems.scales import BISQUARE, TRIMMED, Scale, estimate_scale
 
 
 class Rule(NamedTuple):
@@ -46,7 +46,7 @@ class Design(NamedTuple):
     spread: Floats
 
 
-@portable
+@inlined
 def rounding_error(b: Floats, floor: float) -> float:
     """The rounding error of a fitted value, below which no scale means anything."""
     return 4 * EPS * np.sqrt(len(b) * dot(b, b)) + floor
@@ -179,7 +179,7 @@ def _reach_a_row(r: Floats, move: Floats, weights: Floats, step: Floats) -> bool
         if abs(move[i]) > least and weights[i] > 0:
             move[count] = r[i] / move[i]
             count += 1
-    length = straddle(move[:count], move[:0], count / 2)[0] if count else 0.0
+    length = order_statistics(move[:count], move[:0], count / 2)[0] if count else 0.0
     for j in range(len(step)):
         step[j] *= length
     return length != 0

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust.arrays import Floats
 from cvx_robust.irls.linear_model import measure_linear
-from cvx_robust.kernels.compiling import compiled_as, portable
-from cvx_robust.kernels.linear import add_multiple, assign, dot
+from cvx_robust.numerics.arrays import Floats
+from cvx_robust.numerics.compiling import compiled_as, inlined
+from cvx_robust.numerics.linear import add_multiple, assign, dot
 
 Outcome = tuple[bool, int, float, float]
 
@@ -38,7 +38,7 @@ def _measure(
     return model.measure(b, scale, refresh, step)
 
 
-@portable
+@inlined
 def reweight_in(
     work: Floats, model: Any, b: Floats, scale: float, max_iter: int, tol: float, accelerate: bool
 ) -> Outcome:

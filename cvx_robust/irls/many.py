@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Indices, Mask
-from cvx_robust.conditioning.whitening import Basis, whiten
+from cvx_robust.data.rows import Rows
 from cvx_robust.irls.convex import step_limit
 from cvx_robust.irls.finishing import NOTHING_FOLDED
 from cvx_robust.irls.newton import OPTIMAL, compiled_newton
 from cvx_robust.irls.penalised import NO_EXTRA
-from cvx_robust.kernels.compiling import kernel
-from cvx_robust.kernels.order import UNWEIGHTED
-from cvx_robust.rows import Rows
+from cvx_robust.numerics.arrays import Floats, Indices, Mask
+from cvx_robust.numerics.compiling import kernel
+from cvx_robust.numerics.order import UNWEIGHTED
+from cvx_robust.numerics.whitening import Basis, whiten
 
 
 class ManyAnswers(NamedTuple):

@@ -9,10 +9,10 @@ stages however many rows tie.
 
 import numpy as np
 
-from cvx_robust.arrays import EPS, Floats, Matrix
 from cvx_robust.irls.gram import update_gram
-from cvx_robust.kernels.compiling import allocating_kernel, kernel
-from cvx_robust.kernels.linear import (
+from cvx_robust.numerics.arrays import EPS, Floats, Matrix
+from cvx_robust.numerics.compiling import allocating_kernel, kernel
+from cvx_robust.numerics.linear import (
     add_multiple,
     assign,
     clip,
@@ -23,7 +23,7 @@ from cvx_robust.kernels.linear import (
     substitute,
     suits_kernels,
 )
-from cvx_robust.kernels.order import least_size, straddle
+from cvx_robust.numerics.order import least_size, order_statistics
 
 OPTIMAL, ROUGH, OUT_OF_REACH, OUT_OF_STEPS = range(4)
 
@@ -166,7 +166,7 @@ def _restart(table: Floats, n_data: int, tied: float) -> float:
     for i in range(0, n, (n_data >> 5) | 1):
         sizes[count] = abs(table[R, i])
         count += sizes[count] > tied and table[WEIGHT, i] > 0
-    return straddle(sizes[:count], sizes[:0], count / 2)[0] if count else 1e6 * tied
+    return order_statistics(sizes[:count], sizes[:0], count / 2)[0] if count else 1e6 * tied
 
 
 @kernel

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import EPS, Floats, Indices, Matrix, is_sparse
-from cvx_robust.penalties import Penalty, ScaledRows
-from cvx_robust.rows.memory import stack_rows
+from cvx_robust.data.rows import stack_rows
+from cvx_robust.numerics.arrays import EPS, Floats, Indices, Matrix, is_sparse
+from cvx_robust.problems.penalties import Penalty, ScaledRows
 
 
 class ExtraRows(NamedTuple):

@@ -9,12 +9,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Mask
 from cvx_robust.irls.batch import CONVERGED, SCALE, Batch, iterate
 from cvx_robust.irls.gram import update_gram
 from cvx_robust.irls.linear_model import Design, rule_of
-from cvx_robust.kernels.compiling import kernel
-from cvx_robust.kernels.linear import (
+from cvx_robust.losses import Loss
+from cvx_robust.numerics.arrays import Floats, Mask
+from cvx_robust.numerics.compiling import kernel
+from cvx_robust.numerics.linear import (
     add_multiple,
     dot,
     factorise,
@@ -23,8 +24,7 @@ from cvx_robust.kernels.linear import (
     substitute,
     suits_kernels,
 )
-from cvx_robust.losses import Loss
-from cvx_robust.scale import FIXED, Scale
+from cvx_robust.problems.scales import FIXED, Scale
 
 _LEAST_LEVERAGE = 0.05  # among all rows: with less, a row is not worth a Gram matrix
 _LEAST_DISTANCE = 0.25  # d: with less, reweighting takes a row back by itself

@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Indices
 from cvx_robust.irls.batch import MAX_ITER, SCALE, TOL, Batch, design_of, iterate
 from cvx_robust.irls.linear_model import Design, Rule
-from cvx_robust.kernels.compiling import allocating_kernel, kernel
-from cvx_robust.kernels.linear import add_multiple, clip, dot
-from cvx_robust.kernels.loss_formulas import HUBER, SKIP
-from cvx_robust.kernels.order import straddle
-from cvx_robust.rows.memory import spread_indices
-from cvx_robust.scale import FIXED, MAD, Scale
+from cvx_robust.numerics.arrays import Floats, Indices
+from cvx_robust.numerics.compiling import allocating_kernel, kernel
+from cvx_robust.numerics.linear import add_multiple, clip, dot
+from cvx_robust.numerics.loss_formulas import HUBER, SKIP
+from cvx_robust.numerics.order import order_statistics, spread_indices
+from cvx_robust.problems.scales import FIXED, MAD, Scale
 
 LEAST_SQUARES = Rule(SKIP, (1.0, 1.0, 1.0), Scale(FIXED))  # with a scale of infinity
 _NEARLY_LAD = Rule(HUBER, (0.5, 0.5, 0.5), Scale(MAD))
@@ -183,7 +182,7 @@ def _winsorise(Y: Floats, out: Floats) -> None:
         for turn in range(2):
             for i in range(len(values)):
                 values[i] = abs(Y[t, i * stride] - centre) if turn else Y[t, i * stride]
-            spread = straddle(values, values[:0], len(values) / 2)[0]
+            spread = order_statistics(values, values[:0], len(values) / 2)[0]
             centre = centre if turn else spread
         for i in range(Y.shape[1]):
             out[t, i] = clip(Y[t, i], centre - 100 * spread, centre + 100 * spread)

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from cvx_robust.arrays import EPS, Floats, is_sparse
-from cvx_robust.conditioning.whitening import Basis
+from cvx_robust.data.rows import Block, Rows, stack
+from cvx_robust.data.sampling import spanning_sample
 from cvx_robust.irls.finishing import NOTHING_FOLDED, WILD, Search
-from cvx_robust.kernels.order import least_size, quantile
-from cvx_robust.results import Answer
-from cvx_robust.rows.memory import Block, Rows, stack
-from cvx_robust.screening import Screen, spanning_sample
+from cvx_robust.numerics.arrays import EPS, Floats, is_sparse
+from cvx_robust.numerics.order import least_size, quantile
+from cvx_robust.numerics.whitening import Basis
+from cvx_robust.problems.results import Answer
+from cvx_robust.problems.screening import Screen
 
 _ROUNDS = 6
 
@@ -22,8 +23,8 @@ def sample_size(rows: Rows) -> int:
 
 def is_tall(rows: Rows) -> bool:
     """Whether a sample is the quicker way."""
-    if rows.lazy or rows.n <= 20_000:
-        return rows.lazy
+    if rows.is_dask or rows.n <= 20_000:
+        return rows.is_dask
     return rows.n > 6 * sample_size(rows) and not is_sparse(rows.X)
 
 
@@ -33,7 +34,7 @@ def solve_tall(search: Search, start: Floats | None) -> Answer:
     sample = spanning_sample(rows, sample_size(rows))
     for _ in range(_ROUNDS):
         screen, basis, b = _pilot(search, sample, start)
-        rounds = 3 * _ROUNDS if rows.lazy else _ROUNDS  # lazy rows have no other way
+        rounds = 3 * _ROUNDS if rows.is_dask else _ROUNDS  # lazy rows have no other way
         status, residuals = search.screened(screen, rows, b, NOTHING_FOLDED, rounds)
         if status != WILD:
             break
@@ -51,7 +52,7 @@ def _pilot(search: Search, sample: Block, start: Floats | None) -> tuple[Screen,
     # The share of rows within the error of the pilot, whatever the density of the residuals.
     spread = math.sqrt(-shape.low * shape.high * len(b) * (weights @ weights))
     share = min(0.5, (4.5 + 3 / math.sqrt(len(b) + 1)) * spread / weights.sum())
-    if rows.lazy:  # a pass costs far more than an exact pilot
+    if rows.is_dask:  # a pass costs far more than an exact pilot
         search.finish(Qt, sample, b)
     else:
         search.newton(Qt, sample, b, enough=int(2 * share * len(sample.y)))

@@ -4,17 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust.arrays import Floats
-from cvx_robust.conditioning.whitening import whiten
+from cvx_robust.data.validation import seed_from, whole_number
 from cvx_robust.irls.batch import design_of
 from cvx_robust.irls.linear_model import rounding_error
 from cvx_robust.irls.loop import reweight
 from cvx_robust.irls.starts import elemental_starts
-from cvx_robust.kernels.linear import factorise, substitute, weighted_gram
-from cvx_robust.problems import BPDN, L0, ConvexProblem, Problem
-from cvx_robust.results import CONVERGED, ITERATION_LIMIT, Answer, Iterate
-from cvx_robust.scale import residual_scale
-from cvx_robust.validation import seed_from, whole_number
+from cvx_robust.numerics.arrays import Floats
+from cvx_robust.numerics.linear import factorise, substitute, weighted_gram
+from cvx_robust.numerics.whitening import whiten
+from cvx_robust.problems.formulations import BPDN, L0, ConvexProblem, Problem
+from cvx_robust.problems.results import Answer, Iterate
+from cvx_robust.problems.scales import residual_scale
+from cvx_robust.problems.status import Status
 
 
 class Textbook:
@@ -59,7 +60,7 @@ class Textbook:
         """Iterate from b."""
         self.history = []
         converged, n_iter, _, _ = reweight(self, b, 0.0, max_iter, 1e-12, False)
-        status = CONVERGED if converged else ITERATION_LIMIT
+        status = Status.CONVERGED if converged else Status.ITERATION_LIMIT
         history = tuple(self.history)
         return Answer(history[-1].coef, status, n_iter, self.basis.collinear(), history=history)
 
@@ -72,7 +73,7 @@ def solve_textbook(
     rng: Any = None,
 ) -> Answer:
     """Plain IRLS from `start` or least squares. L0 reports the best of `n_starts` random starts."""
-    if problem.penalty is not None or problem.rows.lazy:
+    if problem.penalty is not None or problem.rows.is_dask:
         raise ValueError("the textbook iteration takes no penalties, bounds or Dask arrays")
     model, max_iter = Textbook(problem), max_iter or 20_000
     if start is not None:

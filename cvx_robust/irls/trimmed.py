@@ -4,17 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust.arrays import Floats
-from cvx_robust.conditioning.leverage import EqualRows
+from cvx_robust.data.validation import seed_from, whole_number
 from cvx_robust.irls import batch as batches
 from cvx_robust.irls.batch import Batch, design_of, iterate
 from cvx_robust.irls.linear_model import Design, Rule
 from cvx_robust.irls.starts import default_starts, search
-from cvx_robust.kernels.loss_formulas import SKIP
-from cvx_robust.problems import L0
-from cvx_robust.results import CONVERGED, ITERATION_LIMIT, Answer
-from cvx_robust.scale import TRIMMED, Scale
-from cvx_robust.validation import seed_from, whole_number
+from cvx_robust.numerics.arrays import Floats
+from cvx_robust.numerics.leverage import EqualRows
+from cvx_robust.numerics.loss_formulas import SKIP
+from cvx_robust.problems.formulations import L0
+from cvx_robust.problems.results import Answer
+from cvx_robust.problems.scales import TRIMMED, Scale
+from cvx_robust.problems.status import Status
 
 _SMALL = 500  # up to here local optima abound, and a thorough search costs little
 
@@ -64,7 +65,7 @@ def solve_trimmed(problem: L0, **options: Any) -> Answer:
     rows = EqualRows.of(problem.X, problem.weights)
     best = best_trimmed(rows, problem.y[None], problem.k, **options)
     state = best.state[0, 0]
-    status = CONVERGED if state[batches.CONVERGED] else ITERATION_LIMIT
+    status = Status.CONVERGED if state[batches.CONVERGED] else Status.ITERATION_LIMIT
     n_iter = int(state[batches.N_ITER])
     return Answer(rows.basis.T @ best.b[0, 0], status, n_iter, rows.basis.collinear())
 

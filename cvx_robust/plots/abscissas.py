@@ -1,13 +1,15 @@
 """What goes along the horizontal axis of a fit's plots: a regressor, a date or the row."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, dense
-from cvx_robust.estimators.fit import Fit
+from cvx_robust.data.rows import divide_rows
+from cvx_robust.numerics.arrays import Floats, dense
 from cvx_robust.plots.style import plain
-from cvx_robust.rows.memory import divide_rows
+
+if TYPE_CHECKING:
+    from cvx_robust.estimators.fit import Fit
 
 _SECONDS_A_DAY = 86_400
 
@@ -31,7 +33,7 @@ class Abscissa(NamedTuple):
             ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, self.zone))
 
 
-def regressors(fit: Fit) -> Any:
+def regressors(fit: "Fit") -> Any:
     """The regressors, one row for each observation: the design, or the x of a curve."""
     if not hasattr(fit, "x"):
         X, sigma = fit.data.rows.X, fit.data.sigma
@@ -42,7 +44,7 @@ def regressors(fit: Fit) -> Any:
     return (x.T if x.shape[-1] == n else x).reshape(n, -1).astype(float)
 
 
-def sole_regressor(fit: Fit) -> Abscissa | None:
+def sole_regressor(fit: "Fit") -> Abscissa | None:
     """The one variable of which the fitted values are a function, if there is one."""
     X, data = regressors(fit), fit.data
     if hasattr(fit, "x"):
@@ -60,7 +62,7 @@ def sole_regressor(fit: Fit) -> Abscissa | None:
     return Abscissa(start + values / _SECONDS_A_DAY, names[0], True, origin.tz)
 
 
-def row_labels(fit: Fit) -> Abscissa:
+def row_labels(fit: "Fit") -> Abscissa:
     """The rows' labels where they are numbers or dates, and otherwise their positions."""
     labels, kept = fit.data.labels, fit.data.kept
     if labels is not None and labels.dtype.kind in "iufM" and not labels.hasnans:

@@ -1,17 +1,19 @@
 """The plots of a fit."""
 
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, is_sparse
-from cvx_robust.conditioning.distances import robust_distances
-from cvx_robust.estimators.fit import Fit
+from cvx_robust.data.validation import one_of
+from cvx_robust.numerics.arrays import Floats, is_sparse
+from cvx_robust.numerics.distances import robust_distances
 from cvx_robust.plots.abscissas import Abscissa, regressors, row_labels, sole_regressor
 from cvx_robust.plots.points import Range, cell_of, one_of_each, scatter
 from cvx_robust.plots.style import BLACK, GREY, axes_or_new, new_figure, plain
-from cvx_robust.validation import one_of
+
+if TYPE_CHECKING:
+    from cvx_robust.estimators.fit import Fit
 
 PANEL_SIZE = (12.0, 7.5)
 
@@ -20,7 +22,7 @@ _CURVE_POINTS = 1000
 _SCALED = "residual, in scales"
 
 
-def plot(fit: Fit, kind: str | None = None, ax: Any = None) -> Any:
+def plot(fit: "Fit", kind: str | None = None, ax: Any = None) -> Any:
     """Draw a fit, with its flagged rows marked. `Fit.plot` calls this.
 
     Parameters
@@ -60,7 +62,7 @@ def plot(fit: Fit, kind: str | None = None, ax: Any = None) -> Any:
     return ax
 
 
-def panel(fit: Fit, figure: Any = None) -> Any:
+def panel(fit: "Fit", figure: Any = None) -> Any:
     """All kinds of `plot` in one figure, which is made unless it is given."""
     view = _View(fit)
     figure = new_figure(*PANEL_SIZE) if figure is None else figure
@@ -75,8 +77,8 @@ def panel(fit: Fit, figure: Any = None) -> Any:
 class _View:
     """The per-row results that the plots share. Rows of zero weight are left out."""
 
-    def __init__(self, fit: Fit) -> None:
-        if fit.data.rows.lazy:
+    def __init__(self, fit: "Fit") -> None:
+        if fit.data.rows.is_dask:
             raise ValueError("a plot would gather the Dask data: fit and plot a sample of its rows")
         given = fit.data.rows.weights
         self.fit, self.used = fit, slice(None) if given is None else given > 0

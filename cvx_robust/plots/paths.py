@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cvx_robust.data.validation import one_of
 from cvx_robust.plots.style import GREY, axes_or_new, line_style
-from cvx_robust.validation import one_of
 
 if TYPE_CHECKING:
-    from cvx_robust.paths import Path
+    from cvx_robust.tuning.paths import Path
 
 _NAMED = 8  # lines in the legend
 _DRAWN = 60  # lines in all

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Indices, Mask
+from cvx_robust.numerics.arrays import Floats, Indices, Mask
 from cvx_robust.plots.style import BLUE, VERMILION
 
 Range = tuple[float, float]

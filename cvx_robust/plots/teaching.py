@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust.arrays import EPS
+from cvx_robust.data.validation import one_of
 from cvx_robust.losses import NAMES, Loss, get
+from cvx_robust.numerics.arrays import EPS
 from cvx_robust.plots.style import axes_or_new, line_style, new_figure, plain
-from cvx_robust.problems import L0, Problem
-from cvx_robust.scale import residual_scale
-from cvx_robust.solving import solve_quietly
-from cvx_robust.validation import one_of
+from cvx_robust.problems.formulations import L0, Problem
+from cvx_robust.problems.scales import residual_scale
+from cvx_robust.solving.solve import solve_quietly
 
 _CURVES = {"rho": "loss ρ(u)", "psi": "influence ψ(u)", "weight": "weight ψ(u)/u"}
 _PROOF_SECONDS = 10.0

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from cvx_robust.cells.values import TEXT, is_value
+from cvx_robust.data.cells import TEXT, is_value
 
 MAX_COLUMNS = 10_000
 

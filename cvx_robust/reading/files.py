@@ -15,8 +15,8 @@ import pandas as pd
 import pyarrow as pa
 from python_calamine import CalamineError
 
-from cvx_robust.cells.times import Calendar
-from cvx_robust.cells.values import typed
+from cvx_robust.data.cells import typed
+from cvx_robust.data.times import Calendar
 from cvx_robust.reading import delimited, layout, workbooks
 
 MAX_BYTES = 2**30

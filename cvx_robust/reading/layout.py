@@ -9,7 +9,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from cvx_robust.cells.values import MISSING, SIGN, is_value, leave_out, numbers
+from cvx_robust.data.cells import MISSING, SIGN, is_value, leave_out, numbers
 
 Row = list[str]
 

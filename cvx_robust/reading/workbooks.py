@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pandas as pd
 from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
-from cvx_robust.cells.values import leave_out
+from cvx_robust.data.cells import leave_out
 
 
 def sheet_cells(content: bytes, name: str | None) -> pd.DataFrame:

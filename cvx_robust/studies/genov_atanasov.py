@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from rich.console import Console
 from rich.progress import track
 
+from cvx_robust.data.validation import whole_number
 from cvx_robust.plots.style import PALETTE
 from cvx_robust.reading import atomic_path, write_table
 from cvx_robust.studies import genov_atanasov_experiments as experiments
-from cvx_robust.validation import whole_number
 
 TRIALS = 500
 

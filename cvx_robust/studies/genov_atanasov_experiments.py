@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cvx_robust.arrays import Floats
 from cvx_robust.estimators.data import prepare
 from cvx_robust.estimators.fitting import METHODS
 from cvx_robust.estimators.m_estimation import SCHEMES
 from cvx_robust.estimators.selection.ranking import select
+from cvx_robust.numerics.arrays import Floats
 
 # Eq. 14. The noise and the ten shifts give the paper's noise-to-signal ratios of 7.76% and 32%.
 COEF = np.array([-68.0, 13.0, 23.0])

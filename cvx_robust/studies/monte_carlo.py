@@ -11,10 +11,10 @@ import pandas as pd
 from rich.console import Console
 from rich.progress import Progress
 
-from cvx_robust.arrays import Floats
+from cvx_robust.data.validation import seed_from, whole_number
+from cvx_robust.numerics.arrays import Floats
 from cvx_robust.studies.scenarios import Scenario
 from cvx_robust.studies.trials import Outcome, Trials, checked, run_trials
-from cvx_robust.validation import seed_from, whole_number
 
 _PER_TASK = 100  # trials
 _TASK_ROWS = 1_000_000  # of all its trials together, which a task holds at once

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust import validation
-from cvx_robust.arrays import Floats
 from cvx_robust.bounds import checked_design
+from cvx_robust.data import validation
+from cvx_robust.numerics.arrays import Floats
 
 # Takes a generator and N, and returns one value for each row.
 Draw = Callable[[np.random.Generator, int], Any]

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from cvx_robust import bounds
-from cvx_robust.arrays import Floats
+from cvx_robust.data.validation import whole_number
+from cvx_robust.numerics.arrays import Floats
 from cvx_robust.reading import atomic_path, write_table
 from cvx_robust.studies.monte_carlo import simulate
 from cvx_robust.studies.scenarios import Outliers, Scenario
 from cvx_robust.studies.schuster_plots import draw
-from cvx_robust.validation import whole_number
 
 N = 100  # the paper gives none
 COEF = (-0.1, 7.0, 3.0)

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust import validation
-from cvx_robust.arrays import Floats
 from cvx_robust.bounds import inverse_root
+from cvx_robust.data import validation
 from cvx_robust.estimators.data import prepare
 from cvx_robust.estimators.fit import Fits
 from cvx_robust.estimators.fitting import METHODS, options_of
+from cvx_robust.numerics.arrays import Floats
 from cvx_robust.studies.scenarios import Sample, Scenario
 
 # A method's name, a name with options, or a function (X, y) -> coefficients or a fit.

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Indices
 from cvx_robust.certificates.trees.factor import absorb
 from cvx_robust.certificates.trees.nodes import descend
-from cvx_robust.kernels.compiling import strict_kernel
+from cvx_robust.numerics.arrays import Floats, Indices
+from cvx_robust.numerics.compiling import strict_kernel
 
 _MAX_BLOCK = 18  # rows; all subsets of a block may have to be tried
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import EPS, Floats, Indices
 from cvx_robust.certificates.trees.factor import absorb_rows, rank_with
 from cvx_robust.certificates.trees.nodes import (
     BOX,
@@ -25,7 +24,8 @@ from cvx_robust.certificates.trees.nodes import (
     set_node,
     smallest,
 )
-from cvx_robust.kernels.compiling import strict_kernel
+from cvx_robust.numerics.arrays import EPS, Floats, Indices
+from cvx_robust.numerics.compiling import strict_kernel
 
 MAX_SPLITS = 400
 _FEW_ROWS = 12

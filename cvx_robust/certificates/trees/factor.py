@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from cvx_robust.arrays import EPS, Floats, Indices
-from cvx_robust.kernels.compiling import strict_kernel
+from cvx_robust.numerics.arrays import EPS, Floats, Indices
+from cvx_robust.numerics.compiling import strict_kernel
 
 # A difference this small beside its terms is rounding, and is taken as the zero it stands for.
 _CANCELLED_X = 1e-12

@@ -5,8 +5,8 @@ import time
 
 import numpy as np
 
-from cvx_robust.arrays import EPS, Floats, Indices
 from cvx_robust.certificates.trees.factor import absorb_rows, back_substitute
+from cvx_robust.numerics.arrays import EPS, Floats, Indices
 
 _RTOL = 1e-9
 _ROUNDING = 32 * EPS  # of a residual, beside the terms that it is summed from

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Indices
-from cvx_robust.kernels.compiling import strict_kernel
+from cvx_robust.numerics.arrays import Floats, Indices
+from cvx_robust.numerics.compiling import strict_kernel
 
 # The columns of `Stack.nodes`. A node must keep NEED more rows out of `free[:N_FREE]`. Those it
 # has kept are in the factor at LEVEL, but for ENTRY, which is a row or one of the codes below.

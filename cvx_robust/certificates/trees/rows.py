@@ -1,6 +1,5 @@
 """Branching on rows: each is kept or dropped."""
 
-from cvx_robust.arrays import Floats
 from cvx_robust.certificates.trees.factor import absorb, absorb_rows, predict
 from cvx_robust.certificates.trees.nodes import (
     BOX,
@@ -15,7 +14,8 @@ from cvx_robust.certificates.trees.nodes import (
     set_node,
     smallest,
 )
-from cvx_robust.kernels.compiling import strict_kernel
+from cvx_robust.numerics.arrays import Floats
+from cvx_robust.numerics.compiling import strict_kernel
 
 _BATCH = 32  # rows absorbed between looks at the cutoff and the budget
 

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Indices, dense
+from cvx_robust.data.rows import Rows, take_rows
+from cvx_robust.data.validation import number_in, seed_from, whole_number
 from cvx_robust.estimators.fit import Fit
 from cvx_robust.estimators.fitting import fit_data
-from cvx_robust.rows import Rows
-from cvx_robust.rows.memory import take_rows
-from cvx_robust.validation import number_in, seed_from, whole_number
+from cvx_robust.numerics.arrays import Floats, Indices, dense
 
 _PER_TASK = 25
 _ONE_SIGMA = 0.6826894921370859
@@ -45,7 +44,7 @@ class Bootstrap:
 
 def bootstrap(fit: Fit, n_resamples: int, rng: Any, executor: Any) -> Bootstrap:
     """Resample number i has a seed of its own, so no executor changes the result."""
-    if fit.data.rows.lazy:
+    if fit.data.rows.is_dask:
         raise ValueError("the bootstrap is not supported on Dask data: use stderr")
     if executor is not None and not hasattr(executor, "map"):
         raise ValueError(f"executor must be a concurrent.futures executor, not {executor!r}")

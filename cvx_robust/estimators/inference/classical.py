@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cvx_robust import losses
-from cvx_robust.arrays import Floats, Matrix
 from cvx_robust.estimators.estimates import Score
 from cvx_robust.estimators.inference.sums import (
     TIED_QUANTILE,
@@ -21,8 +20,9 @@ from cvx_robust.estimators.inference.sums import (
     is_positive,
     loss_of,
 )
-from cvx_robust.kernels import loss_formulas
-from cvx_robust.scale import BISQUARE_C, normal_moments_within
+from cvx_robust.numerics import loss_formulas
+from cvx_robust.numerics.arrays import Floats, Matrix
+from cvx_robust.problems.scales import BISQUARE_C, normal_moments_within
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Mask, Matrix, dense
 from cvx_robust.estimators.cautions import FitWarning
 from cvx_robust.estimators.inference.classical import classical
 from cvx_robust.estimators.inference.quantiles import quantile_sandwich
 from cvx_robust.estimators.inference.sandwich import sandwich
 from cvx_robust.estimators.inference.sums import NoCovariance, Sums
+from cvx_robust.numerics.arrays import Floats, Mask, Matrix, dense
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust import scale as scales
-from cvx_robust.arrays import Floats, Indices, Mask, dense
-from cvx_robust.conditioning.whitening import whiten
-from cvx_robust.kernels.order import quantile
+from cvx_robust.data.rounding import RELATIVE_ERROR, SAMPLE, coarse_step
+from cvx_robust.data.rows import Block, Rows, totals
 from cvx_robust.losses import Loss
-from cvx_robust.rounding import RELATIVE_ERROR, SAMPLE, coarse_step
-from cvx_robust.rows.memory import Block, Rows, spread_indices, totals
+from cvx_robust.numerics.arrays import Floats, Indices, Mask, dense
+from cvx_robust.numerics.order import quantile, spread_indices
+from cvx_robust.numerics.whitening import whiten
+from cvx_robust.problems import scales
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
@@ -114,7 +114,7 @@ def durbin_watson(fit: "Fit", robust: bool) -> DurbinWatson:
     from scipy.special import betainc
 
     rows = fit.data.rows
-    if rows.lazy:
+    if rows.is_dask:
         raise ValueError("Durbin-Watson is not supported on Dask data")
     used = (rows.whole().row_weights() > 0) & ~(fit.is_outlier & robust)
     index, r = np.flatnonzero(used), fit.scaled_residuals[used] - fit.median_residual

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cvx_robust import rounding
-from cvx_robust import scale as scales
-from cvx_robust.arrays import Floats, Matrix, is_lazy, is_sparse
-from cvx_robust.conditioning.whitening import Basis, basis_of
+from cvx_robust.data import rounding
+from cvx_robust.data.rows import Block, totals
 from cvx_robust.estimators import noise as noises
 from cvx_robust.estimators.noise import Noise, Residuals
 from cvx_robust.estimators.weighting import Weighting, per_row
-from cvx_robust.kernels.order import quantile
-from cvx_robust.rows.memory import Block, totals
+from cvx_robust.numerics.arrays import Floats, Matrix, is_dask, is_sparse
+from cvx_robust.numerics.order import quantile
+from cvx_robust.numerics.whitening import Basis, basis_of
+from cvx_robust.problems import scales
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
@@ -125,7 +125,7 @@ def noise_at(fit: "Fit", X: Any, values: Matrix, given: Weighting) -> tuple[Any,
         own, name = getattr(given, role), data.weighted_by[role]
         own = name if own is None and name in getattr(X, "columns", ()) else own
         own = X[own] if isinstance(own, str) and hasattr(X, "columns") else own
-        if own is not None and not is_lazy(values):
+        if own is not None and not is_dask(values):
             own = np.full(len(values), own) if isinstance(own, numbers.Real) else own
             found[role] = per_row(own, role, len(values))
     if X is None and data.sigma is not None and not found:

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from cvx_robust import rounding
-from cvx_robust.arrays import Matrix
+from cvx_robust.data import rounding
 from cvx_robust.estimators.inference.sums import (
     TIED_QUANTILE,
     Covariance,
@@ -20,6 +19,7 @@ from cvx_robust.estimators.inference.sums import (
     inverse_of,
     leverage_excess,
 )
+from cvx_robust.numerics.arrays import Matrix
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Matrix
 from cvx_robust.estimators.inference.sums import (
     Covariance,
     Sums,
@@ -19,6 +18,7 @@ from cvx_robust.estimators.inference.sums import (
     loss_of,
 )
 from cvx_robust.losses import Loss
+from cvx_robust.numerics.arrays import Floats, Matrix
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit

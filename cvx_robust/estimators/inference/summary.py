@@ -66,14 +66,14 @@ def _outlier_note(fit: "Fit") -> str:
     if fit.method != "l0":
         unit = "scales" if fit.noise.is_even else "times their noise"
         note += f" beyond {fit.cutoff:.2f} {unit}" if fit.scale else " off the exact fit"
-    if count and not fit.data.rows.lazy:
+    if count and not fit.data.rows.is_dask:
         listed = ", ".join(map(str, fit.outlier_labels[:_LISTED]))
         note += f": row{'' if count == 1 else 's'} {listed}{', ...' if count > _LISTED else ''}"
     return note
 
 
 def _durbin_watson_notes(fit: "Fit") -> list[str]:
-    if fit.data.rows.lazy or fit.method == "quantile":
+    if fit.data.rows.is_dask or fit.method == "quantile":
         return []
     tests = [("", fit.durbin_watson())]
     if fit.is_outlier.any():

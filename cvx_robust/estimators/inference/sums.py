@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Indices, Matrix, is_sparse
-from cvx_robust.conditioning.whitening import Basis, basis_of
-from cvx_robust.kernels.linear import weighted_gram
+from cvx_robust.data.rows import Block, Rows, totals
+from cvx_robust.data.sampling import spanning_sample
 from cvx_robust.losses import Loss
-from cvx_robust.rows.memory import Block, Rows, totals
-from cvx_robust.screening import spanning_sample
+from cvx_robust.numerics.arrays import Floats, Indices, Matrix, is_sparse
+from cvx_robust.numerics.linear import weighted_gram
+from cvx_robust.numerics.whitening import Basis, basis_of
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
@@ -127,7 +127,7 @@ def hall_sheather(tau: float, n: float) -> float:
 def _basis(fit: "Fit") -> Basis:
     rows: Rows = fit.data.rows
     many = rows.n > 100_000 + 500 * rows.p and not is_sparse(rows.X)
-    if rows.lazy or (many and not fit.score.loss.convex):
+    if rows.is_dask or (many and not fit.score.loss.convex):
         sample = spanning_sample(rows, 20_000 + 100 * rows.p)
         far = np.abs(sample.y - sample.X @ fit.coef) > fit.cutoff * fit.scale + 16 * fit.rounding
     else:

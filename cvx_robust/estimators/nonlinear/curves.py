@@ -8,13 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from cvx_robust import rounding, validation
-from cvx_robust.arrays import EPS, Floats, Mask, is_lazy
+from cvx_robust.data import rounding, validation
+from cvx_robust.data.rows import Rows, owned
 from cvx_robust.estimators.weighting import Weighting
-from cvx_robust.kernels.compiling import kernel
-from cvx_robust.penalties import checked_penalty
-from cvx_robust.rows import Rows
-from cvx_robust.rows.memory import owned
+from cvx_robust.numerics.arrays import EPS, Floats, Mask, is_dask
+from cvx_robust.numerics.compiling import kernel
+from cvx_robust.problems.penalties import checked_penalty
 
 _FIRST_STEP = EPS ** (1 / 3)  # of a parameter's size
 _STRAIGHT = 1e-4  # the bend over the change within a difference; the error is its square
@@ -48,7 +47,7 @@ class Curve(Rows):
     ) -> None:
         if not callable(f) or not (jac is None or callable(jac)):
             raise ValueError("f, and jac if it is given, must be functions of (x, *params)")
-        if is_lazy(x) or is_lazy(y):
+        if is_dask(x) or is_dask(y):
             raise ValueError("curve_fit is not supported on Dask data: call .compute()")
         y = owned(validation.float_array(y, "y"))
         if y.ndim != 1:

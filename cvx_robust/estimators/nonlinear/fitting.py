@@ -10,11 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust import losses, validation
-from cvx_robust import scale as scales
-from cvx_robust.arrays import Floats, Indices
-from cvx_robust.conditioning.whitening import basis_of
-from cvx_robust.defaults import default_threshold, least_scale
+from cvx_robust import losses
+from cvx_robust.data import validation
 from cvx_robust.estimators.cautions import warn_of_fit
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score
@@ -30,8 +27,13 @@ from cvx_robust.estimators.nonlinear.steps import STATIONARY, Linearised, Reweig
 from cvx_robust.estimators.nonlinear.stretches import stretch_caution
 from cvx_robust.estimators.thresholding import RANDOM_MODEL
 from cvx_robust.estimators.weighting import Weighting
-from cvx_robust.results import CONVERGED, ConvergenceWarning, Solution, warn_collinear
-from cvx_robust.verification import Verdict, Verification
+from cvx_robust.numerics.arrays import Floats, Indices
+from cvx_robust.numerics.whitening import basis_of
+from cvx_robust.problems import scales
+from cvx_robust.problems.results import ConvergenceWarning, Solution, warn_collinear
+from cvx_robust.problems.status import Status
+from cvx_robust.solving.thresholds import default_threshold, least_scale
+from cvx_robust.solving.verification import Verdict, Verification
 
 _SEARCH = ("n_starts", "rng")
 _OPTIONS = {
@@ -126,7 +128,7 @@ class CurveFit(Fit):
         u = self.scaled_residuals / (self.scale or math.inf)
         objective = float(self._curve.whole().row_weights() @ self.score.loss.rho(u))
         outcome = self.converged, self.n_iter, 0.0, "irls"
-        status = CONVERGED if self.converged else "not converged"
+        status = (Status.CONVERGED if self.converged else Status.NOT_CONVERGED).value
         own = Solution(self.coef, objective, self.residuals, None, *outcome, status)
         title = f"{self.method!r} with {self.score.loss} at scale {self.scale:.6g}"
         return Verification(title, verdict, {"irls": own}, {}, {"irls": 0.0}, notes, movement)

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust import losses, rounding, validation
-from cvx_robust import scale as scales
-from cvx_robust.arrays import Floats
+from cvx_robust import losses
+from cvx_robust.data import rounding, validation
 from cvx_robust.estimators import noise as noises
 from cvx_robust.estimators.formulations import SKIP
 from cvx_robust.estimators.noise import Judged, Noise, Residuals, Tail
@@ -16,6 +15,8 @@ from cvx_robust.estimators.nonlinear.curves import Curve
 from cvx_robust.estimators.nonlinear.steps import Outcome, Point, Reweighted, least_squares
 from cvx_robust.estimators.nonlinear.stretches import rejected_stretch
 from cvx_robust.estimators.thresholding import SCALE_WINDOW, threshold_rule, universal_threshold
+from cvx_robust.numerics.arrays import Floats
+from cvx_robust.problems import scales
 
 _MAD, _FIXED = scales.Scale(scales.MAD), scales.Scale(scales.FIXED)
 _APPROACHES = losses.get("huber"), losses.get("geman-mcclure", 2)  # two ways from p0 to a start

@@ -5,16 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust import scale as scales
-from cvx_robust.arrays import Floats
+from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.nonlinear.curves import Curve, rounding_errors, without_underflow
 from cvx_robust.irls.convex import solve_convex
 from cvx_robust.irls.loop import reweight
-from cvx_robust.kernels.order import quantile
 from cvx_robust.losses import Loss
-from cvx_robust.problems import LAD, ConvexProblem, Huber
-from cvx_robust.results import CONVERGED
-from cvx_robust.rows import Rows
+from cvx_robust.numerics.arrays import Floats
+from cvx_robust.numerics.order import quantile
+from cvx_robust.problems import scales
+from cvx_robust.problems.formulations import LAD, ConvexProblem, Huber
 
 STATIONARY = 1e-6  # scales by which one more step may move a converged fit
 
@@ -160,7 +159,7 @@ class Linearised(Steps):
         if self.threshold is not None:
             problem = Huber(rows, None, self.threshold, **penalty)
         answer = solve_convex(problem)
-        return problem, answer.coef / units, answer.status == CONVERGED
+        return problem, answer.coef / units, answer.converged
 
     def _gain(self, problem: ConvexProblem, r: Floats, change: Floats) -> float:
         """The fall in the mean loss, row by row so that a huge residual cannot swamp it."""

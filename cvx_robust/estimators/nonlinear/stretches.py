@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from cvx_robust.arrays import Indices, Mask
 from cvx_robust.estimators.nonlinear.curves import Curve
+from cvx_robust.numerics.arrays import Indices, Mask
 
 _MOST = 0.85  # the share of rejected rows that is expected in a lost stretch
 _LEAST_ROWS = 5

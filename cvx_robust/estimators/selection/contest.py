@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.arrays import Floats, Mask
-from cvx_robust.conditioning.distances import robust_distances
-from cvx_robust.conditioning.whitening import basis_of
+from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.fit import Fit
 from cvx_robust.estimators.fitting import fit_data, fit_rows
 from cvx_robust.estimators.inference.diagnostics import durbin_watson_statistic, inlier_scale
 from cvx_robust.estimators.selection.terms import Model, Pool
-from cvx_robust.rows import Rows
+from cvx_robust.numerics.arrays import Floats, Mask
+from cvx_robust.numerics.distances import robust_distances
+from cvx_robust.numerics.whitening import basis_of
 
 _FAR = 1.25  # times the 97.5% point of the robust distances
 _MAX_LEVERAGE = 1.0  # the variance of a prediction that can vouch for a row, over the noise's

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust import validation
-from cvx_robust.arrays import is_lazy, is_sparse
+from cvx_robust.data import validation
 from cvx_robust.estimators.cautions import warn_of_fit
 from cvx_robust.estimators.data import prepare
 from cvx_robust.estimators.fit import Fit
@@ -20,7 +19,8 @@ from cvx_robust.estimators.selection.contest import Contest
 from cvx_robust.estimators.selection.search import Cost, searched
 from cvx_robust.estimators.selection.terms import Model, Pool
 from cvx_robust.estimators.weighting import Weighting
-from cvx_robust.results import ConvergenceWarning, warn_collinear
+from cvx_robust.numerics.arrays import is_dask, is_sparse
+from cvx_robust.problems.results import ConvergenceWarning, warn_collinear
 from cvx_robust.tables import Table, Tabular
 
 METHODS = ("mm", "m", "mallows", "schweppe", "lad", "ols")
@@ -93,7 +93,7 @@ def select(
     validation.check_options(options, allowed, f"select with the method {method!r}")
     if not isinstance(options.get("start", ""), str | None):
         raise ValueError("the candidates differ in size, so start must be a name, not coefficients")
-    if is_sparse(X) or any(map(is_lazy, (X, y, data))):
+    if is_sparse(X) or any(map(is_dask, (X, y, data))):
         raise ValueError("select needs dense data in memory, not sparse or Dask data")
     if "rng" in options:
         options["rng"] = validation.fixed_seed(options["rng"])

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust import validation
-from cvx_robust.arrays import Floats
+from cvx_robust.data import validation
 from cvx_robust.estimators.data import Data
+from cvx_robust.numerics.arrays import Floats
 
 Model = frozenset[str]  # the names of its terms
 Factors = tuple[int, ...]  # the given design columns whose product is a column

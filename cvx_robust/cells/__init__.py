@@ -1,1 +1,0 @@
-"""What text in a table stands for, decided in one place for files and for frames."""

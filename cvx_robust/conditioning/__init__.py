@@ -1,1 +1,0 @@
-"""Changes of variables that leave the optimum where it is, and measures of leverage."""

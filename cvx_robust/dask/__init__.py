@@ -1,0 +1,1 @@
+"""All that imports Dask: its arrays and frames, behind the interface of `Rows`."""

@@ -1,0 +1,225 @@
+"""A Dask data frame encoded partition by partition, with the columns of the whole frame."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from dask.dataframe.dispatch import concat
+from dask.highlevelgraph import HighLevelGraph
+
+from cvx_robust.frames.columns import MAX_LEVELS, tidy
+from cvx_robust.frames.encoding import Encoded, Encoder, encode, require_rows
+from cvx_robust.frames.tables import as_frame, column_of, companion, shared_labels
+from cvx_robust.numerics.arrays import Floats, Matrix
+
+_SHOWN_ROWS = 20_000  # of the whole frame, from which the columns' kinds are judged
+
+
+def encode_dask(X: Any, y: Any, data: Any, weights: Any, intercept: bool, missing: str) -> Encoded:
+    """`encode`, in one pass that finds the levels and time origins. The arrays are Dask's."""
+    formula = X if isinstance(X, str) else None
+    if (formula is None) != (data is None) or (formula is None) == (y is None):
+        encode(formula or {}, y, data=None if data is None else {})  # says what is amiss
+    frame = _dask_frame(X if formula is None else data)
+    beside: dict[str, tuple[str, Any]] = {}
+    y, weights = _column(frame, y, "y", beside), _column(frame, weights, "weights", beside)
+    empty = as_frame(frame._meta.assign(**dict.fromkeys(beside, 0.0)), "data")
+    declared = _used_columns(empty, formula, y, weights, intercept)
+    frame = frame[[name for name in frame.columns if str(name) in declared]]
+    pieces = frame.to_delayed(optimize_graph=not beside)  # optimising can merge partitions
+    for name, (role, values) in beside.items():
+        join = dask.delayed(partial(_joined, name, role))
+        pieces = list(map(join, pieces, values.to_delayed(optimize_graph=False)))
+    run = partial(_encode, formula, y, weights, intercept)
+
+    witness = dask.delayed(partial(_witnesses, declared, max(_SHOWN_ROWS // len(pieces), 20)))
+    shown, lengths, complete = zip(*dask.compute(*map(witness, pieces)), strict=True)
+    witnesses = _together(shown)
+    if not any(complete):
+        require_rows(dict(witnesses.items()), 0)
+    learnt = run(witnesses, "drop")
+    if formula is not None:
+        _require_row_wise(run, witnesses, learnt)
+
+    piece = partial(run, missing=missing, encoder=learnt.encoder)
+    counts, p = complete if missing == "drop" else lengths, len(learnt.names)
+    table = _stacked(partial(_table, piece), pieces, (counts, (p + 1 + (weights is not None),)))
+    starts = np.cumsum([0, *lengths[:-1]]).tolist()
+    labels = np.asarray(learnt.labels).dtype
+    return replace(
+        learnt,
+        X=table[:, :p],
+        y=table[:, p],
+        weights=None if weights is None else table[:, p + 1],
+        labels=_stacked(partial(_labels, piece), pieces, (counts,), dtype=labels),
+        kept=_stacked(partial(_kept, piece), pieces, (counts,), starts, dtype=np.intp),
+        n_dropped=sum(lengths) - sum(counts),
+    )
+
+
+def transform_dask(encoder: Encoder, new_data: Any) -> Matrix:
+    """`Encoder.transform` of a Dask frame or array, as a Dask array of known length."""
+    if isinstance(new_data, da.Array):
+        new_data = new_data.rechunk(dict.fromkeys(range(1, new_data.ndim), -1))
+        pieces, lengths = new_data.to_delayed().ravel().tolist(), new_data.chunks[0]
+    else:
+        pieces = _dask_frame(new_data).to_delayed()
+        lengths = dask.compute(*map(dask.delayed(len), pieces))
+    return _stacked(encoder.transform, pieces, (lengths, (len(encoder.design.names),)))
+
+
+def _dask_frame(table: Any) -> Any:
+    if isinstance(table, dd.Series):
+        return table.to_frame("x1" if table.name is None else table.name)
+    if not isinstance(table, dd.DataFrame):
+        raise ValueError(f"expected a Dask data frame, not a {type(table).__name__}")
+    return table
+
+
+def _column(frame: Any, values: Any, role: str, beside: dict[str, tuple[str, Any]]) -> str | None:
+    """The name of the target's or the weights' column. Values of their own go into `beside`."""
+    if values is None or np.isscalar(values):
+        return None if values is None else str(values)
+    if getattr(values, "npartitions", None) != frame.npartitions or values.ndim != 1:
+        raise ValueError(
+            f"with a Dask data frame, {role} must be the name of a column, "
+            "or a Dask series or array with the same partitions"
+        )
+    name = role if isinstance(values, da.Array) or values.name is None else str(values.name)
+    while name in (*map(str, frame.columns), *beside):
+        name += "_"
+    beside[name] = role, values
+    return name
+
+
+def _joined(name: str, role: str, frame: pd.DataFrame, values: Any) -> pd.DataFrame:
+    shared_labels(X=frame, **{role: values})
+    return frame.assign(**{name: companion(values, frame, role).array})
+
+
+def _used_columns(
+    empty: pd.DataFrame, formula: str | None, y: str | None, weights: str | None, intercept: bool
+) -> dict[str, bool]:
+    """The columns to read, each with whether the formula declares it a category."""
+    names = list(empty.columns)
+    declared = dict.fromkeys(names, False)
+    if formula is not None:
+        from cvx_robust.frames import formulas
+
+        left, right = formulas.parse(formula, [n for n in names if n != weights], intercept)
+        declared = formulas.sources(right) | formulas.sources(left)
+    declared = {name: False for name in (y, weights) if name is not None} | declared
+    for name in declared:
+        column_of(empty, name)
+    return declared
+
+
+def _witnesses(
+    declared: dict[str, bool], size: int, piece: pd.DataFrame
+) -> tuple[pd.DataFrame, int, int]:
+    """A few rows that show all the partition's levels and its earliest times; then the number
+    of its rows, and of the complete ones.
+    """
+    frame = as_frame(piece, "data")
+    columns = [_tidy(frame[name], is_category) for name, is_category in declared.items()]
+    gaps = np.any([values.isna().to_numpy() for values in columns], axis=0)
+    complete = np.flatnonzero(~gaps)
+    shown = [complete[:: len(complete) // size + 1], np.flatnonzero(gaps)[:1]]
+    for values in columns if len(complete) else []:
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            first = np.flatnonzero(~values.iloc[complete].duplicated().to_numpy())
+            shown.append(complete[first[: MAX_LEVELS + 1]])
+        elif values.dtype.kind == "M":
+            shown.append(complete[[values.iloc[complete].argmin()]])
+    return piece.iloc[np.unique(np.concatenate(shown))], len(piece), len(complete)
+
+
+def _together(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """One frame. Levels that differ between partitions are sorted, as a whole column's are."""
+    whole = concat(list(frames))
+    for name in whole.select_dtypes("category"):
+        levels = whole[name].cat.categories
+        if not all(levels.equals(frame[name].cat.categories) for frame in frames if len(frame)):
+            whole[name] = whole[name].cat.reorder_categories(levels.sort_values())
+    return whole
+
+
+def _tidy(values: pd.Series, is_category: bool) -> pd.Series:
+    try:
+        return tidy(values, as_category=is_category)
+    except ValueError:  # one partition is too little to judge text by
+        return tidy(values, as_category=True)
+
+
+def _encode(
+    formula: str | None,
+    y: str | None,
+    weights: str | None,
+    intercept: bool,
+    frame: pd.DataFrame,
+    missing: str,
+    encoder: Encoder | None = None,
+) -> Encoded:
+    X, data = (frame, None) if formula is None else (formula, frame)
+    return encode(
+        X, y, data=data, weights=weights, intercept=intercept, missing=missing, encoder=encoder
+    )
+
+
+def _require_row_wise(run: Callable[..., Encoded], frame: pd.DataFrame, learnt: Encoded) -> None:
+    """Refuse terms such as scale(x) or I(x - x.mean()), which would differ between partitions."""
+    sides: Any = learnt.encoder.design, learnt.encoder.target
+    states = {term: calls for side in sides for term, calls in side.states.items()}
+    culprits = [t for t, calls in states.items() if set().union(*calls.values()) - {"levels"}]
+    whole = np.column_stack([learnt.X, learnt.y])
+    parts = [frame.iloc[: len(frame) // 3], frame.iloc[len(frame) // 3 :]]
+    apart = np.vstack(
+        [_table(partial(run, missing="drop", encoder=learnt.encoder), f) for f in parts]
+    )
+    differs: Any = ~np.isclose(apart[:, : whole.shape[1]], whole, rtol=1e-9, atol=0).all(axis=0)
+    culprits += [
+        name for name, bad in zip((*learnt.names, learnt.target), differs, strict=True) if bad
+    ]
+    if culprits:
+        raise ValueError(
+            f"{culprits[0]} depends on other rows, which is not supported on Dask data: "
+            "add it to the frame as a column"
+        )
+
+
+def _stacked(
+    function: Callable[..., Any],
+    pieces: list[Any],
+    chunks: Any,
+    *more: list[Any],
+    dtype: Any = float,
+) -> Matrix:
+    """A Dask array with one chunk for each partition, and its item of each list in `more`."""
+    name, rest = f"cvx-robust-encode-{uuid.uuid4().hex}", (0,) * (len(chunks) - 1)
+    tasks: dict[Any, Any] = {
+        (name, index, *rest): (function, piece.key, *items)
+        for index, (piece, *items) in enumerate(zip(pieces, *more, strict=True))
+    }
+    graph = HighLevelGraph.from_collections(name, tasks, dependencies=pieces)
+    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+
+
+def _table(run: Callable[..., Encoded], piece: pd.DataFrame) -> Floats:
+    found = run(piece)
+    vectors = [found.y] if found.weights is None else [found.y, found.weights]
+    return np.vstack([found.X.T, *vectors]).T
+
+
+def _labels(run: Callable[..., Encoded], piece: pd.DataFrame) -> Matrix:
+    return np.asarray(run(piece).labels)
+
+
+def _kept(run: Callable[..., Encoded], piece: pd.DataFrame, start: int) -> Matrix:
+    return start + run(piece).kept

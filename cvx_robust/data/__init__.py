@@ -1,0 +1,1 @@
+"""Users' values, checked, and the rows through which large fits touch them."""

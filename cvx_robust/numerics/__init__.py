@@ -1,0 +1,1 @@
+"""Compiled linear algebra, order statistics and changes of variables, free of any model."""

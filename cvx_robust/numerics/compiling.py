@@ -1,0 +1,114 @@
+"""The one way in which the package compiles a function."""
+
+import _signal  # signal's own wrappers take longer than a small kernel
+import functools
+import threading
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast, get_args
+
+import numba
+import numpy as np
+from numba.extending import overload, typeof_impl
+
+from cvx_robust.numerics.caching import attach_cache
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Sums may be reordered so that loops vectorise. NaN and infinity keep their meaning.
+_REORDER = {"reassoc", "contract", "nsz"}
+_OPTIONS: Any = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_stamps: dict[int, int] = {}
+
+
+def kernel(function: F) -> F:
+    """Compile on first call, release the GIL, and cache the machine code on disk.
+
+    A kernel makes no array and returns none. Numba then need not count references, which takes
+    half the time of small fits and of compiling them.
+    """
+    return _compile(function, fastmath=_REORDER, _nrt=False)
+
+
+def allocating_kernel(function: F) -> F:
+    """A `kernel` that may make and return arrays."""
+    return _compile(function, fastmath=_REORDER, _nrt=True)
+
+
+def strict_kernel(function: F) -> F:
+    """An `allocating_kernel` that keeps the written order of arithmetic, for proofs."""
+    return _compile(function, fastmath=False, _nrt=True)
+
+
+def inlined(function: F) -> F:
+    """Run as plain Python when called from Python, and as part of any kernel that calls it."""
+    return compiled_as(function)(function)
+
+
+def compiled_as(implementation: Callable[..., Any]) -> Callable[[F], F]:
+    """Make kernels that call the decorated Python function run `implementation` instead."""
+
+    def register(function: F) -> F:
+        _stamps[id(function)] = _stamp(implementation)
+        options: Any = {"fastmath": _REORDER, "_nrt": False, **_OPTIONS}
+        overload(function, jit_options=options, strict=False)(lambda *_: implementation)
+        return function
+
+    return register
+
+
+def _compile(function: F, **options: Any) -> F:
+    # The name carries the code of the kernel and of its callees, so no cached copy is ever stale.
+    stamp = _stamp(function)
+    function.__qualname__ += f"_{stamp:08x}"
+    compiled: Any = numba.njit(nogil=True, **options, **_OPTIONS)(function)
+    if compiled is function:  # NUMBA_DISABLE_JIT: as in machine code, 1/0 and 0·∞ pass in silence
+        return cast(F, np.errstate(all="ignore")(function))
+    attach_cache(compiled, function)
+    result = function.__annotations__.get("return", Any)
+    if not set(get_args(result) or [result]) <= {None, bool, int, float}:
+        compiled = _Shielded(compiled)
+    _stamps[id(compiled)] = stamp
+    return cast(F, compiled)
+
+
+class _Shielded:
+    """A kernel that holds Ctrl-C back until it has returned.
+
+    Numba runs Python code to hand back an array or a named tuple, and crashes if that raises.
+    """
+
+    def __init__(self, dispatcher: Any) -> None:
+        self.dispatcher = dispatcher
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        is_main = threading.current_thread() is threading.main_thread()
+        if not (is_main and callable(_signal.getsignal(_signal.SIGINT))):
+            return self.dispatcher(*args, **keywords)
+        pressed: list[Any] = []
+        handler = _signal.signal(_signal.SIGINT, lambda *event: pressed.append(event))
+        try:
+            return self.dispatcher(*args, **keywords)
+        finally:
+            _signal.signal(_signal.SIGINT, handler)
+            if pressed:
+                handler(*pressed[0])
+
+
+@typeof_impl.register(_Shielded)
+def _type_in_kernels(shielded: _Shielded, _: Any) -> Any:
+    """Other kernels call the machine code directly."""
+    return numba.typeof(shielded.dispatcher)
+
+
+def _stamp(function: Callable[..., Any]) -> int:
+    """A digest of this file, the function's, and all compiled code that its module has so far."""
+    known = [_stamps[id(value)] for value in function.__globals__.values() if id(value) in _stamps]
+    files = _digest(__file__), _digest(function.__code__.co_filename)
+    return zlib.crc32(repr((files, known)).encode())
+
+
+@functools.cache
+def _digest(path: str) -> int:
+    return zlib.crc32(Path(path).read_bytes())

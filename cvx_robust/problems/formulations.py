@@ -1,0 +1,323 @@
+"""The optimisation problems: validated, immutable data with an objective."""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from cvx_robust.data import validation
+from cvx_robust.data.borrowed import BorrowedRows
+from cvx_robust.data.rows import Block, Rows
+from cvx_robust.data.validation import coefficients, number_in, whole_number
+from cvx_robust.numerics.arrays import Floats, Matrix, is_dask, is_sparse
+from cvx_robust.problems.penalties import Penalty, checked_penalty
+
+
+class Shape(NamedTuple):
+    """A convex loss in dual form: factor · max of u·r − softness·u²/2 over low ≤ u ≤ high.
+
+    The interval is 2 wide. The loss is quadratic for r between softness·low and softness·high,
+    and linear outside. This is the fast side's own statement of a problem: neither the objective,
+    the exact side nor the checker reads it.
+    """
+
+    low: float
+    high: float
+    softness: float
+    factor: float
+
+
+class Problem:
+    """What all problems share. X is used as given: no intercept is added.
+
+    Small arrays are copied. One of over 250,000 entries is held as a read-only view, to spare its
+    memory. If it is changed later, the problem raises a ValueError at its next use.
+    """
+
+    rows: Rows
+    penalty: Penalty | None = None
+    _parameter: str | None = None
+
+    @classmethod
+    def _hold(cls, X: Any, y: Any, weights: Any) -> Rows:
+        return X if isinstance(X, Rows) else checked_rows(X, y, weights)
+
+    def _set(self, **fields: Any) -> None:
+        self.__dict__.update(fields)
+
+    def _default(self) -> float:
+        """The parameter that was left out. Choosing it takes a solver: see `tuning.defaults`."""
+        raise TypeError(f"this {type(self).__name__} needs its {self._parameter}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"problems are immutable: make a new one to change {name}")
+
+    @property
+    def X(self) -> Matrix:
+        """The design, of shape (N, p)."""
+        return self.rows.X
+
+    @property
+    def y(self) -> Floats:
+        """The response."""
+        return self.rows.y
+
+    @property
+    def weights(self) -> Floats | None:
+        """What multiplies each row's loss, or None."""
+        return self.rows.weights
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The problem's own parameter (tau, threshold, lam or k), given or chosen."""
+        return {self._parameter: getattr(self, self._parameter)} if self._parameter else {}
+
+    def with_response(self, y: Floats) -> Self:
+        """The same problem for another response, which the caller has validated."""
+        twin = copy.copy(self)
+        twin._set(rows=self.rows.with_response(y))
+        return twin
+
+    def objective(self, coef: Any) -> float:
+        """The objective at `coef`, with the best outlier vector where there is one."""
+        coef = coefficients(coef, require_problem(self).rows.p)
+        return self.objective_from(self.rows.residuals(coef), coef)
+
+    def objective_from(self, residuals: Floats, coef: Floats) -> float:
+        """The objective, for a caller who already has the residuals of `coef`."""
+        raise NotImplementedError
+
+    def delta(self, residuals: Floats) -> Floats | None:
+        """The outlier vector δ that is best for these residuals, if the problem has one."""
+        return None
+
+    def __repr__(self) -> str:
+        shown = "".join(f", {name}={value:.6g}" for name, value in self.parameters.items())
+        return f"{type(self).__name__}({self.rows.n}×{self.rows.p}{shown})"
+
+
+class ConvexProblem(Problem):
+    """Σ weight·loss(r) + Σ l1·|coef| + ½ Σ l2·coef² within bounds, where r = y − X·coef."""
+
+    shape: Shape
+    loss: Callable[[Floats], Floats]  # of each residual, by the textbook formula
+
+    def _hold_data(self, X: Any, y: Any, weights: Any, l1: Any, l2: Any, bounds: Any) -> None:
+        rows = self._hold(X, y, weights)
+        penalty = checked_penalty(rows.p, l1, l2, bounds)
+        require_rows(rows, rows.p if penalty is None else penalty.n_free())
+        self._set(rows=rows, penalty=penalty)
+
+    def objective_from(self, residuals: Floats, coef: Floats) -> float:
+        total = sum(self.rows.map(partial(_total_loss, self.loss), residuals))
+        return total if self.penalty is None else total + self.penalty.value(coef)
+
+    def _hold_threshold(self, name: str, value: float | None) -> None:
+        value = number_in(self._default() if value is None else value, name)
+        shape = Shape(-1.0, 1.0, value, value)
+        self._set(**{name: value}, shape=shape, loss=partial(_huber_loss, value))
+
+
+def _pinball_loss(tau: float, r: Floats) -> Floats:
+    return r * (tau - (r < 0))
+
+
+def _huber_loss(threshold: float, r: Floats) -> Floats:
+    size = np.abs(r)
+    inner = np.minimum(size, threshold)
+    return inner * (size - inner / 2)
+
+
+def _total_loss(loss: Callable[[Floats], Floats], block: Block, residuals: Floats) -> float:
+    losses = loss(residuals)
+    return float(np.add.reduce(losses if block.weights is None else losses * block.weights))
+
+
+class LAD(ConvexProblem):
+    """Least absolute deviations: minimise Σ |r|, where r = y − X·coef.
+
+    Parameters
+    ----------
+    X : array of shape (N, p)
+        A NumPy, SciPy sparse or Dask array, used as given: no intercept is added.
+    y : array of shape (N,)
+    weights : array of shape (N,), optional
+        Each multiplies its row's loss.
+    l1, l2 : float or array of shape (p,), optional
+        Add Σ l1·|coef| + ½ Σ l2·coef² to the objective.
+    bounds : (low, high), optional
+        Each a number, one number per coefficient, or None for no bound.
+
+    Examples
+    --------
+    >>> LAD([[1.0], [1.0], [1.0]], [1.0, 2.0, 10.0]).objective([2.0])
+    9.0
+    """
+
+    shape = Shape(-1.0, 1.0, 0.0, 1.0)
+    loss = np.abs
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        weights: Any = None,
+        *,
+        l1: Any = None,
+        l2: Any = None,
+        bounds: Any = None,
+    ) -> None:
+        self._hold_data(X, y, weights, l1, l2, bounds)
+
+
+class Quantile(ConvexProblem):
+    """Quantile regression: minimise Σ r·(tau − [r < 0]).
+
+    `tau` lies strictly between 0 and 1. The other parameters are those of `LAD`.
+
+    Examples
+    --------
+    >>> Quantile([[1.0], [1.0]], [0.0, 4.0], tau=0.75).objective([0.0])
+    3.0
+    """
+
+    tau: float
+    _parameter = "tau"
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        tau: float = 0.5,
+        weights: Any = None,
+        *,
+        l1: Any = None,
+        l2: Any = None,
+        bounds: Any = None,
+    ) -> None:
+        tau = number_in(tau, "tau", 0.0, 1.0)
+        self._hold_data(X, y, weights, l1, l2, bounds)
+        shape = Shape(2 * tau - 2, 2 * tau, 0.0, 0.5)
+        self._set(tau=tau, shape=shape, loss=partial(_pinball_loss, tau))
+
+
+class Huber(ConvexProblem):
+    """Minimise the sum of r²/2 inside the threshold t, and t·|r| − t²/2 outside."""
+
+    threshold: float
+    _parameter = "threshold"
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        threshold: float | None = None,
+        weights: Any = None,
+        *,
+        l1: Any = None,
+        l2: Any = None,
+        bounds: Any = None,
+    ) -> None:
+        self._hold_data(X, y, weights, l1, l2, bounds)
+        self._hold_threshold("threshold", threshold)
+
+
+class BPDN(ConvexProblem):
+    """Minimise ½‖r − δ‖² + lam·‖δ‖₁ over coef and δ, which leaves Huber's loss at `lam`."""
+
+    lam: float
+    _parameter = "lam"
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        lam: float | None = None,
+        weights: Any = None,
+        *,
+        l1: Any = None,
+        l2: Any = None,
+        bounds: Any = None,
+    ) -> None:
+        self._hold_data(X, y, weights, l1, l2, bounds)
+        self._hold_threshold("lam", lam)
+
+    def delta(self, residuals: Floats) -> Floats:
+        return residuals - residuals.clip(-self.lam, self.lam)
+
+
+class L0(Problem):
+    """Least trimmed squares: minimise ‖r − δ‖² with at most k nonzero δ (Schuster, eq. 5)."""
+
+    k: int
+    _parameter = "k"
+
+    def __init__(self, X: Any, y: Any, k: int | None = None, weights: Any = None) -> None:
+        rows = self._hold(X, y, weights)
+        require_dense(rows, "L0")
+        require_rows(rows, rows.p)
+        self._set(rows=rows)
+        k = whole_number(self._default() if k is None else k, "k", 0)
+        most = rows.n_weighted - rows.p
+        if k > most:
+            raise ValueError(
+                f"k = {k} leaves too few rows: with {rows.n_weighted} rows and {rows.p} "
+                f"coefficients, k can be at most {most}"
+            )
+        self._set(k=k)
+
+    def kept(self, residuals: Floats) -> Matrix:
+        """A mask of the N − k rows of smallest weighted squared residual."""
+        sizes = np.abs(residuals) * (1.0 if self.weights is None else np.sqrt(self.weights))
+        kept = np.ones(len(sizes), dtype=bool)
+        if self.k:
+            kept[np.argpartition(sizes, -self.k)[-self.k :]] = False
+        return kept
+
+    def objective_from(self, residuals: Floats, coef: Floats) -> float:
+        inliers = np.where(self.kept(residuals), residuals, 0.0)
+        return float(inliers @ (inliers if self.weights is None else inliers * self.weights))
+
+    def delta(self, residuals: Floats) -> Floats:
+        return np.where(self.kept(residuals), 0.0, residuals)
+
+
+def checked_rows(X: Any, y: Any, weights: Any = None) -> Rows:
+    """Validate users' arrays and hold them read-only."""
+    if is_dask(X) or is_dask(y):
+        from cvx_robust.dask.rows import DaskRows
+
+        return DaskRows.checked(X, y, weights)
+    X = validation.design_matrix(X)
+    y = validation.row_vector(y, "y", X.shape[0])
+    if weights is not None:
+        weights = validation.row_vector(weights, "weights", X.shape[0])
+    digests = validation.check_rows(X, y, weights)
+    return BorrowedRows(X, y, weights, digests) if digests else Rows(X, y, weights)
+
+
+def require_rows(rows: Rows, n_coef: int) -> None:
+    """Refuse data with fewer rows than coefficients to determine."""
+    if rows.n_weighted < max(n_coef, 1):
+        kind = "rows" if rows.n_weighted == rows.n else "rows of nonzero weight"
+        raise ValueError(f"too few rows: {rows.n_weighted} {kind} for {rows.p} coefficients")
+
+
+def require_dense(rows: Rows, what: str) -> None:
+    """Refuse sparse and Dask designs, rather than make them dense unasked."""
+    if rows.is_dask or is_sparse(rows.X):
+        kind, remedy = ("Dask", ".compute()") if rows.is_dask else ("sparse", ".toarray()")
+        raise ValueError(
+            f"{what} is not supported on {kind} data: call {remedy} if it fits in memory"
+        )
+
+
+def require_problem(problem: Any) -> Problem:
+    """Refuse anything but a problem whose data are as they were given."""
+    if not isinstance(problem, Problem):
+        kind = type(problem).__name__
+        raise ValueError(f"expected a problem (LAD, Quantile, Huber, BPDN or L0), not a {kind}")
+    problem.rows.require_unchanged()
+    return problem

@@ -1,0 +1,129 @@
+"""Row passes that set aside the rows whose side of the loss is safe (Portnoy and Koenker)."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from cvx_robust.data.rows import Block, Rows, stack, take_rows
+from cvx_robust.numerics.arrays import Floats, Indices, Mask, Matrix
+from cvx_robust.numerics.compiling import allocating_kernel
+from cvx_robust.numerics.linear import clip, weighted_gram
+from cvx_robust.numerics.whitening import Basis
+from cvx_robust.problems.formulations import Shape
+
+_SAME_FOR_ALL = np.empty(0)
+
+
+class Screen(NamedTuple):
+    """A row is near if its residual is within `radius` of a kink of the loss.
+
+    With `by_leverage`, the radius grows with the row's length in the coordinates of `basis`, as
+    the error of its fitted value does. A basis of None means that the rows are in them already.
+    """
+
+    shape: Shape
+    basis: Basis | None
+    radius: float
+    by_leverage: bool
+    residuals_for_y: bool = False
+
+    def coordinates(self, X: Floats) -> Floats:
+        """Qᵀ for these rows."""
+        return X.T if self.basis is None else self.basis.transposed(X)
+
+    def fold(self, rows: Rows, residuals: Matrix) -> tuple[Block, Floats]:
+        """The near rows, and the Hessian of the rest above their descent direction."""
+        near, (descent, hessian) = rows.gather(self._fold_block, residuals)
+        if not len(near.y):  # the solvers need a row, and one of zeros changes nothing
+            near = Block(np.zeros((1, rows.p)), np.zeros(1), None)
+        if self.basis is not None and not self._transforms():
+            descent, hessian = descent @ self.basis.T, self.basis.T.T @ hessian @ self.basis.T
+        return near, np.vstack([hessian, descent])
+
+    def strays(self, rows: Rows, before: Matrix, after: Matrix) -> int:
+        """How many of the folded rows have changed side."""
+        return sum(rows.map(self._count_strays, before, after))
+
+    def wild_rows(self, rows: Rows) -> Block:
+        """The rows that each outweigh all others in some direction, which the basis must know."""
+        return stack(rows.map(partial(self._wild_in, rows.total_weight)))
+
+    def _wild_in(self, total_weight: float, block: Block) -> Block:
+        return block.take(
+            np.flatnonzero(outweighing(block, self.coordinates(block.X), total_weight))
+        )
+
+    def _transforms(self) -> bool:
+        return self.by_leverage or (self.basis is not None and self.basis.cancellation > 100)
+
+    def _stretch(self, Qt: Floats) -> Floats:
+        if not self.by_leverage:
+            return _SAME_FOR_ALL
+        return np.sqrt(np.einsum("ji,ji->i", Qt, Qt) / len(Qt))
+
+    def _fold_block(self, block: Block, residuals: Floats) -> tuple[Block, Floats, Floats]:
+        X = self.coordinates(block.X).T if self._transforms() else block.X
+        near, force, curvature = _sort_rows(
+            residuals, self.shape[:3], self.radius, self._stretch(X.T)
+        )
+        if block.weights is not None:
+            force *= block.weights
+            near = near[block.weights[near] > 0]
+        hessian = np.zeros((X.shape[1], X.shape[1]))
+        if self.shape.softness:
+            weights = curvature if block.weights is None else curvature * block.weights
+            hessian = weighted_gram(X, weights) / self.shape.softness
+        block = block._replace(y=residuals) if self.residuals_for_y else block
+        return block.take(near), force @ X, hessian
+
+    def _count_strays(self, block: Block, before: Floats, after: Floats) -> int:
+        crossed = _crossed(before, after, self.shape[:3])
+        if block.weights is not None:
+            crossed = crossed[block.weights[crossed] > 0]
+        stretch = _SAME_FOR_ALL
+        if self.by_leverage:
+            stretch = self._stretch(self.coordinates(take_rows(block.X, crossed)))
+        near, _, _ = _sort_rows(before[crossed], self.shape[:3], self.radius, stretch)
+        return len(crossed) - len(near)
+
+
+def outweighing(block: Block, Qt: Floats, total_weight: float) -> Mask:
+    """The rows that are far longer, in these coordinates, than all rows together should be."""
+    squares = np.einsum("ji,ji->i", Qt, Qt)
+    return (squares if block.weights is None else squares * block.weights) > 100 * total_weight
+
+
+@allocating_kernel
+def _sort_rows(
+    residuals: Floats, shape: tuple[float, float, float], radius: float, stretch: Floats
+) -> tuple[Indices, Floats, Floats]:
+    """The near rows; and for the others the slope of the loss, and 1 where it is quadratic."""
+    low, high, softness = shape
+    n = len(residuals)
+    near, force, curvature = np.empty(n + 1, np.intp), np.empty(n), np.empty(n)
+    stiffness = 1.0 / softness if softness else 1e300
+    for i in range(n):
+        r = residuals[i]
+        below, above = r - softness * low, r - softness * high
+        far = min(abs(below), abs(above)) > (radius * stretch[i] if len(stretch) else radius)
+        force[i] = clip(r * stiffness, low, high) * far
+        curvature[i] = ((below > 0) & (above < 0) & far) - (1.0 - far)
+    count = np.uint64(0)
+    for i in range(n):
+        near[count] = i
+        count += np.uint64(curvature[i] < 0)
+        curvature[i] = max(curvature[i], 0.0)
+    return near[:count], force, curvature
+
+
+@allocating_kernel
+def _crossed(before: Floats, after: Floats, shape: tuple[float, float, float]) -> Indices:
+    lower, upper = shape[0] * shape[2], shape[1] * shape[2]
+    found, count = np.empty(len(before) + 1, np.intp), np.uint64(0)
+    for i in range(len(before)):
+        old, new = before[i], after[i]
+        if ((old > lower) != (new > lower)) | ((old < upper) != (new < upper)):
+            found[count] = i
+            count += np.uint64(1)
+    return found[:count]

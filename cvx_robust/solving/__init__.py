@@ -1,0 +1,1 @@
+"""`solve` and `verify`, which bring the three parties together."""

@@ -1,0 +1,46 @@
+"""A solver's claim to have converged, held against a certificate."""
+
+from functools import partial
+
+from cvx_robust.certificates import certify
+from cvx_robust.data.refinement import exact_residuals, near_rounding
+from cvx_robust.numerics.arrays import Matrix
+from cvx_robust.problems.formulations import L0, Problem
+from cvx_robust.problems.results import Answer, Certificate
+from cvx_robust.problems.status import Status
+
+
+def is_fragile(problem: Problem, answer: Answer, residuals: Matrix) -> bool:
+    """Whether rounding or a rank decision could mislead the fast side's own optimality check."""
+    if isinstance(problem, L0) or problem.rows.is_dask:
+        return answer.fragile
+    return answer.fragile or near_rounding(problem.y, residuals)
+
+
+def confirmed(problem: Problem, answer: Answer, solver: str) -> Answer:
+    """The answer with the status that its certificate gives, and with compensated residuals.
+
+    A CVXPY solver that gave up stays unconverged even at an optimum, which may be the pilot's.
+    """
+    claimed = answer.converged
+    residuals = problem.rows.per_row(partial(exact_residuals, [answer.coef]))
+    answer = answer._replace(residuals=residuals)
+    if isinstance(problem, L0):
+        provable = solver != "irls" and (claimed or answer.status.is_candidate)
+        if answer.collinear and not provable:  # its bound rests on leaving those columns out
+            answer = answer._replace(lower_bound=None)
+    else:
+        provable = claimed or solver == "irls"
+    return judged(answer, certify(problem, answer.coef)) if provable else answer
+
+
+def judged(answer: Answer, certificate: Certificate) -> Answer:
+    """The answer, converged if and only if it is proved optimal."""
+    if certificate.optimal:
+        return answer._replace(status=Status.CONVERGED, detail="")
+    if answer.lower_bound is not None and (answer.collinear or answer.converged):
+        answer = answer._replace(lower_bound=min(answer.lower_bound, certificate.lower_bound))
+    if not answer.converged:
+        return answer
+    detail = f"stopped at a duality gap of {certificate.gap:.3g}: {certificate.reason}"
+    return answer._replace(status=Status.UNCERTIFIED, detail=detail)

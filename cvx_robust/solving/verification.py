@@ -1,0 +1,252 @@
+"""`verify`: both sides of a problem, each certified, and a verdict."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from cvx_robust.certificates import certify, excess
+from cvx_robust.certificates.l0 import judge_l0, prove_l0
+from cvx_robust.data.rows import Rows
+from cvx_robust.data.validation import coefficients, number_in
+from cvx_robust.numerics.arrays import EPS, Floats
+from cvx_robust.problems.formulations import L0, Problem, require_problem
+from cvx_robust.problems.results import PILOT, Answer, Certificate, Solution, warn_collinear
+from cvx_robust.problems.scales import residual_scale
+from cvx_robust.problems.status import Status
+from cvx_robust.solving.solve import completed, solve_quietly, solver_name
+from cvx_robust.tables import Table, Tabular
+
+Verdict = Literal["agree", "disagree", "inconclusive"]
+
+_SAME_FIT = 1e-3  # robust scales; optimal fits that lie further apart are distinct minimisers
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Verification(Tabular):
+    """What each solver answered, and whether the answers are proved optimal.
+
+    Attributes
+    ----------
+    verdict : str
+        "agree": each solver reached an answer of its own, and each answer is proved optimal.
+        "disagree": one is proved not to be. "inconclusive": a limit, rounding or a solver's failure
+        stopped a proof.
+    solutions : dict of Solution
+    certificates : dict of Certificate
+    distances : dict of float
+        The largest difference of each solver's fitted values from the first's, in robust scales.
+    notes : tuple of str
+        The reasons for the verdict.
+    stationarity : float or None
+        For a fit without a certificate, the scales by which one more step would move it.
+    raw_gaps : dict of float
+        The gap of each CVXPY solver's own last point, before our finishing.
+    """
+
+    title: str
+    verdict: Verdict
+    solutions: dict[str, Solution]
+    certificates: dict[str, Certificate]
+    distances: dict[str, float]
+    notes: tuple[str, ...]
+    stationarity: float | None = None
+    raw_gaps: dict[str, float] = field(default_factory=dict)
+
+    def report(self) -> Table:
+        header = ["solver", "objective", "gap", "relative", "distance", "raw gap", "polish"]
+        header += ["iterations", "ms", "proof"]
+        rows = []
+        for name, solution in self.solutions.items():
+            proof = self.certificates.get(name)
+            gaps = (proof.gap, proof.relative_gap) if proof else (None, None)
+            figures = *gaps, self.distances[name], self.raw_gaps.get(name), solution.polish
+            rows.append([
+                f"{PILOT}, not {name}" if solution.solver == PILOT != name else name,
+                f"{(proof or solution).objective:.10g}",
+                *("-" if figure is None else f"{figure:.1e}" for figure in figures),
+                str(solution.n_iter),
+                f"{1e3 * solution.seconds:.2f}",
+                proof.status if proof else "-",
+            ])  # fmt: skip
+        return Table([self.title], header, rows, [*self.notes, f"verdict: {self.verdict}"])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report in plain types, ready for JSON."""
+        solvers = {
+            name: {
+                "coef": solution.coef.tolist(),
+                "objective": solution.objective,
+                "distance": self.distances[name],
+                "polish": solution.polish,
+                "n_iter": solution.n_iter,
+                "seconds": solution.seconds,
+                "status": solution.status,
+                "solved_by": solution.solver,
+                "raw_gap": self.raw_gaps.get(name),
+            }
+            for name, solution in self.solutions.items()
+        }
+        for name, certificate in self.certificates.items():
+            solvers[name] |= {
+                "gap": certificate.gap,
+                "certificate": certificate.status,
+                "relative_gap": certificate.relative_gap,
+                "reason": certificate.reason,
+            }
+        return {"verdict": self.verdict, "solvers": solvers, "notes": list(self.notes)}
+
+
+def verify(
+    problem: Problem,
+    solvers: Sequence[str] | None = None,
+    *,
+    candidates: Mapping[str, Any] | None = None,
+    options: Mapping[str, Mapping[str, Any]] | None = None,
+    tol: float | None = None,
+    time_limit: float = 20.0,
+) -> Verification:
+    """Solve a problem on both sides, certify each answer, and compare.
+
+    Parameters
+    ----------
+    problem : LAD, Quantile, Huber, BPDN or L0
+    solvers : list of str, optional
+        By default "irls", "SCS" and "OSQP"; for L0, "irls" and, within its size limit, "SCIP".
+    candidates : dict, optional
+        Other people's coefficients, by name, to be judged beside the solvers'.
+    options : dict, optional
+        For each solver's name, its options for `solve`, such as ``{"irls": {"max_iter": 2}}``.
+    tol : float, optional
+        The relative gap to accept, as in `certify`.
+    time_limit : float
+        Seconds for L0's mixed-integer program, and again for its branch and bound.
+
+    Examples
+    --------
+    >>> import cvx_robust as cr
+    >>> problem = cr.Huber([[1, 0], [1, 1], [1, 2], [1, 3], [1, 4]], [1, 3, 5, 700, 9], 1.0)
+    >>> cr.verify(problem).verdict
+    'agree'
+    >>> cr.verify(problem, candidates={"mine": [1.0, 2.0]}).verdict
+    'disagree'
+    """
+    problem = require_problem(problem)
+    tol = None if tol is None else number_in(tol, "tol", 0.0, 1.0)
+    notes: list[str] = []
+    if solvers is None:
+        solvers = _default_solvers(problem, notes)
+    solvers, options = [solvers] if isinstance(solvers, str) else solvers, options or {}
+    if not isinstance(candidates, Mapping | None):
+        raise ValueError("candidates must map names to coefficients, such as {'mine': coef}")
+    if not isinstance(options, Mapping) or not all(
+        isinstance(own, Mapping) for own in options.values()
+    ):
+        raise ValueError("options must map solvers to options, such as {'irls': {'max_iter': 2}}")
+    if unused := [name for name in options if name not in solvers]:
+        raise ValueError(f"options are given for {unused}, but the solvers are {list(solvers)}")
+    solutions, collinear = {}, ()
+    for name in solvers:
+        proving = isinstance(problem, L0) and solver_name(problem, name, False, True) != "irls"
+        limit = {"time_limit": time_limit} if proving else {}
+        own = limit | dict(options.get(name, {}))
+        accelerate = bool(own.pop("accelerate", True))
+        solutions[name], collinear = solve_quietly(problem, name, accelerate, options=own)  # type: ignore[assignment]
+    for name, coef in (candidates or {}).items():
+        if name in solutions:
+            raise ValueError(f"the candidate {name!r} has the name of a solver")
+        answer = Answer(coefficients(coef, problem.rows.p, name), Status.GIVEN, 0)
+        solutions[name] = completed(problem, answer, name, 0.0)
+    if not solutions:
+        raise ValueError("nothing to verify: give a solver or a candidate")
+    if collinear:
+        warn_collinear(collinear)
+    return compare(problem, solutions, tol, time_limit, notes)
+
+
+def compare(
+    problem: Problem,
+    solutions: dict[str, Solution],
+    tol: float | None,
+    time_limit: float,
+    notes: list[str],
+) -> Verification:
+    """Certify the solutions and give the verdict."""
+    if isinstance(problem, L0):
+        best = min(solutions.values(), key=lambda solution: solution.objective)
+        proof = prove_l0(problem, best.coef, time_limit, None)
+        certificates = {
+            name: judge_l0(problem, s.coef, proof, tol) for name, s in solutions.items()
+        }
+    else:
+        certificates = {name: certify(problem, s.coef, tol) for name, s in solutions.items()}
+    distances = distances_from_first(problem.rows, solutions)
+    raw_gaps = {
+        name: max(certificates[name].gap + excess(problem, solution.coef, solution.raw_coef), 0.0)
+        for name, solution in solutions.items()
+        if solution.raw_coef is not None
+    }
+    verdicts = []
+    for name, certificate in certificates.items():
+        verdict, why = _verdict_on(solutions[name], certificate)
+        verdicts.append(verdict)
+        notes += [f"{name} {why}"] if why else []
+        notes += [f"{name}: {certificate.clipping}"] if certificate.violation else []
+    notes += sorted({each.redundancy for each in certificates.values() if each.redundant})
+    verdict = worst(verdicts)
+    if verdict == "agree" and tol is None and max(distances.values()) > _SAME_FIT:
+        notes.append("the minimiser is not unique: these fits differ, and each is optimal")
+    found = solutions, certificates, distances, tuple(notes)
+    return Verification(repr(problem), verdict, *found, raw_gaps=raw_gaps)
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """The verdict on several checks together."""
+    return max(verdicts, key=("agree", "inconclusive", "disagree").index)
+
+
+def _verdict_on(solution: Solution, certificate: Certificate) -> tuple[Verdict, str]:
+    """The verdict on one answer, and why it is not "agree"."""
+    finished = solution.converged or solution.ending is Status.GIVEN
+    repeats = solution.ending is Status.UNCERTIFIED or solution.status == certificate.reason
+    status = "" if finished or repeats else f" ({solution.status})"
+    if solution.solver == PILOT and not finished:
+        return "inconclusive", f"gave no answer{status}: its row shows our own rough start"
+    if certificate.status == "suboptimal":
+        verdict: Verdict = "inconclusive" if solution.ending is Status.TIME_LIMIT else "disagree"
+        return verdict, f"is not optimal{status}: {certificate.reason}"
+    if not certificate.optimal:
+        return "inconclusive", f"is neither proved nor refuted{status}: {certificate.reason}"
+    if finished or solution.polish is not None or solution.solver in ("irls", "bnb"):
+        return "agree", ""
+    return "inconclusive", f"did not converge{status}, so this optimum may be our start's"
+
+
+def distances_from_first(rows: Rows, solutions: Mapping[str, Solution]) -> dict[str, float]:
+    """The largest difference in fitted values from the first solution, in its robust scale."""
+    first = next(iter(solutions.values()))
+    used = slice(None) if rows.weights is None else rows.weights > 0
+    scale = residual_scale(rows, first.residuals)
+    rounding = 1e6 * EPS * float(np.median((abs(rows.X) @ np.abs(first.coef))[used]))
+    unit = max(scale, rounding) or 1.0  # an exact fit has no scale
+
+    def distance(coef: Floats) -> float:
+        return float(np.abs(rows.X @ (coef - first.coef))[used].max() / unit)
+
+    return {name: distance(solution.coef) for name, solution in solutions.items()}
+
+
+def _default_solvers(problem: Problem, notes: list[str]) -> list[str]:
+    if problem.rows.is_dask:
+        raise ValueError("verify would gather the Dask array for CVXPY: use certify")
+    if not isinstance(problem, L0):
+        return ["irls", "SCS", "OSQP"]
+    from cvx_robust.exact import MAX_SCIP_ROWS
+
+    if problem.rows.n <= MAX_SCIP_ROWS:
+        return ["irls", "SCIP"]
+    notes.append(
+        f"SCIP was left out: {problem.rows.n:,} rows are past its limit of {MAX_SCIP_ROWS}"
+    )
+    return ["irls"]

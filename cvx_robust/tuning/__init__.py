@@ -1,0 +1,1 @@
+"""Parameters chosen from the data: a problem's default, and its path."""
