@@ -18,8 +18,9 @@ from cvx_robust.numerics.linear import weighted_gram
 from cvx_robust.numerics.order import quantile
 from cvx_robust.numerics.whitening import Basis, basis_of
 from cvx_robust.problems.anchoring import penalty_weight, whiten_problem
-from cvx_robust.problems.formulations import ConvexProblem, Shape
+from cvx_robust.problems.formulations import ConvexProblem
 from cvx_robust.problems.screening import Screen
+from cvx_robust.problems.terms import Term
 
 _SLACK = 1e-12  # the imbalance, over the sum of its terms, at which Newton's method stops
 _SETTLED = 1e-3  # the share of the gap that a better dual point could still remove
@@ -49,7 +50,7 @@ class DualSearch:
         self.level = yardstick.row_loss * problem.rows.n_weighted
         self.factor = factor = (self.loss.high - self.loss.low) / 2
         low, high, softness = self.loss
-        self.shape = Shape(low / factor, high / factor, softness * factor, factor)
+        self.shape = Term(None, np.empty(0), low / factor, high / factor, softness * factor, factor)
         self.basis, self.Qt, _ = whiten_problem(problem, sample, coef)
         self.near = sample._replace(y=compensated.residuals(sample.X, sample.y, coef))
         self.sizes = np.sort(np.abs(self.near.y[sample.row_weights() > 0]))
@@ -66,7 +67,9 @@ class DualSearch:
         for count in (1000 + 30 * p, min(rows.n // 8, 200_000)):
             radius = quantile(untied, min(count / rows.n, 0.5)) if len(untied) else 0.0
             radius = max(0.0 if self.yardstick.exact else radius, 100 * noise)
-            screen = Screen(self.shape, self.basis, radius, by_leverage=False, residuals_for_y=True)
+            screen = Screen(
+                self.shape.dual_range, self.basis, radius, by_leverage=False, residuals_for_y=True
+            )
             near, folded = screen.fold(rows, self.residuals)
             yield from self._descend(self.basis.transposed(near.X), near, folded, radius / 4)
 
@@ -167,18 +170,18 @@ def _in_range(loss: Loss, rows: DualRows, u: Floats, units: Floats | float) -> F
     return np.where(two_sided & (u == rows.high), loss.high, below)
 
 
-def _data_rows(shape: Shape, Qt: Matrix, block: Block) -> DualRows:
+def _data_rows(shape: Term, Qt: Matrix, block: Block) -> DualRows:
     """The rows of a block whose y holds their residuals."""
-    low, high, softness, _ = shape
+    low, high, softness = shape.dual_range
     weight = 1.0 if block.weights is None else block.weights
     return DualRows(Qt, block.y, weight, low, high, softness, (low + high) / 2)
 
 
 def _slopes(
-    loss: Loss, shape: Shape, basis: Basis, shift: Floats, width: float, block: Block, r: Floats
+    loss: Loss, shape: Term, basis: Basis, shift: Floats, width: float, block: Block, r: Floats
 ) -> Floats:
     rows = _data_rows(shape, basis.transposed(block.X), block._replace(y=r))
-    return _in_range(loss, rows, rows.dual(r - shift @ rows.Qt, width)[0], shape.factor)
+    return _in_range(loss, rows, rows.dual(r - shift @ rows.Qt, width)[0], shape.weight)
 
 
 def _leeway(loss: Loss, u: Floats, room: Floats | float) -> Floats:

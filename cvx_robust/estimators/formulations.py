@@ -159,7 +159,7 @@ def solved(
     first: ConvexProblem = problems[0]
     unknown, max_iter = np.full(len(Y), np.nan), _limit(max_iter)
     if len(Y) > 1 and first.penalty is None and suits_many(first.rows):
-        shapes = np.resize([problem.shape[:3] for problem in problems], (len(Y), 3))
+        shapes = np.resize([problem.term.dual_range for problem in problems], (len(Y), 3))
         coef, converged, n_iter, basis = solve_many(first.rows, Y, shapes, max_iter)
         return Estimates(coef, unknown, converged, n_iter, basis.collinear(), score, settings)
     if len(Y) > 1 and len(problems) == 1:

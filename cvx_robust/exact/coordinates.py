@@ -15,7 +15,8 @@ from cvx_robust.numerics.arrays import Floats, Mask, Matrix, dense, is_sparse, s
 from cvx_robust.numerics.whitening import Basis, basis_of, with_null_directions
 from cvx_robust.problems.anchoring import anchored_basis, own_lengths
 from cvx_robust.problems.formulations import ConvexProblem
-from cvx_robust.problems.penalties import Penalty, PenaltyRows
+from cvx_robust.problems.penalties import Penalty
+from cvx_robust.problems.terms import Picks, Term
 
 
 class Coordinates:
@@ -36,8 +37,8 @@ class Coordinates:
         self.used = np.flatnonzero((data.row_weights() > 0) & (abs(data.X).sum(axis=1) > 0))
         self.n_rows, data = len(data.y), data.take(self.used)
         self.n, self.weights = len(data.y), data.row_weights()
-        count = len(extra.column)
-        units = csr_array((np.ones(count), (np.arange(count), extra.column)), shape=(count, p))
+        count = len(extra.A.columns)
+        units = csr_array((np.ones(count), (np.arange(count), extra.A.columns)), shape=(count, p))
         self.X = stack_rows([data.X, units if is_sparse(data.X) else dense(units)])
         self.y = np.concatenate([data.y, extra.target])
         self.ridge = self.n + np.flatnonzero(extra.softness > 0)
@@ -80,7 +81,7 @@ class Coordinates:
             self.T = with_null_directions(basis)
             unseen = np.zeros((self.n, self.T.shape[1] - self.A.shape[1]))
             self.A = side_by_side(self.A, unseen)
-        self.A = stack_rows([self.A, self.T[self.extra.column]])
+        self.A = stack_rows([self.A, self.T[self.extra.A.columns]])
 
     def _cheaper(self, coef: Floats, slopes: Slopes) -> Floats:
         """`coef`, or a fit without the penalised columns if these cannot repay their penalty."""
@@ -109,7 +110,9 @@ class Coordinates:
             share[self.lasso] = (l1 / (slope or 1.0)) ** 2
         held = self.held(self.start)
         if held.any():
-            columns, first = np.unique(self.extra.column[self.bounds - self.n], return_index=True)
+            columns, first = np.unique(
+                self.extra.A.columns[self.bounds - self.n], return_index=True
+            )
             lengths = own_lengths(self.X[share > 0], share[share > 0], held)
             share[self.bounds[first[held[columns]]]] = lengths**2
         return share
@@ -164,7 +167,7 @@ class Coordinates:
         """`coef` exactly on the kinks and bounds that it misses by less than a solver is shown."""
         window, coef = self.window(slopes, coef), coef.copy()
         on = (np.abs(window.target) <= window.rounding)[self.n :] & (self.extra.softness == 0)
-        coef[self.extra.column[on]] = self.extra.target[on]
+        coef[self.extra.A.columns[on]] = self.extra.target[on]
         return coef
 
     def snapped(self, coef: Floats, free: Mask | None = None) -> Floats:
@@ -172,7 +175,7 @@ class Coordinates:
         coef = coef.copy()
         if free is not None:
             on = free[self.n :] & (self.extra.softness == 0)
-            coef[self.extra.column[on]] = self.extra.target[on]
+            coef[self.extra.A.columns[on]] = self.extra.target[on]
         return coef.clip(self.penalty.low, self.penalty.high)
 
 
@@ -181,7 +184,7 @@ def no_penalty(p: int) -> Penalty:
     return Penalty(*np.tile([[0], [0], [-np.inf], [np.inf]], p))
 
 
-def _penalty_rows(penalty: Penalty) -> PenaltyRows:
+def _penalty_rows(penalty: Penalty) -> Term:
     """A row for each |coef|, each coef²/2 and each bound, with the range of its derivative."""
     l1, l2, low, high = penalty
     rows: list[Any] = [(j, 0.0, -l1[j], l1[j], 0.0) for j in np.flatnonzero(l1)]
@@ -189,7 +192,7 @@ def _penalty_rows(penalty: Penalty) -> PenaltyRows:
     rows += [(j, low[j], 0.0, np.inf, 0.0) for j in np.flatnonzero(np.isfinite(low))]
     rows += [(j, high[j], -np.inf, 0.0, 0.0) for j in np.flatnonzero(np.isfinite(high))]
     column, *fields = np.reshape(rows, (-1, 5)).T
-    return PenaltyRows(column.astype(np.intp), *fields)
+    return Term(Picks(column.astype(np.intp)), *fields)
 
 
 def _pilot(basis: Basis, X: Matrix, y: Floats) -> Floats:

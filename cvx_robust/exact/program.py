@@ -110,7 +110,10 @@ class Program:
         """
         rows, penalty = self.coordinates, self.coordinates.penalty
         lasso, bounds = rows.lasso, rows.bounds
-        kinked, bounded = rows.extra.column[lasso - rows.n], rows.extra.column[bounds - rows.n]
+        kinked, bounded = (
+            rows.extra.A.columns[lasso - rows.n],
+            rows.extra.A.columns[bounds - rows.n],
+        )
         price, l1 = np.zeros((2, len(penalty.l1)))
         np.add.at(price, np.concatenate([kinked, bounded]), u[np.concatenate([lasso, bounds])])
         l1[kinked] = window.high[lasso]

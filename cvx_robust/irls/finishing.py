@@ -6,7 +6,7 @@ import numpy as np
 
 from cvx_robust.data.rows import Block, Rows
 from cvx_robust.irls.newton import OPTIMAL, OUT_OF_REACH, OUT_OF_STEPS, ROUGH, newton_for
-from cvx_robust.irls.penalised import NO_EXTRA, ExtraRows, extra_rows
+from cvx_robust.irls.penalised import NO_PENALTY, appended, snapped, table_of
 from cvx_robust.numerics.arrays import EPS, Floats, Matrix, is_sparse
 from cvx_robust.numerics.linear import dot
 from cvx_robust.numerics.order import UNWEIGHTED, least_size
@@ -16,6 +16,7 @@ from cvx_robust.problems.formulations import ConvexProblem
 from cvx_robust.problems.results import Answer
 from cvx_robust.problems.screening import Screen, outweighing
 from cvx_robust.problems.status import Status
+from cvx_robust.problems.terms import Term
 
 NOTHING_FOLDED = np.empty((0, 0))
 WILD = -1  # a status: the basis is blind to rows that outweigh all others
@@ -28,8 +29,8 @@ class Search:
     """One solve: the loss, the penalty rows, and the steps that are left."""
 
     def __init__(self, problem: ConvexProblem, max_steps: int) -> None:
-        self.problem, self.shape, self.max_steps, self.steps = problem, problem.shape, max_steps, 0
-        self.extra: ExtraRows = NO_EXTRA
+        self.problem, self.term, self.max_steps, self.steps = problem, problem.term, max_steps, 0
+        self.extra: Term | None = None
         self.anchored, self.noise = False, 0.0
 
     def set_up(self, block: Block, start: Floats | None) -> tuple[Basis, Matrix, Floats]:
@@ -37,14 +38,15 @@ class Search:
         basis, Qt, self.anchored = whiten_problem(self.problem, block, start)
         if (penalty := self.problem.penalty) is not None:
             weight = penalty_weight(self.problem, block)
-            self.extra = extra_rows(penalty.scaled_rows(basis.T, weight, self.shape.factor))
+            term = penalty.term()._replace(weight=1 / self.term.weight)  # the data's is then 1
+            self.extra = term.in_coordinates(basis.T, weight)[0]
         return basis, Qt, np.zeros(Qt.shape[0]) if start is None else basis.coordinates(start)
 
     def answer(self, basis: Basis, b: Floats, status: int) -> Answer:
         """The result, in the user's coefficients."""
         coef = basis.T.dot(b)
-        if self.problem.penalty is not None:
-            coef = self.extra.snapped(coef, b, self.noise, self.problem.penalty)
+        if self.problem.penalty is not None and self.extra is not None:
+            coef = snapped(coef, self.problem.penalty, self.extra, b, self.noise)
         outcome = Status.CONVERGED if status == OPTIMAL else Status.ITERATION_LIMIT
         fragile = basis.null is not None or basis.cancellation > _FRAGILE or self.anchored
         return Answer(coef, outcome, self.steps, basis.collinear(), fragile=fragile)
@@ -59,17 +61,19 @@ class Search:
         reach: float = math.inf,
     ) -> tuple[int, float]:
         """Run `newton` on these rows and the penalty rows; returns its status and width."""
-        Qt = self.extra.appended_to(Qt)
+        extra = NO_PENALTY
+        if self.extra is not None:
+            Qt, extra = appended(Qt, self.extra), table_of(self.extra)
         weights = UNWEIGHTED if block.weights is None else np.array(block.weights)
         y, limits = np.array(block.y), (enough, reach, self.max_steps - self.steps)
         start = b.copy()
         status, steps, width = newton_for(Qt)(
-            Qt, y, weights, self.shape[:3], self.extra.table, folded, b, *limits
+            Qt, y, weights, self.term.dual_range, extra, folded, b, *limits
         )
         self.steps += steps
         if not math.isfinite(dot(b, b)):  # a direction without curvature was followed out of range
             b[:], status = start, OUT_OF_STEPS
-        if self.extra is not NO_EXTRA:  # how near to its kink `newton` brings a penalty row
+        if self.extra is not None:  # how near to its kink `newton` brings a penalty row
             self.noise = 16 * EPS * math.sqrt(len(b)) * least_size(y)
         return status, width
 
@@ -90,7 +94,7 @@ class Search:
         if status != ROUGH:
             return status
         folded = _moved(folded, b - start)
-        screen = Screen(self.shape, None, 2 * width, by_leverage=not is_sparse(Qt))
+        screen = Screen(self.term.dual_range, None, 2 * width, by_leverage=not is_sparse(Qt))
         rows, rough = Rows(Qt.T, block.y, block.weights), b.copy()
         status, _ = self.screened(screen, rows, b, folded, rounds=3)
         if status == OPTIMAL:

@@ -8,7 +8,7 @@ from cvx_robust.data.rows import Rows
 from cvx_robust.irls.convex import step_limit
 from cvx_robust.irls.finishing import NOTHING_FOLDED
 from cvx_robust.irls.newton import OPTIMAL, compiled_newton
-from cvx_robust.irls.penalised import NO_EXTRA
+from cvx_robust.irls.penalised import NO_PENALTY
 from cvx_robust.numerics.arrays import Floats, Indices, Mask
 from cvx_robust.numerics.compiling import kernel
 from cvx_robust.numerics.order import UNWEIGHTED
@@ -35,7 +35,7 @@ def solve_many(rows: Rows, Y: Floats, shapes: Floats, max_iter: int | None) -> M
     weights = UNWEIGHTED if rows.weights is None else np.array(rows.weights)
     b, outcome = np.zeros((len(Y), len(Qt))), np.empty((2, len(Y)), np.intp)
     limit = max_iter or step_limit(rows.p)
-    _newton_each(Qt, Y, weights, shapes, NO_EXTRA.table, NOTHING_FOLDED, b, limit, outcome)
+    _newton_each(Qt, Y, weights, shapes, NO_PENALTY, NOTHING_FOLDED, b, limit, outcome)
     return ManyAnswers(b @ basis.T.T, outcome[0] == OPTIMAL, outcome[1], basis)
 
 

@@ -1,45 +1,30 @@
-"""Penalties and bounds as extra rows, which the finishing step treats like rows of data."""
-
-from typing import NamedTuple
+"""Penalties and bounds as extra rows, which Newton's method treats like rows of data."""
 
 import numpy as np
 
 from cvx_robust.data.rows import stack_rows
-from cvx_robust.numerics.arrays import EPS, Floats, Indices, Matrix, is_sparse
-from cvx_robust.problems.penalties import Penalty, ScaledRows
+from cvx_robust.numerics.arrays import EPS, Floats, Matrix, is_sparse
+from cvx_robust.problems.penalties import Penalty
+from cvx_robust.problems.terms import Term
+
+NO_PENALTY = np.empty((5, 0))
 
 
-class ExtraRows(NamedTuple):
-    """Penalty rows in the coordinates b, each of length 1.
-
-    `table` holds their y, weight, low, high and softness. Row i reaches y when coefficient
-    `column[i]` equals `target[i]`.
-    """
-
-    Q: Matrix
-    table: Floats
-    column: Indices
-    target: Floats
-
-    def appended_to(self, Qt: Matrix) -> Matrix:
-        """The transposed design with these rows last."""
-        if not len(self.column):
-            return Qt
-        return stack_rows([Qt.T, self.Q]).T if is_sparse(Qt) else np.hstack([Qt, self.Q.T.copy()])
-
-    def snapped(self, coef: Floats, b: Floats, noise: float, penalty: Penalty) -> Floats:
-        """`coef` with exact zeros and bounds wherever it has them but for rounding."""
-        y, *_, softness = self.table
-        tolerance = 16 * EPS * np.sqrt(len(b) * (b @ b)) + noise
-        reached = (softness == 0) & (np.abs(y - self.Q @ b) <= tolerance)
-        coef[self.column[reached]] = self.target[reached]
-        return coef.clip(penalty.low, penalty.high)
+def table_of(term: Term) -> Floats:
+    """The target, weight, low, high and softness of each row, as `newton` takes them."""
+    weight = np.full(len(term.target), term.weight)
+    return np.array([term.target, weight, term.low, term.high, term.softness])
 
 
-NO_EXTRA = ExtraRows(np.empty((0, 0)), np.empty((5, 0)), np.empty(0, np.intp), np.empty(0))
+def appended(Qt: Matrix, term: Term) -> Matrix:
+    """The transposed design with the term's rows last."""
+    return stack_rows([Qt.T, term.A]).T if is_sparse(Qt) else np.hstack([Qt, term.A.T.copy()])
 
 
-def extra_rows(rows: ScaledRows) -> ExtraRows:
-    """The penalty as `newton` takes it."""
-    table = [rows.target / rows.length, rows.weight, rows.low, rows.high, rows.softness]
-    return ExtraRows(rows.Q, np.array(table), rows.column, rows.target)
+def snapped(coef: Floats, penalty: Penalty, scaled: Term, b: Floats, noise: float) -> Floats:
+    """`coef` with exact zeros and bounds wherever the `scaled` term has them but for rounding."""
+    tolerance = 16 * EPS * np.sqrt(len(b) * (b @ b)) + noise
+    reached = (scaled.softness == 0) & (np.abs(scaled.target - scaled.A @ b) <= tolerance)
+    term = penalty.term()
+    coef[term.A.columns[reached]] = term.target[reached]
+    return coef.clip(penalty.low, penalty.high)

@@ -45,12 +45,12 @@ def solve_tall(search: Search, start: Floats | None) -> Answer:
 
 def _pilot(search: Search, sample: Block, start: Floats | None) -> tuple[Screen, Basis, Floats]:
     """A rough solution on the sample, and a screen as wide as its error."""
-    rows, shape, weights = search.problem.rows, search.shape, sample.row_weights()
+    rows, term, weights = search.problem.rows, search.term, sample.row_weights()
     if search.problem.penalty is not None:
         sample = sample._replace(weights=weights * (rows.total_weight / weights.sum()))
     basis, Qt, b = search.set_up(sample, start)
     # The share of rows within the error of the pilot, whatever the density of the residuals.
-    spread = math.sqrt(-shape.low * shape.high * len(b) * (weights @ weights))
+    spread = math.sqrt(-term.low * term.high * len(b) * (weights @ weights))
     share = min(0.5, (4.5 + 3 / math.sqrt(len(b) + 1)) * spread / weights.sum())
     if rows.is_dask:  # a pass costs far more than an exact pilot
         search.finish(Qt, sample, b)
@@ -61,4 +61,4 @@ def _pilot(search: Search, sample: Block, start: Floats | None) -> tuple[Screen,
     rounding = 64 * EPS * basis.cancellation * math.hypot(*b, least_size(sample.y))
     untied = sizes[sizes > rounding]
     radius = (quantile(untied, share) if len(untied) else 0.0) + rounding
-    return Screen(shape, basis, radius, by_leverage), basis, b
+    return Screen(term.dual_range, basis, radius, by_leverage), basis, b

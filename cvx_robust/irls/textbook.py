@@ -39,8 +39,8 @@ class Textbook:
             return problem.lam / (np.abs(self.delta) + problem.lam)
         assert isinstance(problem, ConvexProblem)
         # Eq. 2 for LAD, and ψ(r)/r in general. `floor` is the paper's ε.
-        side = np.where(r < 0, -problem.shape.low, problem.shape.high)
-        return side / np.maximum(np.abs(r), max(problem.shape.softness, floor))
+        side = np.where(r < 0, -problem.term.low, problem.term.high)
+        return side / np.maximum(np.abs(r), max(problem.term.softness, floor))
 
     def measure(
         self, b: Floats, scale: float, refresh: bool, step: Floats

@@ -32,8 +32,8 @@ def whiten_problem(
     anchors = sizes * penalty.reaches()
     if n >= p:
         r = block.y - (quantile(block.y, 0.5) if coef is None else block.X @ coef)
-        typical = max(quantile(np.abs(r), 0.5, block.weights), problem.shape.softness)
-        stiffness = problem.rows.total_weight * problem.shape.factor
+        typical = max(quantile(np.abs(r), 0.5, block.weights), problem.term.softness)
+        stiffness = problem.rows.total_weight * problem.term.weight
         anchors = np.sqrt(penalty.l2 * typical / stiffness)
         anchors = np.maximum(anchors, np.minimum(penalty.l1 / stiffness, sizes))
         if coef is not None and (held := pinned(penalty, coef)).any():
@@ -86,7 +86,7 @@ def own_lengths(X: Matrix, share: Floats, held: Mask) -> Floats:
 
 def penalty_weight(problem: ConvexProblem, block: Block) -> float:
     """The weight that makes a penalty row of length 1 about as stiff as all the data together."""
-    weight, softness = problem.rows.total_weight, problem.shape.softness
+    weight, softness = problem.rows.total_weight, problem.term.softness
     spread = quantile(np.abs(block.y - quantile(block.y, 0.5)), 0.5) or np.abs(block.y).max()
     return weight * spread / softness if 0 < spread < softness else weight  # far thresholds flatten
 

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,20 +13,7 @@ from cvx_robust.data.rows import Block, Rows
 from cvx_robust.data.validation import coefficients, number_in, whole_number
 from cvx_robust.numerics.arrays import Floats, Matrix, is_dask, is_sparse
 from cvx_robust.problems.penalties import Penalty, checked_penalty
-
-
-class Shape(NamedTuple):
-    """A convex loss in dual form: factor · max of u·r − softness·u²/2 over low ≤ u ≤ high.
-
-    The interval is 2 wide. The loss is quadratic for r between softness·low and softness·high,
-    and linear outside. This is the fast side's own statement of a problem: neither the objective,
-    the exact side nor the checker reads it.
-    """
-
-    low: float
-    high: float
-    softness: float
-    factor: float
+from cvx_robust.problems.terms import Term
 
 
 class Problem:
@@ -101,8 +88,15 @@ class Problem:
 class ConvexProblem(Problem):
     """Σ weight·loss(r) + Σ l1·|coef| + ½ Σ l2·coef² within bounds, where r = y − X·coef."""
 
-    shape: Shape
     loss: Callable[[Floats], Floats]  # of each residual, by the textbook formula
+
+    @property
+    def term(self) -> Term:
+        """The loss as the fast side states it. No proof rests on it, nor does `objective`.
+
+        Its dual values range over an interval 2 wide. The rows' own weights multiply its weight.
+        """
+        raise NotImplementedError
 
     def _hold_data(self, X: Any, y: Any, weights: Any, l1: Any, l2: Any, bounds: Any) -> None:
         rows = self._hold(X, y, weights)
@@ -114,10 +108,20 @@ class ConvexProblem(Problem):
         total = sum(self.rows.map(partial(_total_loss, self.loss), residuals))
         return total if self.penalty is None else total + self.penalty.value(coef)
 
-    def _hold_threshold(self, name: str, value: float | None) -> None:
-        value = number_in(self._default() if value is None else value, name)
-        shape = Shape(-1.0, 1.0, value, value)
-        self._set(**{name: value}, shape=shape, loss=partial(_huber_loss, value))
+
+class _ThresholdProblem(ConvexProblem):
+    """Huber's loss, at the threshold that is the problem's parameter."""
+
+    _parameter: str
+
+    @property
+    def term(self) -> Term:
+        threshold = getattr(self, self._parameter)
+        return Term(self.rows.X, self.rows.y, -1.0, 1.0, threshold, threshold)
+
+    def _hold_threshold(self, value: float | None) -> None:
+        value = number_in(self._default() if value is None else value, self._parameter)
+        self._set(**{self._parameter: value}, loss=partial(_huber_loss, value))
 
 
 def _pinball_loss(tau: float, r: Floats) -> Floats:
@@ -156,7 +160,6 @@ class LAD(ConvexProblem):
     9.0
     """
 
-    shape = Shape(-1.0, 1.0, 0.0, 1.0)
     loss = np.abs
 
     def __init__(
@@ -170,6 +173,10 @@ class LAD(ConvexProblem):
         bounds: Any = None,
     ) -> None:
         self._hold_data(X, y, weights, l1, l2, bounds)
+
+    @property
+    def term(self) -> Term:
+        return Term(self.rows.X, self.rows.y, -1.0, 1.0, 0.0, 1.0)
 
 
 class Quantile(ConvexProblem):
@@ -199,11 +206,14 @@ class Quantile(ConvexProblem):
     ) -> None:
         tau = number_in(tau, "tau", 0.0, 1.0)
         self._hold_data(X, y, weights, l1, l2, bounds)
-        shape = Shape(2 * tau - 2, 2 * tau, 0.0, 0.5)
-        self._set(tau=tau, shape=shape, loss=partial(_pinball_loss, tau))
+        self._set(tau=tau, loss=partial(_pinball_loss, tau))
+
+    @property
+    def term(self) -> Term:
+        return Term(self.rows.X, self.rows.y, 2 * self.tau - 2, 2 * self.tau, 0.0, 0.5)
 
 
-class Huber(ConvexProblem):
+class Huber(_ThresholdProblem):
     """Minimise the sum of r²/2 inside the threshold t, and t·|r| − t²/2 outside."""
 
     threshold: float
@@ -221,10 +231,10 @@ class Huber(ConvexProblem):
         bounds: Any = None,
     ) -> None:
         self._hold_data(X, y, weights, l1, l2, bounds)
-        self._hold_threshold("threshold", threshold)
+        self._hold_threshold(threshold)
 
 
-class BPDN(ConvexProblem):
+class BPDN(_ThresholdProblem):
     """Minimise ½‖r − δ‖² + lam·‖δ‖₁ over coef and δ, which leaves Huber's loss at `lam`."""
 
     lam: float
@@ -242,7 +252,7 @@ class BPDN(ConvexProblem):
         bounds: Any = None,
     ) -> None:
         self._hold_data(X, y, weights, l1, l2, bounds)
-        self._hold_threshold("lam", lam)
+        self._hold_threshold(lam)
 
     def delta(self, residuals: Floats) -> Floats:
         return residuals - residuals.clip(-self.lam, self.lam)

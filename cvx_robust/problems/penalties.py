@@ -6,37 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cvx_robust.data.validation import per_coefficient
-from cvx_robust.numerics.arrays import Floats, Indices, Mask, Matrix, dense
-
-
-class PenaltyRows(NamedTuple):
-    """Penalties and bounds as extra rows, each on one coefficient.
-
-    With r = target − coef[column], a row costs the maximum of u·r − softness·u²/2 over
-    low ≤ u ≤ high, the same form as a row of data.
-    """
-
-    column: Indices
-    target: Floats
-    low: Floats
-    high: Floats
-    softness: Floats
-
-
-class ScaledRows(NamedTuple):
-    """`PenaltyRows` in coordinates b, as rows Q of length 1.
-
-    A row's residual is (target − coef[column])/length.
-    """
-
-    Q: Floats
-    length: Floats
-    column: Indices
-    target: Floats
-    weight: Floats
-    low: Floats
-    high: Floats
-    softness: Floats
+from cvx_robust.numerics.arrays import Floats, Mask
+from cvx_robust.problems.terms import Picks, Term
 
 
 class Penalty(NamedTuple):
@@ -61,8 +32,8 @@ class Penalty(NamedTuple):
         """The number of coefficients that the data alone must determine."""
         return int(np.count_nonzero((self.l1 == 0) & (self.l2 == 0) & (self.low < self.high)))
 
-    def rows(self) -> PenaltyRows:
-        """The same penalty and bounds, as rows."""
+    def term(self) -> Term:
+        """The same penalty and bounds, with a row for each that is in force."""
         with np.errstate(divide="ignore"):
             kinds: list[tuple[Any, ...]] = [
                 (self.l1 > 0, 0.0, -self.l1, self.l1, 0.0),
@@ -75,18 +46,8 @@ class Penalty(NamedTuple):
             [np.broadcast_to(field, used.shape)[used] for field in (columns, *fields)]
             for used, *fields in kinds
         ]
-        return PenaltyRows(*map(np.concatenate, zip(*parts, strict=True)))
-
-    def scaled_rows(self, T: Matrix, weight: float, factor: float) -> ScaledRows:
-        """The rows where coef = T·b, each of this weight, beside a loss with this factor."""
-        column, target, low, high, softness = self.rows()
-        Q = dense(T)[column]
-        length = np.linalg.norm(Q, axis=1)
-        unit = length / (weight * factor)
-        shape = low * unit, high * unit, softness / (length * unit)
-        return ScaledRows(
-            Q / length[:, None], length, column, target, np.full(len(Q), weight), *shape
-        )
+        column, target, low, high, softness = map(np.concatenate, zip(*parts, strict=True))
+        return Term(Picks(column), target, low, high, softness)
 
 
 class MovedPenalty(Penalty):
@@ -101,10 +62,10 @@ class MovedPenalty(Penalty):
         moved.origin = origin
         return moved
 
-    def rows(self) -> PenaltyRows:
-        rows = super().rows()
-        pulled = rows.low == -rows.high  # l1 and l2; the bounds have moved already
-        return rows._replace(target=np.where(pulled, -self.origin[rows.column], rows.target))
+    def term(self) -> Term:
+        term = super().term()
+        is_centred = term.low == -term.high  # l1 and l2; the bounds have moved already
+        return term._replace(target=np.where(is_centred, -self.origin[term.A.columns], term.target))
 
 
 def checked_penalty(n_coef: int, l1: Any, l2: Any, bounds: Any) -> Penalty | None:

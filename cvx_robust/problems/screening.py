@@ -10,7 +10,7 @@ from cvx_robust.numerics.arrays import Floats, Indices, Mask, Matrix
 from cvx_robust.numerics.compiling import allocating_kernel
 from cvx_robust.numerics.linear import clip, weighted_gram
 from cvx_robust.numerics.whitening import Basis
-from cvx_robust.problems.formulations import Shape
+from cvx_robust.problems.terms import DualRange
 
 _SAME_FOR_ALL = np.empty(0)
 
@@ -22,7 +22,7 @@ class Screen(NamedTuple):
     the error of its fitted value does. A basis of None means that the rows are in them already.
     """
 
-    shape: Shape
+    dual_range: DualRange
     basis: Basis | None
     radius: float
     by_leverage: bool
@@ -65,26 +65,26 @@ class Screen(NamedTuple):
     def _fold_block(self, block: Block, residuals: Floats) -> tuple[Block, Floats, Floats]:
         X = self.coordinates(block.X).T if self._transforms() else block.X
         near, force, curvature = _sort_rows(
-            residuals, self.shape[:3], self.radius, self._stretch(X.T)
+            residuals, self.dual_range, self.radius, self._stretch(X.T)
         )
         if block.weights is not None:
             force *= block.weights
             near = near[block.weights[near] > 0]
         hessian = np.zeros((X.shape[1], X.shape[1]))
-        if self.shape.softness:
+        if softness := self.dual_range[2]:
             weights = curvature if block.weights is None else curvature * block.weights
-            hessian = weighted_gram(X, weights) / self.shape.softness
+            hessian = weighted_gram(X, weights) / softness
         block = block._replace(y=residuals) if self.residuals_for_y else block
         return block.take(near), force @ X, hessian
 
     def _count_strays(self, block: Block, before: Floats, after: Floats) -> int:
-        crossed = _crossed(before, after, self.shape[:3])
+        crossed = _crossed(before, after, self.dual_range)
         if block.weights is not None:
             crossed = crossed[block.weights[crossed] > 0]
         stretch = _SAME_FOR_ALL
         if self.by_leverage:
             stretch = self._stretch(self.coordinates(take_rows(block.X, crossed)))
-        near, _, _ = _sort_rows(before[crossed], self.shape[:3], self.radius, stretch)
+        near, _, _ = _sort_rows(before[crossed], self.dual_range, self.radius, stretch)
         return len(crossed) - len(near)
 
 
@@ -96,10 +96,10 @@ def outweighing(block: Block, Qt: Floats, total_weight: float) -> Mask:
 
 @allocating_kernel
 def _sort_rows(
-    residuals: Floats, shape: tuple[float, float, float], radius: float, stretch: Floats
+    residuals: Floats, dual_range: DualRange, radius: float, stretch: Floats
 ) -> tuple[Indices, Floats, Floats]:
     """The near rows; and for the others the slope of the loss, and 1 where it is quadratic."""
-    low, high, softness = shape
+    low, high, softness = dual_range
     n = len(residuals)
     near, force, curvature = np.empty(n + 1, np.intp), np.empty(n), np.empty(n)
     stiffness = 1.0 / softness if softness else 1e300
@@ -118,8 +118,9 @@ def _sort_rows(
 
 
 @allocating_kernel
-def _crossed(before: Floats, after: Floats, shape: tuple[float, float, float]) -> Indices:
-    lower, upper = shape[0] * shape[2], shape[1] * shape[2]
+def _crossed(before: Floats, after: Floats, dual_range: DualRange) -> Indices:
+    low, high, softness = dual_range
+    lower, upper = low * softness, high * softness
     found, count = np.empty(len(before) + 1, np.intp), np.uint64(0)
     for i in range(len(before)):
         old, new = before[i], after[i]

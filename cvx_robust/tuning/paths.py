@@ -277,7 +277,7 @@ def _flagged(problem: Any, r: Floats) -> Mask:
     elif isinstance(problem, Quantile):
         flagged = r < -1e-12 * np.abs(problem.y)
     else:
-        flagged = np.abs(r) > problem.shape.softness
+        flagged = np.abs(r) > problem.term.softness
     return flagged if problem.weights is None else flagged & (problem.weights > 0)
 
 

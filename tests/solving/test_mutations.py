@@ -147,9 +147,10 @@ WRONG = {"quantile": lambda: cr.Quantile(X, Y, 0.7), "huber": lambda: cr.Huber(X
 
 
 @pytest.mark.parametrize("name", WRONG)
-def test_a_wrong_parameter_on_the_fast_side(name):
+def test_a_wrong_parameter_on_the_fast_side(monkeypatch, name):
     problem = PROBLEMS[name]()
-    problem._set(shape=WRONG[name]().shape)
+    wrong = WRONG[name]().term
+    monkeypatch.setattr(type(problem), "term", wrong)
     assert judged(problem) == ("disagree", {"SCS", "OSQP"})
 
 
@@ -191,7 +192,7 @@ def test_weights_that_the_exact_side_ignores(monkeypatch):
 @pytest.mark.parametrize("field", ["l1", "l2"])
 @pytest.mark.parametrize(
     ("owner", "function", "right"),
-    [(penalties.Penalty, "rows", {"SCS", "OSQP"}), (coordinates, "_penalty_rows", {"irls"})],
+    [(penalties.Penalty, "term", {"SCS", "OSQP"}), (coordinates, "_penalty_rows", {"irls"})],
 )
 def test_a_doubled_penalty_on_one_side(monkeypatch, owner, function, right, field):
     real = getattr(owner, function)

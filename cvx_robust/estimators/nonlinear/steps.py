@@ -163,7 +163,7 @@ class Linearised(Steps):
 
     def _gain(self, problem: ConvexProblem, r: Floats, change: Floats) -> float:
         """The fall in the mean loss, row by row so that a huge residual cannot swamp it."""
-        reach = np.abs(change) + problem.shape.softness
+        reach = np.abs(change) + problem.term.softness
         with np.errstate(all="ignore"):
             r = r.clip(-reach, reach)
             return float(self.weights @ (problem.loss(r) - problem.loss(r - change)))
