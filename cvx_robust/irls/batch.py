@@ -7,6 +7,7 @@ import numpy as np
 
 from cvx_robust.irls.linear_model import Design, LinearModel, Rule
 from cvx_robust.irls.loop import reweight_in
+from cvx_robust.irls.step import CholeskyStep
 from cvx_robust.numerics.arrays import Floats, Matrix
 from cvx_robust.numerics.compiling import kernel
 from cvx_robust.numerics.linear import suits_kernels
@@ -78,7 +79,7 @@ def iterate(
     compiled = suits_kernels(design.Qt) and not callable(rule.loss)
     run: Callable[..., None] = _iterate_compiled if compiled else _iterate
     (p, n), limits = design.Qt.shape, (max_iter, tol, accelerate)
-    work = np.empty((5, n)), np.empty((p + 3, p)), np.empty((p, p + 1))
+    work = np.empty((5, n)), np.empty((p + 4, p)), np.empty((p, p + 1))
     run(*design, Y, rule, *batch, *work, *limits)
     return batch
 
@@ -101,9 +102,10 @@ def _iterate(
     accelerate: bool,
 ) -> None:
     design = Design(Qt, weights, equal, prior, spread)
+    step = CholeskyStep(Qt, table[0], square[3:], factor)
     for t in range(len(Y)):
-        table[2, 0] = -1.0  # no Gram matrix is held yet
-        model = LinearModel(design, Y[t], rule, least_scale(Y[t]), table, square[2:], factor)
+        step.held[0] = -1.0  # no Gram matrix is held yet
+        model = LinearModel(design, Y[t], rule, least_scale(Y[t]), step, table[1:], square[2])
         for c in range(b.shape[1]):
             converged, n_iter, scale, criterion = reweight_in(
                 square, model, b[t, c], state[t, c, SCALE], max_iter, tol, accelerate

@@ -5,10 +5,17 @@ import math
 import numpy as np
 
 from cvx_robust.data.rows import Block, Rows
-from cvx_robust.irls.newton import OPTIMAL, OUT_OF_REACH, OUT_OF_STEPS, ROUGH, newton_for
+from cvx_robust.irls.newton import (
+    OPTIMAL,
+    OUT_OF_REACH,
+    OUT_OF_STEPS,
+    ROUGH,
+    solve_rows,
+    solve_rows_compiled,
+)
 from cvx_robust.irls.penalised import NO_PENALTY, appended, snapped, table_of
 from cvx_robust.numerics.arrays import EPS, Floats, Matrix, is_sparse
-from cvx_robust.numerics.linear import dot
+from cvx_robust.numerics.linear import dot, suits_kernels
 from cvx_robust.numerics.order import UNWEIGHTED, least_size
 from cvx_robust.numerics.whitening import Basis
 from cvx_robust.problems.anchoring import penalty_weight, whiten_problem
@@ -67,9 +74,8 @@ class Search:
         weights = UNWEIGHTED if block.weights is None else np.array(block.weights)
         y, limits = np.array(block.y), (enough, reach, self.max_steps - self.steps)
         start = b.copy()
-        status, steps, width = newton_for(Qt)(
-            Qt, y, weights, self.term.dual_range, extra, folded, b, *limits
-        )
+        run = solve_rows_compiled if suits_kernels(Qt) else solve_rows
+        status, steps, width = run(Qt, y, weights, self.term.dual_range, extra, folded, b, limits)
         self.steps += steps
         if not math.isfinite(dot(b, b)):  # a direction without curvature was followed out of range
             b[:], status = start, OUT_OF_STEPS

@@ -4,14 +4,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.irls.gram import few_changed, update_gram
+from cvx_robust.irls.step import CholeskyStep, few_changed
 from cvx_robust.losses import Loss
 from cvx_robust.numerics.arrays import EPS, Floats, Matrix
-from cvx_robust.numerics.compiling import compiled_as, inlined, kernel
-from cvx_robust.numerics.linear import back_substitute, dot, factorise, fitted, moments, substitute
+from cvx_robust.numerics.compiling import compiled_as, inlined, inlined_methods, kernel
+from cvx_robust.numerics.linear import (
+    back_substitute,
+    dot,
+    multiply,
+)
 from cvx_robust.numerics.loss_formulas import WEIGHT, Constants, evaluate
 from cvx_robust.numerics.order import order_statistics
 from cvx_robust.problems.scales import BISQUARE, TRIMMED, Scale, estimate_scale
+
+_FEW_ROWS = 500  # under which a Gram matrix is summed afresh, as an update saves nothing
 
 
 class Rule(NamedTuple):
@@ -52,59 +58,6 @@ def rounding_error(b: Floats, floor: float) -> float:
     return 4 * EPS * np.sqrt(len(b) * dot(b, b)) + floor
 
 
-def measure_linear(
-    model: Any, b: Floats, scale: float, refresh: bool, step: Floats
-) -> tuple[float, float, float]:
-    """The `measure` of `loop.reweight`."""
-    design, rule, table = model.design, model.rule, model.table
-    Qt, r, weights, held = design.Qt, table[0], table[1], table[2]
-    fitted(Qt, b, r)
-    _subtract_from(model.y, r)
-    rounding = rounding_error(b, model.floor)
-    scale = estimate_scale(rule.scale, r, design.weights, design.equal, scale, rounding, table[3:])
-    criterion = scale if rule.scale.rule == BISQUARE else 0.0
-    if rule.scale.rule == TRIMMED:
-        criterion = _trim(r, design.weights, scale, rule.scale.target, weights)
-    else:
-        _standardise(r, scale, design.spread, weights)
-        weigh(rule.loss, rule.constants, weights)
-        _multiply(weights, design.weights)
-        _multiply(weights, design.prior)
-    wanted = design.weights if rule.fixed_gram else weights
-    first = held[0] < 0
-    if first or (not rule.fixed_gram and (refresh or few_changed(wanted, held))):
-        update_gram(Qt, wanted, held, model.gram, first | (len(r) < 500))
-        if factorise(model.gram[:-1], 1e-13, np.inf, model.factor):
-            _unweighted_direction(model.factor, step)
-            fitted(Qt, step, table[3])
-            if _reach_a_row(r, table[3], design.weights, step):
-                return scale, criterion, rounding
-    _multiply(r, weights)
-    pull = model.gram[-1]
-    moments(Qt, r, pull)
-    substitute(model.factor, pull, step)
-    # A step that is tiny for the others can still move a remote row far, and is not the last.
-    moved = dot(pull, step) * model.factor[0, 0] ** 2 if len(step) else 0.0
-    unsettled = moved > 1e6 * dot(step, step) + (1e-8 * scale + 100 * rounding) ** 2
-    return scale, criterion, -np.inf if unsettled else rounding
-
-
-class LinearModel(NamedTuple):
-    """A design, a response and a rule, with work space. The scale stays above `floor`."""
-
-    design: Design
-    y: Floats
-    rule: Rule
-    floor: float
-    table: Floats
-    gram: Floats
-    factor: Floats
-
-    def measure(self, *arguments: Any) -> tuple[float, float, float]:
-        """See `measure_linear`."""
-        return measure_linear(self, *arguments)
-
-
 def _weigh_built_in(loss: int, constants: Constants, u: Floats) -> None:
     evaluate(loss, constants, WEIGHT, u, u)
 
@@ -122,12 +75,6 @@ def weigh(loss: Any, constants: Constants, u: Floats) -> None:
 def _subtract_from(y: Floats, values: Floats) -> None:
     for i in range(len(y)):
         values[i] = y[i] - values[i]
-
-
-@kernel
-def _multiply(values: Floats, factors: Floats) -> None:
-    for i in range(len(factors)):
-        values[i] *= factors[i]
 
 
 @kernel
@@ -183,3 +130,57 @@ def _reach_a_row(r: Floats, move: Floats, weights: Floats, step: Floats) -> bool
     for j in range(len(step)):
         step[j] *= length
     return length != 0
+
+
+@inlined
+def _weigh_rows(design: Design, rule: Rule, r: Floats, scale: float, weights: Floats) -> float:
+    """Write each row's weight. Returns the criterion that the rule minimises, or 0."""
+    if rule.scale.rule == TRIMMED:
+        return _trim(r, design.weights, scale, rule.scale.target, weights)
+    _standardise(r, scale, design.spread, weights)
+    weigh(rule.loss, rule.constants, weights)
+    multiply(weights, design.weights)
+    multiply(weights, design.prior)
+    return scale if rule.scale.rule == BISQUARE else 0.0
+
+
+@inlined_methods
+class LinearModel(NamedTuple):
+    """A design, a response and a rule, with work space. The scale stays above `floor`."""
+
+    design: Design
+    y: Floats
+    rule: Rule
+    floor: float
+    step: CholeskyStep
+    table: Floats
+    descent: Floats
+
+    def measure(
+        self, b: Floats, scale: float, refresh: bool, change: Floats
+    ) -> tuple[float, float, float]:
+        """See `loop.reweight`."""
+        design, rule, step = self.design, self.rule, self.step
+        r, weights, spare = self.table[0], self.table[1], self.table[2:]
+        step.fitted(b, r)
+        _subtract_from(self.y, r)
+        rounding = rounding_error(b, self.floor)
+        scale = estimate_scale(rule.scale, r, design.weights, design.equal, scale, rounding, spare)
+        criterion = _weigh_rows(design, rule, r, scale, weights)
+
+        wanted = design.weights if rule.fixed_gram else weights
+        first = step.held[0] < 0
+        if first or (not rule.fixed_gram and (refresh or few_changed(wanted, step.held))):
+            is_flat = step.factorise(wanted, first | (len(r) < _FEW_ROWS), spare[:0], np.inf) > 0
+            if is_flat:
+                _unweighted_direction(step.factor, change)
+                step.fitted(change, spare[0])
+                if _reach_a_row(r, spare[0], design.weights, change):
+                    return scale, criterion, rounding
+        multiply(r, weights)
+        step.moments(r, self.descent)
+        step.solve(self.descent, change)
+        # A step that is tiny for the others can still move a remote row far, and is not the last.
+        moved = dot(self.descent, change) * step.factor[0, 0] ** 2 if len(change) else 0.0
+        unsettled = moved > 1e6 * dot(change, change) + (1e-8 * scale + 100 * rounding) ** 2
+        return scale, criterion, -np.inf if unsettled else rounding

@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust.irls.linear_model import measure_linear
 from cvx_robust.numerics.arrays import Floats
-from cvx_robust.numerics.compiling import compiled_as, inlined
+from cvx_robust.numerics.compiling import inlined
 from cvx_robust.numerics.linear import add_multiple, assign, dot
 
 Outcome = tuple[bool, int, float, float]
@@ -31,13 +30,6 @@ def reweight(
     return reweight_in(np.empty((2, len(b))), model, b, scale, max_iter, tol, accelerate)
 
 
-@compiled_as(measure_linear)
-def _measure(
-    model: Any, b: Floats, scale: float, refresh: bool, step: Floats
-) -> tuple[float, float, float]:
-    return model.measure(b, scale, refresh, step)
-
-
 @inlined
 def reweight_in(
     work: Floats, model: Any, b: Floats, scale: float, max_iter: int, tol: float, accelerate: bool
@@ -48,7 +40,7 @@ def reweight_in(
     least, stalled, refresh = math.inf, 0, max_iter >= 0
     for n_iter in range(max_iter + 1):
         last_scale = scale
-        scale, criterion, rounding = _measure(model, b, scale, refresh, step)
+        scale, criterion, rounding = model.measure(b, scale, refresh, step)
         size, allowed = math.sqrt(dot(step, step)), tol * scale + rounding * (1 + min(stalled, 100))
         converged = size <= allowed and abs(scale - last_scale) <= 100 * allowed
         if converged or n_iter == max_iter:

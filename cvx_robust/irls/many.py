@@ -7,7 +7,7 @@ import numpy as np
 from cvx_robust.data.rows import Rows
 from cvx_robust.irls.convex import step_limit
 from cvx_robust.irls.finishing import NOTHING_FOLDED
-from cvx_robust.irls.newton import OPTIMAL, compiled_newton
+from cvx_robust.irls.newton import OPTIMAL, solve_rows_compiled
 from cvx_robust.irls.penalised import NO_PENALTY
 from cvx_robust.numerics.arrays import Floats, Indices, Mask
 from cvx_robust.numerics.compiling import kernel
@@ -54,6 +54,6 @@ def _newton_each(
     enough = -len(Y)  # never stop early; a literal would compile `newton` again
     for t in range(len(Y)):
         shape = shapes[t, 0], shapes[t, 1], shapes[t, 2]
-        outcome[0, t], outcome[1, t], _ = compiled_newton(
-            Qt, Y[t], weights, shape, extra, folded, b[t], enough, np.inf, max_steps
+        outcome[0, t], outcome[1, t], _ = solve_rows_compiled(
+            Qt, Y[t], weights, shape, extra, folded, b[t], (enough, np.inf, max_steps)
         )

@@ -10,17 +10,15 @@ from collections.abc import Callable
 import numpy as np
 
 from cvx_robust.irls.batch import CONVERGED, SCALE, Batch, iterate
-from cvx_robust.irls.gram import update_gram
 from cvx_robust.irls.linear_model import Design, rule_of
+from cvx_robust.irls.step import CholeskyStep
 from cvx_robust.losses import Loss
 from cvx_robust.numerics.arrays import Floats, Mask
-from cvx_robust.numerics.compiling import kernel
+from cvx_robust.numerics.compiling import allocating_kernel, kernel
 from cvx_robust.numerics.linear import (
     add_multiple,
     dot,
-    factorise,
-    fitted,
-    moments,
+    multiply,
     substitute,
     suits_kernels,
 )
@@ -37,11 +35,10 @@ def readmit(
 
     `cutoff` is in scales, and `unit` is the weight of one observation. Returns whether any was.
     """
-    (p, n), b = design.Qt.shape, batch.b[:, 0].copy()
+    b = batch.b[:, 0].copy()
     scales, moved = batch.state[:, 0, SCALE].copy(), np.zeros(len(Y), bool)
-    work = np.empty((3, n)), np.empty((p + 3, p)), np.empty((p, p + 1))
     run: Callable[..., None] = _restart_compiled if suits_kernels(design.Qt) else _restart
-    run(design.Qt, design.weights, unit, Y, scales, cutoff, b, moved, *work)
+    run(design.Qt, design.weights, unit, Y, scales, cutoff, b, moved)
     if not moved.any():
         return False
     index = np.flatnonzero(moved)
@@ -65,27 +62,23 @@ def _restart(
     cutoff: float,
     b: Floats,
     moved: Mask,
-    table: Floats,
-    square: Floats,
-    factor: Floats,
 ) -> None:
     """Move each b that has rows to readmit to the least-squares fit of those and the kept ones."""
-    r, kept, held = table[0], table[1], table[2]
-    row, solved, gram = square[0], square[1], square[2:]
+    p, n = Qt.shape
+    r, kept, row, solved = np.empty(n), np.empty(n), np.empty(p), np.empty(p)
+    step = CholeskyStep(Qt, np.empty(n), np.empty((p + 1, p)), np.empty((p, p + 1)))
     for t in range(len(Y)):
         limit = cutoff * scales[t]
-        fitted(Qt, b[t], r)
+        step.fitted(b[t], r)
         if _keep_within(Y[t], limit, Qt, weights, r, kept) * unit < _LEAST_LEVERAGE:
             continue
-        update_gram(Qt, kept, held, gram, True)
-        factorise(gram[:-1], 1e-13, np.inf, factor)
-        moved[t] = _keep_doubtful(r, limit, Qt, weights, unit, factor, kept, row, solved)
+        step.factorise(kept, True, Y[:0], np.inf)
+        moved[t] = _keep_doubtful(r, limit, Qt, weights, unit, step.factor, kept, row, solved)
         if moved[t]:
-            update_gram(Qt, kept, held, gram, True)
-            factorise(gram[:-1], 1e-13, np.inf, factor)
-            _weigh(r, kept)
-            moments(Qt, r, row)
-            substitute(factor, row, solved)
+            step.factorise(kept, True, Y[:0], np.inf)
+            multiply(r, kept)
+            step.moments(r, row)
+            step.solve(row, solved)
             add_multiple(b[t], 1.0, solved)
 
 
@@ -133,10 +126,4 @@ def _keep_doubtful(
     return found
 
 
-@kernel
-def _weigh(r: Floats, weights: Floats) -> None:
-    for i in range(len(r)):
-        r[i] *= weights[i]
-
-
-_restart_compiled = kernel(_restart)
+_restart_compiled = allocating_kernel(_restart)

@@ -9,8 +9,9 @@ from cvx_robust.irls.batch import design_of
 from cvx_robust.irls.linear_model import rounding_error
 from cvx_robust.irls.loop import reweight
 from cvx_robust.irls.starts import elemental_starts
+from cvx_robust.irls.step import cholesky_step
 from cvx_robust.numerics.arrays import Floats
-from cvx_robust.numerics.linear import factorise, substitute, weighted_gram
+from cvx_robust.numerics.linear import weighted_gram
 from cvx_robust.numerics.whitening import whiten
 from cvx_robust.problems.formulations import BPDN, L0, ConvexProblem, Problem
 from cvx_robust.problems.results import Answer, Iterate
@@ -24,6 +25,7 @@ class Textbook:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.rows = problem, problem.rows.whole()
         self.basis, self.Qt = whiten(problem.X, problem.weights)
+        self.step = cholesky_step(self.Qt)
         self.history: list[Iterate] = []
         self.delta = np.full(len(problem.y), getattr(problem, "lam", 0.0))
 
@@ -51,9 +53,8 @@ class Textbook:
         rounding = rounding_error(b, 1e-150)
         scale = residual_scale(self.problem.rows, r)
         weights = self.weights(r, max(1e-9 * scale, 100 * rounding)) * self.rows.row_weights()
-        factor = np.empty((len(b), len(b) + 1))
-        factorise(weighted_gram(self.Qt.T, weights), 1e-15, np.inf, factor)
-        substitute(factor, self.Qt @ (weights * r), step)
+        self.step.factorise(weights, True, np.empty((0, 0)), np.inf)
+        self.step.solve(self.Qt @ (weights * r), step)
         return scale, 0.0, rounding
 
     def run(self, b: Floats, max_iter: int) -> Answer:

@@ -2,6 +2,7 @@
 
 import _signal  # signal's own wrappers take longer than a small kernel
 import functools
+import inspect
 import threading
 import zlib
 from collections.abc import Callable
@@ -10,15 +11,18 @@ from typing import Any, TypeVar, cast, get_args
 
 import numba
 import numpy as np
-from numba.extending import overload, typeof_impl
+from numba.core.types import BaseNamedTuple
+from numba.extending import overload, overload_method, typeof_impl
 
 from cvx_robust.numerics.caching import attach_cache
 
 F = TypeVar("F", bound=Callable[..., Any])
+C = TypeVar("C", bound=type)
 
 # Sums may be reordered so that loops vectorise. NaN and infinity keep their meaning.
 _REORDER = {"reassoc", "contract", "nsz"}
 _OPTIONS: Any = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_INLINED: Any = {"jit_options": {"fastmath": _REORDER, "_nrt": False, **_OPTIONS}, "strict": False}
 _stamps: dict[int, int] = {}
 
 
@@ -46,13 +50,29 @@ def inlined(function: F) -> F:
     return compiled_as(function)(function)
 
 
+def inlined_methods(cls: C) -> C:
+    """Let kernels call the methods of a named tuple, each of which is then `inlined`."""
+
+    def register(method: Callable[..., Any]) -> None:
+        @functools.wraps(method)
+        def choose(self: Any, *_: Any) -> Any:
+            return method if self.instance_class is cls else None
+
+        _stamps[id(cls)] = _stamp(method)
+        overload_method(BaseNamedTuple, method.__name__, **_INLINED)(choose)
+
+    for name, member in vars(cls).items():
+        if inspect.isfunction(member) and not name.startswith("_"):
+            register(member)
+    return cls
+
+
 def compiled_as(implementation: Callable[..., Any]) -> Callable[[F], F]:
     """Make kernels that call the decorated Python function run `implementation` instead."""
 
     def register(function: F) -> F:
         _stamps[id(function)] = _stamp(implementation)
-        options: Any = {"fastmath": _REORDER, "_nrt": False, **_OPTIONS}
-        overload(function, jit_options=options, strict=False)(lambda *_: implementation)
+        overload(function, **_INLINED)(lambda *_: implementation)
         return function
 
     return register

@@ -211,6 +211,13 @@ def add_multiple(target: Floats, factor: float, source: Floats) -> None:
 
 
 @kernel
+def multiply(values: Floats, factors: Floats) -> None:
+    """values *= factors, unless there are none."""
+    for i in range(len(factors)):
+        values[i] *= factors[i]
+
+
+@kernel
 def assign(target: Floats, source: Floats) -> None:
     """target[:] = source, without the seconds that Numba takes to compile that."""
     for i in range(len(target)):
