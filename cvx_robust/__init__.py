@@ -25,36 +25,6 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "BPDN",
-    "L0",
-    "LAD",
-    "Certificate",
-    "CollinearityWarning",
-    "ConvergenceWarning",
-    "CurveFit",
-    "Fit",
-    "FitWarning",
-    "Fits",
-    "Huber",
-    "Path",
-    "Quantile",
-    "Selection",
-    "Solution",
-    "Verification",
-    "bounds",
-    "certify",
-    "curve_fit",
-    "fit",
-    "fit_many",
-    "losses",
-    "path",
-    "select",
-    "solve",
-    "to_cvxpy",
-    "verify",
-]
-
 # Each module loads at its first use, which keeps start-up short.
 _HOMES = {
     "certificates": ("certify",),
@@ -70,6 +40,7 @@ _HOMES = {
     "tuning.defaults": ("BPDN", "L0", "Huber"),
     "tuning.paths": ("Path", "path"),
 }
+__all__ = sorted(["bounds", "losses", *(name for names in _HOMES.values() for name in names)])
 
 
 def __getattr__(name: str) -> Any:

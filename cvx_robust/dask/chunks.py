@@ -75,7 +75,7 @@ class Chunks(NamedTuple):
 
 def dask_matrix(X: Any) -> Matrix:
     """X as a Dask array of floats that is cut between rows only."""
-    X = _lazy_floats(X, "X")
+    X = _dask_floats(X, "X")
     if X.ndim != 2:
         raise ValueError(f"X must be two-dimensional (rows, columns), but has shape {X.shape}")
     if np.isnan(X.shape[1]):
@@ -92,7 +92,7 @@ def with_lengths(array: Matrix, lengths: tuple[int, ...]) -> Matrix:
 
 
 def _dask_vector(values: Any, name: str) -> Matrix:
-    vector = _lazy_floats(values, name)
+    vector = _dask_floats(values, name)
     if vector.ndim == 2 and vector.shape[1] == 1:
         return vector[:, 0]
     if vector.ndim != 1:
@@ -100,7 +100,7 @@ def _dask_vector(values: Any, name: str) -> Matrix:
     return vector
 
 
-def _lazy_floats(values: Any, name: str) -> Matrix:
+def _dask_floats(values: Any, name: str) -> Matrix:
     if is_sparse(values) or is_sparse(getattr(values, "_meta", None)):
         raise ValueError(f"{name} is sparse, which is not supported together with Dask data")
     if not is_dask(values):

@@ -31,8 +31,8 @@ class DaskRows(Rows):
     is_dask = True
 
     def __init__(self, chunks: Chunks, surveyed: Survey, counted: bool = False) -> None:
-        super().__init__(*chunks, chunks.weights if counted else None)
         self.chunks, self.survey = chunks, surveyed
+        super().__init__(*chunks, chunks.weights if counted else None)
         self.sources: list[tuple[Chunks, Block]] = []  # what these rows were transformed from
 
     @classmethod
@@ -40,17 +40,9 @@ class DaskRows(Rows):
         """Validate users' arrays, in the pass that also counts and samples their rows."""
         return cls(*survey(Chunks.of(X, y, weights)))
 
-    @property
-    def n_weighted(self) -> int:
-        return self.survey.n_weighted
-
-    @property
-    def total_weight(self) -> float:
-        return self.survey.total_weight
-
-    @property
-    def n_observations(self) -> float:
-        return self.n_weighted if self.counts is None else self.total_weight
+    def _totals(self) -> tuple[int, float, float]:
+        used, total = self.survey.n_weighted, self.survey.total_weight
+        return used, total, used if self.counts is None else total
 
     def transformed(self, change: Callable[[Block], Block], **changes: Any) -> "DaskRows":
         """The rows after a row-wise change, at no pass. It takes NumPy and Dask arrays."""

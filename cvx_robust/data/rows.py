@@ -36,6 +36,12 @@ class Rows:
     """X, y and weights. Code that keeps to the methods, `whole` aside, also runs on Dask.
 
     `weights` multiply the loss. `counts` says how many observations share each row's weight.
+
+    Attributes
+    ----------
+    n_weighted : the number of rows whose weight is not zero.
+    n_observations : the sample size for inference.
+    total_weight, mean_weight : the sum of the weights, and the weight of an average observation.
     """
 
     is_dask = False
@@ -45,28 +51,16 @@ class Rows:
     ) -> None:
         self.X, self.y, self.weights, self.counts = X, y, weights, counts
         self.n, self.p = X.shape
+        self.n_weighted, self.total_weight, self.n_observations = self._totals()
+        is_plain = weights is counts or not self.n_observations
+        self.mean_weight = 1.0 if is_plain else self.total_weight / self.n_observations
 
-    @property
-    def n_weighted(self) -> int:
-        """The number of rows whose weight is not zero."""
-        return self.n if self.weights is None else int(np.count_nonzero(self.weights))
-
-    @property
-    def total_weight(self) -> float:
-        """The sum of the weights."""
-        return float(self.n if self.weights is None else self.weights.sum())
-
-    @property
-    def n_observations(self) -> float:
-        """The sample size for inference."""
-        if self.counts is None:
-            return self.n_weighted
-        return float(self.counts.sum(where=self.weights > 0))  # type: ignore[operator]
-
-    @functools.cached_property
-    def mean_weight(self) -> float:
-        """The weight of an average observation."""
-        return 1.0 if self.weights is self.counts else self.total_weight / self.n_observations
+    def _totals(self) -> tuple[int, float, float]:
+        if self.weights is None:
+            return self.n, float(self.n), self.n
+        used, total = int(np.count_nonzero(self.weights)), float(np.add.reduce(self.weights))
+        seen = used if self.counts is None else float(self.counts.sum(where=self.weights > 0))
+        return used, total, seen
 
     @functools.cached_property
     def relative_weights(self) -> Any:

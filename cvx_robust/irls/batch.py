@@ -46,8 +46,10 @@ class Batch(NamedTuple):
         order = self.state[..., CRITERION].argsort(axis=1, kind="stable")[:, : 3 * count]
         if count > 1:
             b, near = self.b[responses, order], _SAME * self.state[responses, order, SCALE]
-            apart = np.abs(b[:, :, None] - b[:, None]).max(axis=-1, initial=0.0)
-            repeated = np.tril(apart <= near[..., None], -1).any(axis=-1)
+            b = np.ascontiguousarray(b.transpose(2, 0, 1))  # a short last axis is slow to reduce
+            apart = np.abs(b[..., None] - b[:, :, None]).max(axis=0, initial=0.0)
+            first_near = (apart <= near[..., None]).argmax(axis=-1)
+            repeated = (first_near < np.arange(order.shape[1])) & np.isfinite(near)
             order = np.where(repeated, order[:, :1], order)
             order = order[responses, repeated.argsort(axis=1, kind="stable")]
             count = min(count, int((~repeated).sum(axis=1).max()))

@@ -1,4 +1,4 @@
-"""The exact finishing step on rows in memory, which sets rows aside as they are decided."""
+"""Newton's method on rows in memory, with screening as the undecided rows thin out."""
 
 import math
 
@@ -29,6 +29,7 @@ NOTHING_FOLDED = np.empty((0, 0))
 WILD = -1  # a status: the basis is blind to rows that outweigh all others
 
 _FRAGILE = 1e7  # the cancellation from which rounding the coefficients may matter
+_REACH = 4.0  # in radii: a longer move has surely taken folded rows off their pieces
 _SCREEN_FROM = 1500  # rows from which a round of screening repays its overhead
 
 
@@ -36,7 +37,8 @@ class Search:
     """One solve: the loss, the penalty rows, and the steps that are left."""
 
     def __init__(self, problem: ConvexProblem, max_steps: int) -> None:
-        self.problem, self.term, self.max_steps, self.steps = problem, problem.term, max_steps, 0
+        self.problem, self.term = problem, problem.term
+        self.max_steps, self.steps = max_steps, 0
         self.extra: Term | None = None
         self.anchored, self.noise = False, 0.0
 
@@ -72,8 +74,8 @@ class Search:
         if self.extra is not None:
             Qt, extra = appended(Qt, self.extra), table_of(self.extra)
         weights = UNWEIGHTED if block.weights is None else np.array(block.weights)
-        y, limits = np.array(block.y), (enough, reach, self.max_steps - self.steps)
-        start = b.copy()
+        y, start = np.array(block.y), b.copy()
+        limits = enough, reach, self.max_steps - self.steps
         run = solve_rows_compiled if suits_kernels(Qt) else solve_rows
         status, steps, width = run(Qt, y, weights, self.term.dual_range, extra, folded, b, limits)
         self.steps += steps
@@ -120,7 +122,8 @@ class Search:
             near, far = screen.fold(rows, residuals)
             Qt, trial = screen.coordinates(near.X), b.copy()
             Qt = Qt if is_sparse(Qt) else np.ascontiguousarray(Qt)
-            far, reach = far + folded if len(folded) else far, 4 * screen.radius
+            far = far + folded if len(folded) else far
+            reach = _REACH * screen.radius
             if screen.basis is not None and outweighing(near, Qt, rows.total_weight).any():
                 return WILD, residuals
             if screen.basis is None and 2 * len(near.y) > rows.n:  # ties: no screen gains more
@@ -130,11 +133,8 @@ class Search:
             if status == OUT_OF_STEPS:
                 break
             if status == OPTIMAL:
-                before, residuals, folded = (
-                    residuals,
-                    residuals_at(trial),
-                    _moved(folded, trial - b),
-                )
+                before, residuals = residuals, residuals_at(trial)
+                folded = _moved(folded, trial - b)
                 b[:] = trial
                 if not screen.strays(rows, before, residuals):
                     return status, residuals

@@ -17,6 +17,9 @@ from cvx_robust.numerics.loss_formulas import WEIGHT, Constants, evaluate
 from cvx_robust.numerics.order import order_statistics
 from cvx_robust.problems.scales import BISQUARE, TRIMMED, Scale, estimate_scale
 
+_REMOTE = 1e6  # times the squared move of a typical row: that of a remote one
+_UNSEEN = 1e-8  # in scales: a remote row's move that does not matter
+_UNMOVED = 1e-5  # of a direction's length: a row that it moves by rounding alone
 _FEW_ROWS = 500  # under which a Gram matrix is summed afresh, as an update saves nothing
 
 
@@ -121,7 +124,7 @@ def _unweighted_direction(factor: Floats, direction: Floats) -> None:
 @kernel
 def _reach_a_row(r: Floats, move: Floats, weights: Floats, step: Floats) -> bool:
     """Stretch the step to the median of the rows that it moves, which costs the others nothing."""
-    least, count = 1e-5 * np.sqrt(dot(step, step)), 0
+    least, count = _UNMOVED * np.sqrt(dot(step, step)), 0
     for i in range(len(r)):
         if abs(move[i]) > least and weights[i] > 0:
             move[count] = r[i] / move[i]
@@ -182,5 +185,6 @@ class LinearModel(NamedTuple):
         step.solve(self.descent, change)
         # A step that is tiny for the others can still move a remote row far, and is not the last.
         moved = dot(self.descent, change) * step.factor[0, 0] ** 2 if len(change) else 0.0
-        unsettled = moved > 1e6 * dot(change, change) + (1e-8 * scale + 100 * rounding) ** 2
+        unseen = _UNSEEN * scale + 100 * rounding
+        unsettled = moved > _REMOTE * dot(change, change) + unseen**2
         return scale, criterion, -np.inf if unsettled else rounding

@@ -31,6 +31,7 @@ from cvx_robust.numerics.linear import (
 _COLLINEAR = 0.4 * EPS  # a combination of columns that cancels to this share of its terms is zero
 _SUSPECT = 1e-8  # under this share, it is formed again in compensated arithmetic
 _GRAM_LIMIT = 1e4  # the cancellation up to which a Gram matrix is accurate enough
+_BENIGN = 100.0  # the cancellation up to which sums may be formed first, and transformed later
 _SMALL = 250_000  # entries up to which one kernel does it all, and wakes no BLAS thread
 _NO_WEIGHTS = np.empty(0)
 _NO_COLUMNS = np.empty(0, np.intp)
@@ -62,9 +63,14 @@ class Basis(NamedTuple):
         """Qᵀ for these rows, of shape (rank, N)."""
         return compensated.product(X, self.T, self.delicate)
 
+    @property
+    def is_well_conditioned(self) -> bool:
+        """Whether X·T loses at most two digits."""
+        return self.cancellation <= _BENIGN
+
     def is_benign(self, X: Matrix) -> bool:
         """Whether sums over these rows may be transformed afterwards, which is quicker."""
-        return self.cancellation <= 100 and not is_sparse(X)
+        return self.is_well_conditioned and not is_sparse(X)
 
     def coordinates(self, coef: Floats) -> Floats:
         """The b that gives the fitted values of `coef`."""

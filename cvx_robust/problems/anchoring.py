@@ -14,7 +14,6 @@ from cvx_robust.numerics.whitening import Basis, basis_of, whiten
 from cvx_robust.problems.formulations import ConvexProblem
 from cvx_robust.problems.penalties import Penalty
 
-_WELL_CONDITIONED = 100.0
 _BATCH_ENTRIES = 1 << 22  # of a sparse X that are made dense at a time
 
 
@@ -25,7 +24,7 @@ def whiten_problem(
     (n, p), penalty = block.X.shape, problem.penalty
     if penalty is None or n >= p:
         basis, Qt = whiten(block.X, block.weights)
-        if penalty is None or (basis.null is None and basis.cancellation < _WELL_CONDITIONED):
+        if penalty is None or (basis.null is None and basis.is_well_conditioned):
             return basis, Qt, False
     share = block.row_weights() / block.row_weights().sum()
     sizes = column_sizes(block)
@@ -33,9 +32,9 @@ def whiten_problem(
     if n >= p:
         r = block.y - (quantile(block.y, 0.5) if coef is None else block.X @ coef)
         typical = max(quantile(np.abs(r), 0.5, block.weights), problem.term.softness)
-        stiffness = problem.rows.total_weight * problem.term.weight
-        anchors = np.sqrt(penalty.l2 * typical / stiffness)
-        anchors = np.maximum(anchors, np.minimum(penalty.l1 / stiffness, sizes))
+        slope = problem.rows.total_weight * problem.term.weight
+        anchors = np.sqrt(penalty.l2 * typical / slope)
+        anchors = np.maximum(anchors, np.minimum(penalty.l1 / slope, sizes))
         if coef is not None and (held := pinned(penalty, coef)).any():
             anchors[held] = np.maximum(anchors[held], own_lengths(block.X, share, held))
         basis = _anchored(block.X, share, anchors)
@@ -85,7 +84,7 @@ def own_lengths(X: Matrix, share: Floats, held: Mask) -> Floats:
 
 
 def penalty_weight(problem: ConvexProblem, block: Block) -> float:
-    """The weight that makes a penalty row of length 1 about as stiff as all the data together."""
+    """The weight that makes a penalty row of length 1 about as steep as all the data together."""
     weight, softness = problem.rows.total_weight, problem.term.softness
     spread = quantile(np.abs(block.y - quantile(block.y, 0.5)), 0.5) or np.abs(block.y).max()
     return weight * spread / softness if 0 < spread < softness else weight  # far thresholds flatten

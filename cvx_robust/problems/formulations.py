@@ -67,6 +67,10 @@ class Problem:
         twin._set(rows=self.rows.with_response(y))
         return twin
 
+    def within_bounds(self, coef: Floats) -> Floats:
+        """The nearest coefficients that keep to the bounds."""
+        return coef if self.penalty is None else coef.clip(self.penalty.low, self.penalty.high)
+
     def objective(self, coef: Any) -> float:
         """The objective at `coef`, with the best outlier vector where there is one."""
         coef = coefficients(coef, require_problem(self).rows.p)
@@ -292,6 +296,12 @@ class L0(Problem):
 
     def delta(self, residuals: Floats) -> Floats:
         return np.where(self.kept(residuals), 0.0, residuals)
+
+
+def least_squares(rows: Rows, **penalty: Any) -> Huber:
+    """½ Σ weight·r², as Huber's loss with a threshold far beyond any residual."""
+    largest = max(rows.map(lambda block: np.abs(block.y).max(initial=0.0)))
+    return Huber(rows, None, 1e12 * (float(largest) or 1.0), **penalty)
 
 
 def checked_rows(X: Any, y: Any, weights: Any = None) -> Rows:

@@ -1,4 +1,15 @@
-"""Row passes that set aside the rows whose side of the loss is safe (Portnoy and Koenker)."""
+"""Screening: set aside the rows whose piece of the loss is safe (Portnoy and Koenker).
+
+A row's loss is linear or quadratic between its kinks, which lie at r = softness·low and
+softness·high. So while a row far from both stays on its piece, its loss after a move d of b is
+exactly
+
+    loss(r) − u·qᵀd + curvature·(qᵀd)²/2,
+
+and all such rows fold into one quadratic: −gᵀd + dᵀHd/2, with g = Σ weight·u·q and
+H = Σ weight·curvature·qqᵀ. The near rows and that quadratic make a small problem. Its minimiser is
+that of the whole problem if no folded row has strayed from its piece, which one more pass checks.
+"""
 
 from functools import partial
 from typing import NamedTuple
@@ -13,6 +24,7 @@ from cvx_robust.numerics.whitening import Basis
 from cvx_robust.problems.terms import DualRange
 
 _SAME_FOR_ALL = np.empty(0)
+_WILD = 100.0  # times the squared length of all rows together: a row that the basis has missed
 
 
 class Screen(NamedTuple):
@@ -33,7 +45,7 @@ class Screen(NamedTuple):
         return X.T if self.basis is None else self.basis.transposed(X)
 
     def fold(self, rows: Rows, residuals: Matrix) -> tuple[Block, Floats]:
-        """The near rows, and the Hessian of the rest above their descent direction."""
+        """The near rows, and H above g for the rest."""
         near, (descent, hessian) = rows.gather(self._fold_block, residuals)
         if not len(near.y):  # the solvers need a row, and one of zeros changes nothing
             near = Block(np.zeros((1, rows.p)), np.zeros(1), None)
@@ -55,7 +67,7 @@ class Screen(NamedTuple):
         )
 
     def _transforms(self) -> bool:
-        return self.by_leverage or (self.basis is not None and self.basis.cancellation > 100)
+        return self.by_leverage or (self.basis is not None and not self.basis.is_well_conditioned)
 
     def _stretch(self, Qt: Floats) -> Floats:
         if not self.by_leverage:
@@ -64,18 +76,18 @@ class Screen(NamedTuple):
 
     def _fold_block(self, block: Block, residuals: Floats) -> tuple[Block, Floats, Floats]:
         X = self.coordinates(block.X).T if self._transforms() else block.X
-        near, force, curvature = _sort_rows(
+        near, dual, curvature = _sort_rows(
             residuals, self.dual_range, self.radius, self._stretch(X.T)
         )
         if block.weights is not None:
-            force *= block.weights
+            dual *= block.weights
             near = near[block.weights[near] > 0]
         hessian = np.zeros((X.shape[1], X.shape[1]))
         if softness := self.dual_range[2]:
             weights = curvature if block.weights is None else curvature * block.weights
             hessian = weighted_gram(X, weights) / softness
         block = block._replace(y=residuals) if self.residuals_for_y else block
-        return block.take(near), force @ X, hessian
+        return block.take(near), dual @ X, hessian
 
     def _count_strays(self, block: Block, before: Floats, after: Floats) -> int:
         crossed = _crossed(before, after, self.dual_range)
@@ -91,30 +103,30 @@ class Screen(NamedTuple):
 def outweighing(block: Block, Qt: Floats, total_weight: float) -> Mask:
     """The rows that are far longer, in these coordinates, than all rows together should be."""
     squares = np.einsum("ji,ji->i", Qt, Qt)
-    return (squares if block.weights is None else squares * block.weights) > 100 * total_weight
+    return (squares if block.weights is None else squares * block.weights) > _WILD * total_weight
 
 
 @allocating_kernel
 def _sort_rows(
     residuals: Floats, dual_range: DualRange, radius: float, stretch: Floats
 ) -> tuple[Indices, Floats, Floats]:
-    """The near rows; and for the others the slope of the loss, and 1 where it is quadratic."""
+    """The near rows; and for the others the dual value, and 1 where it is quadratic."""
     low, high, softness = dual_range
     n = len(residuals)
-    near, force, curvature = np.empty(n + 1, np.intp), np.empty(n), np.empty(n)
-    stiffness = 1.0 / softness if softness else 1e300
+    near, dual, curvature = np.empty(n + 1, np.intp), np.empty(n), np.empty(n)
+    slope = 1.0 / softness if softness else 1e300
     for i in range(n):
         r = residuals[i]
         below, above = r - softness * low, r - softness * high
         far = min(abs(below), abs(above)) > (radius * stretch[i] if len(stretch) else radius)
-        force[i] = clip(r * stiffness, low, high) * far
+        dual[i] = clip(r * slope, low, high) * far
         curvature[i] = ((below > 0) & (above < 0) & far) - (1.0 - far)
     count = np.uint64(0)
     for i in range(n):
         near[count] = i
         count += np.uint64(curvature[i] < 0)
         curvature[i] = max(curvature[i], 0.0)
-    return near[:count], force, curvature
+    return near[:count], dual, curvature
 
 
 @allocating_kernel

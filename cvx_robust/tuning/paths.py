@@ -12,15 +12,24 @@ from cvx_robust.certificates import conic
 from cvx_robust.data import validation
 from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.fitting import fit_rows
-from cvx_robust.estimators.formulations import SKIP, least_squares_problem
+from cvx_robust.estimators.formulations import SKIP
 from cvx_robust.estimators.thresholding import threshold_rule
 from cvx_robust.irls.convex import solve_convex
 from cvx_robust.numerics.arrays import Floats, Indices, Mask, is_sparse
 from cvx_robust.problems import scales
-from cvx_robust.problems.formulations import L0, LAD, Huber, Problem, Quantile, require_problem
+from cvx_robust.problems.formulations import (
+    L0,
+    LAD,
+    Huber,
+    Problem,
+    Quantile,
+    least_squares,
+    require_problem,
+)
 from cvx_robust.problems.results import Answer, ConvergenceWarning, Solution, warn_collinear
-from cvx_robust.solving import solve as solving
 from cvx_robust.solving.claims import confirmed
+from cvx_robust.solving.remedies import remote_factors
+from cvx_robust.solving.solve import Plan, answer_to, completed
 from cvx_robust.solving.thresholds import default_threshold, is_wide, least_scale, penalty_keywords
 from cvx_robust.tables import Table, Tabular
 
@@ -86,7 +95,7 @@ class Path(Tabular):
 
     def _solution(self, index: int) -> Solution:
         problem, seconds = self.problems[index], self.seconds / len(self)
-        return solving.completed(problem, self._answers[index], self.solver, seconds)
+        return completed(problem, self._answers[index], self.solver, seconds)
 
     @property
     def best_index(self) -> int:
@@ -222,8 +231,7 @@ def path(problem: Problem, values: Any = None, solver: str | None = None, **opti
         raise ValueError("LAD has no parameter to vary: use Quantile, Huber, BPDN or L0")
     if problem.rows.is_dask:
         raise ValueError("path is not supported on Dask data: call solve for each value")
-    modelled = options.get("constraints") is not None or options.get("penalty") is not None
-    solver = solving.solver_name(problem, solver, modelled, True)
+    plan = Plan.of(problem, solver, True, options)
     if values is not None:
         values = np.unique(validation.float_array(values, "values"))
         if not len(values):
@@ -236,38 +244,33 @@ def path(problem: Problem, values: Any = None, solver: str | None = None, **opti
         for value in values.tolist()
     ]
     began = time.perf_counter()
-    answers = _solve_all(problems, solver, modelled, options)
+    answers = _solve_all(problems, plan)
     seconds = time.perf_counter() - began
-    found = Path(problems, answers, solver, seconds, reference)
+    found = Path(problems, answers, plan.solver, seconds, reference)
     if answers[0].collinear:
         warn_collinear(answers[0].collinear)
     if not found.converged.all():
         failed = np.flatnonzero(~found.converged)
         message = f"{len(failed)} of {len(found)} values failed: {answers[failed[0]].message}"
-        warnings.warn(f"{solver}: {message}", ConvergenceWarning, stacklevel=2)
+        warnings.warn(f"{plan.solver}: {message}", ConvergenceWarning, stacklevel=2)
     return found
 
 
-def _solve_all(
-    problems: list[Any], solver: str, modelled: bool, options: dict[str, Any]
-) -> list[Answer]:
+def _solve_all(problems: list[Any], plan: Plan) -> list[Answer]:
     """The answers, without their residuals, which would take M×N numbers."""
-    own = solver in ("irls", "bnb")
-    if not own and solving.remote_pull(problems[0]) is None:
+    is_ours = plan.solver in ("irls", "bnb")
+    if not is_ours and remote_factors(problems[0]) is None:
         from cvx_robust.exact import solve_exact_path
 
-        found = solve_exact_path(problems, solver, referee=conic, **options)
+        found = solve_exact_path(problems, plan.solver, referee=conic, **plan.side, **plan.options)
         pairs = zip(problems, found, strict=True)
-        checked = (a if modelled else confirmed(p, a, solver) for p, a in pairs)
+        checked = (a if plan.side else confirmed(p, a, plan.solver) for p, a in pairs)
         return [answer._replace(residuals=None) for answer in checked]
     answers: list[Answer] = []
-    options = {name: value for name, value in options.items() if value is not None}
-    side = options.pop("constraints", None), options.pop("penalty", None)
     for problem in problems:
-        answer = solving.answer_to(problem, solver, True, *side, options)[0]
-        answers.append(answer._replace(residuals=None))
-        if own:
-            options = options | {"start": answer.coef}
+        answers.append(answer_to(problem, plan)[0]._replace(residuals=None))
+        if is_ours:
+            plan.options["start"] = answers[-1].coef
     return answers
 
 
@@ -299,7 +302,7 @@ def _reference(problem: Problem) -> Reference:
         inliers = Rows(*rows.whole().take(kept))
         if np.array_equal(last, kept) or (inliers.n_weighted < rows.p and n > rows.p):  # type: ignore[arg-type]
             break
-        coef = solve_convex(least_squares_problem(inliers, penalty), start=coef).coef
+        coef = solve_convex(least_squares(inliers, **penalty), start=coef).coef
     return reference
 
 
@@ -314,7 +317,7 @@ def _grid(problem: Problem, reference: Reference | None) -> Any:
         near = count + np.arange(-5, 6)
         grid = np.union1d(spread, near[(near >= 0) & (near <= most)]).astype(np.intp)
         return grid[grid <= rows.n_weighted - rows.p]
-    plain = solve_convex(least_squares_problem(rows, penalty_keywords(problem.penalty))).coef
+    plain = solve_convex(least_squares(rows, **penalty_keywords(problem.penalty))).coef
     sizes = np.abs(rows.residuals(plain))[rows.whole().row_weights() > 0]
     top = max(1.01 * sizes.max(), reference.scale)
     # The choice falls within a few scales, so most values go there, however gross the outliers.
