@@ -12,6 +12,7 @@ import typer
 
 from cvx_robust.cli.console import say, show
 from cvx_robust.cli.wording import in_options
+from cvx_robust.data.messages import message_of
 
 DONE, UNSETTLED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
@@ -48,10 +49,10 @@ def as_command(function: Callable[..., Outcome]) -> Callable[..., None]:
 def _run(function: Callable[..., Outcome], arguments: dict[str, Any]) -> int:
     said = set()
 
-    def warn(message: Warning | str, *_: Any, **__: Any) -> None:
+    def warn(message: Any, *_: Any, **__: Any) -> None:
         if str(message) not in said:
             said.add(str(message))
-            say(f"warning: {in_options(str(message))}")
+            say(f"warning: {in_options(message_of(message))}")
 
     try:
         from cvx_robust.cli import compilation
@@ -66,7 +67,7 @@ def _run(function: Callable[..., Outcome], arguments: dict[str, Any]) -> int:
             outcome = function(**arguments)
         show(outcome.text)
     except (ValueError, OSError) as error:
-        say(f"error: {in_options(str(error))}")
+        say(f"error: {in_options(message_of(error))}")
         return BAD_INPUT
     except MemoryError:
         say("error: the data do not fit in memory; choose fewer columns or rows")

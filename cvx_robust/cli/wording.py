@@ -1,36 +1,22 @@
-"""The library's messages, put in terms of options where they speak of Python."""
+"""The library's messages, with flags in place of Python's keywords."""
 
-import re
+from cvx_robust.data.messages import Keyword, Message, Wording
 
-_PHRASES = {
-    "the dayfirst option": "--dayfirst or --monthfirst",
-    "the decimal option": "--decimal",
-    "the first_year option": "--first-year",
-    "the header option": "--header",
-    "the sheet option": "--sheet",
-    "name its encoding": "name its encoding with --encoding",
-    "header must be": "--header must be",
-    "Leave it out;": "Leave it out with --ignore;",
-    "Convert it with pandas.to_numeric": "Store it as numbers",
-    "declare it with .astype('category'), or with C() in a formula": "name it with --category",
-    "y must be numeric": "the target (see --target) must be numeric",
-    "weights must be numeric": "--weights must be numeric",
-    " in `candidates`": " with --candidates",
-    " (set_aside)": "",
-    "give c or efficiency": "give --c or --efficiency",
-    "leverage is an option": "--leverage is an option",
+_FLAGGED = {
+    *("method", "loss", "c", "efficiency", "scale", "scheme", "start", "leverage", "sigma"),
+    *("tau", "lam", "k", "l1", "l2", "bounds", "threshold", "max_iter", "n_starts", "time_limit"),
+    *("criterion", "candidates", "decimal", "header", "trials"),
 }
-_KEYWORDS = (
-    "method|loss|c|efficiency|scale|scheme|start|leverage|sigma|tau|lam|k|l1|l2|threshold|"
-    "criterion|candidates|decimal|trials|bounds"
-)
-# Quoted text is the user's own, so it is matched first and kept.
-_PYTHON = re.compile(
-    r"(?<!\w)(?:'[^']*'|\"[^\"]*\")"
-    rf"|(?P<phrase>{'|'.join(map(re.escape, _PHRASES))})"
-    rf"|(?<![\w(-])(?P<given>{_KEYWORDS})(?:=|(?<=^k) = )"
-    rf"|(?P<named>\b(?:max_iter|n_starts|time_limit)\b|^(?:{_KEYWORDS})(?= must|, the))"
-)
+# What the library still says in plain text. An entry goes when its source becomes a Message.
+_UNMARKED = {
+    "raise max_iter": "raise --max-iter",
+    "raise time_limit": "raise --time-limit",
+    "se method=": "se --method ",
+    "use scheme=": "use --scheme ",
+    "leave out scale=": "leave out --scale ",
+    "give c or efficiency": "give --c or --efficiency",
+}
+_UNMARKED_STARTS = ("sigma must", "l1 must", "l2 must", "c, the", "leverage is", "k = ", "start=")
 
 
 def flag(keyword: str) -> str:
@@ -39,19 +25,28 @@ def flag(keyword: str) -> str:
 
 
 def in_options(message: str) -> str:
-    """The message with options in place of keywords.
+    """The message as the command line words it.
 
     Examples
     --------
-    >>> in_options("column 'max_iter': raise max_iter, or use method='m'")
-    "column 'max_iter': raise --max-iter, or use --method 'm'"
+    >>> in_options(Message("column 'max_iter': use ", Keyword("method", "="), "'m'"))
+    "column 'max_iter': use --method 'm'"
     """
+    if isinstance(message, Message):
+        return "".join(map(_worded, message.parts))
+    for words, flagged in _UNMARKED.items():
+        message = message.replace(words, flagged)
+    if message.startswith(_UNMARKED_STARTS):
+        return "--" + message.replace("k = ", "k ", 1).replace("start=", "start ", 1)
+    return message
 
-    def reworded(found: re.Match[str]) -> str:
-        if found["phrase"]:
-            return _PHRASES[found["phrase"]]
-        if found["given"]:
-            return f"{flag(found['given'])} "
-        return flag(found["named"]) if found["named"] else found[0]
 
-    return _PYTHON.sub(reworded, message)
+def _worded(part: str | Keyword | Wording) -> str:
+    match part:
+        case Message():
+            return in_options(part)
+        case Keyword(name, sign) if name in _FLAGGED:
+            return f"{flag(name)} " if sign else flag(name)
+        case Wording():
+            return part.in_shell
+    return str(part)

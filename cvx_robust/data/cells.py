@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cvx_robust.data import times
+from cvx_robust.data.messages import Message, Wording
 
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null", "<NA>", "NaT"]
 TEXT = pd.StringDtype("pyarrow")
@@ -139,11 +140,11 @@ def _floats(text: pd.Series, mark: str | None) -> pd.Series:
     digits = text.str.strip()
     digits = digits.where(_spells(digits, _NUMBERS[mark or "."]))
     if mark is None and (unclear := _spells(digits, ".*[.,].*")).any():
-        raise ValueError(
+        problem = (
             f"column {text.name!r}, row {unclear.idxmax()}: {text[unclear].iloc[0]!r} is "
             "ambiguous, as its mark could set off decimals or thousands; name the decimal mark "
-            "with the decimal option"
         )
+        raise ValueError(Message(problem, Wording("with the decimal option", "with --decimal")))
     digits = digits.str.replace("[. '’]" if mark == "," else "[, '’]", "", regex=True)
     floats = pa.array(digits.str.replace(",", ".")).cast(pa.float64())
     return pd.Series(floats.to_numpy(zero_copy_only=False), text.index, name=text.name)

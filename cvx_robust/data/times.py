@@ -7,6 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cvx_robust.data.messages import Message, Wording
+
 DATE = (
     r"(?P<day>(?:\d{1,4}[-/.]\d\d?[-/.]|\d\d?[- ][A-Za-z]{3,9}[- ]|[A-Za-z]{3,9} \d\d?,? )\d{1,4}"
     r"|(?:19|20)\d\d-(?:0[1-9]|1[0-2]))"
@@ -60,10 +62,12 @@ def _days(given: pd.Series, calendar: Calendar) -> pd.Series:
         other = in_order("%m-%d-%Y")
         if other.count() == days.count() and not other.equals(days):
             row = (days.notna() & (days != other)).idxmax()
-            raise ValueError(
+            problem = (
                 f"column {given.name!r}, row {row}: the date {given[row]!r} is ambiguous, as its "
-                "day or its month could come first; say which with the dayfirst option"
+                "day or its month could come first; say which with "
             )
+            option = Wording("the dayfirst option", "--dayfirst or --monthfirst")
+            raise ValueError(Message(problem, option))
         return max(days, other, key=pd.Series.count)
     return days
 
@@ -74,11 +78,12 @@ def _with_centuries(days: pd.Series, first_year: int | None) -> pd.Series:
     first = first_year or 1969
     years = first + (short.str[-2:].astype(int) - first) % 100
     if first_year is None and years.min() < 2000 and years.max() > pd.Timestamp.now().year + 10:
-        raise ValueError(
+        problem = (
             f"column {days.name!r}, row {years.idxmax()}: the two-digit year of "
             f"{days[years.idxmax()]!r} could be {years.max() - 100} or {years.max()}; give the "
-            "earliest possible year with the first_year option"
+            "earliest possible year with "
         )
+        raise ValueError(Message(problem, Wording("the first_year option", "--first-year")))
     return days.mask(days.index.isin(short.index), short.str[:-2] + years.astype(days.dtype))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.numerics.arrays import MAX_MAGNITUDE, Floats, Matrix, is_sparse
 from cvx_robust.numerics.linear import dot, squares_and_digest
 
@@ -15,6 +16,10 @@ MAX_COLUMNS = 10_000  # every solver factorises a p×p matrix
 _LEAST_SQUARES, _MOST_SQUARES = MAX_MAGNITUDE**-2, MAX_MAGNITUDE**2
 _FLOAT = np.dtype(np.float64)  # in the machine's byte order, unlike arrays from FITS or netCDF
 _COPY_LIMIT = 250_000  # larger arrays are viewed, to spare their memory
+
+
+def _must(name: str, rule: str) -> ValueError:
+    return ValueError(Message(Keyword(name), f" must {rule}"))
 
 
 def float_array(values: Any, name: str) -> Floats:
@@ -36,7 +41,7 @@ def _convert(values: Any, name: str) -> Floats:
         cause = f"its type is {array.dtype}"
     except (TypeError, ValueError) as error:
         cause = str(error)
-    raise ValueError(f"{name} must hold real numbers: {cause}")
+    raise _must(name, f"hold real numbers: {cause}")
 
 
 def design_matrix(X: Any) -> Matrix:
@@ -117,14 +122,14 @@ def number_in(value: Any, name: str, low: float = 0.0, high: float = math.inf) -
     if real and low < float(value) < high:
         return float(value)
     wanted = f"strictly between {low:g} and {high:g}" if high < math.inf else f"above {low:g}"
-    raise ValueError(f"{name} must be a finite number {wanted}, not {value!r}")
+    raise _must(name, f"be a finite number {wanted}, not {value!r}")
 
 
 def whole_number(value: Any, name: str, low: int = 1) -> int:
     """An integer of at least `low`."""
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and float(value).is_integer() and value >= low):
-        raise ValueError(f"{name} must be a whole number of at least {low}, not {value!r}")
+        raise _must(name, f"be a whole number of at least {low}, not {value!r}")
     return int(value)
 
 
@@ -139,10 +144,8 @@ def per_coefficient(values: Any, name: str, n_coef: int) -> Floats:
     """A number, or one number per coefficient, as a read-only vector."""
     array = float_array(values, name)
     if array.shape not in ((), (n_coef,)):
-        raise ValueError(
-            f"{name} must be a number or {n_coef} numbers, one per coefficient, "
-            f"but has shape {array.shape}"
-        )
+        wanted = f"a number or {n_coef} numbers, one per coefficient"
+        raise _must(name, f"be {wanted}, but has shape {array.shape}")
     if np.isnan(array).any():
         raise ValueError(f"{name} has a missing value (NaN)")
     return np.broadcast_to(array, n_coef)

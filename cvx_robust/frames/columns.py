@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 
 from cvx_robust.data.cells import SIGN, TEXT, kind_of, numbers
+from cvx_robust.data.messages import Message, Wording
 from cvx_robust.numerics.arrays import Floats, Indices, Mask
 
 MAX_TEXT_LEVELS = 200
 MAX_LEVELS = 1000
 
-_DECLARE = "declare it with .astype('category'), or with C() in a formula"
+_DECLARE = Wording(
+    "declare it with .astype('category'), or with C() in a formula", "name it with --category"
+)
 _CONVERSIONS = {
     "boolean": lambda values: values.astype("boolean"),
     "timedelta": pd.to_timedelta,
@@ -26,15 +29,15 @@ _CONVERSIONS = {
 }
 
 
-def refuse(values: pd.Series, bad: Mask, complaint: str) -> None:
-    """Raise a ValueError that names the first bad cell, if there is one."""
+def refuse(values: pd.Series, bad: Mask, complaint: str, *more: str | Wording) -> None:
+    """Raise a ValueError that names the first bad `{cell}`, if there is one, and says `more`."""
     if bad.any():
         first, others = int(bad.argmax()), int(bad.sum()) - 1
         place = f"column {values.name!r}, row {values.index[first]}"
         if others:
             place += f" (and {others} more)"
         cell = values.iloc[first : first + 1].tolist()[0]
-        raise ValueError(f"{place}: {complaint.format(cell=repr(cell)[:60])}")
+        raise ValueError(Message(f"{place}: ", complaint.format(cell=repr(cell)[:60]), *more))
 
 
 def is_empty(values: pd.Series) -> bool:
@@ -98,29 +101,31 @@ def _from_text(values: pd.Series) -> pd.Series:
     if kind == "number":
         is_plain = ~text.str.contains(f",|{SIGN}", na=False).astype(bool)  # needs no guess
         floats = numbers(text.where(is_plain), ".").set_axis(values.index)
-        complaint = (
-            f"{{cell}} is not a number. Correct it; or if the column is a category, {_DECLARE}"
-        )
-        refuse(values, present & floats.isna().to_numpy(), complaint)
+        complaint = "{cell} is not a number. Correct it; or if the column is a category, "
+        refuse(values, present & floats.isna().to_numpy(), complaint, _DECLARE)
         if sample.str.isdigit().all():
-            raise ValueError(
-                f"column {values.name!r} holds whole numbers as text. Convert it with "
-                f"pandas.to_numeric; or if it is a category, {_DECLARE}"
-            )
+            convert = Wording("Convert it with pandas.to_numeric", "Store it as numbers")
+            raise _unless_category(values, "holds whole numbers as text", convert)
         return floats
     levels = categories.cat.categories
     if len(levels) > min(MAX_TEXT_LEVELS, max(10, count // 2)) or len(levels) == count > 2:
-        raise ValueError(
-            f"column {values.name!r} has {len(levels)} different values in {count} rows, such as "
-            f"{sample.iloc[0][:40]!r}, so it looks like an ID or free text. Leave it out; or if "
-            f"it is a category, {_DECLARE}"
+        problem = (
+            f"has {len(levels)} different values in {count} rows, such as "
+            f"{sample.iloc[0][:40]!r}, so it looks like an ID or free text"
         )
+        ignore = Wording("Leave it out", "Leave it out with --ignore")
+        raise _unless_category(values, problem, ignore)
     spellings = levels.astype(str).str.normalize("NFKC").str.casefold().str.strip(" .")
     if spellings.has_duplicates:
         alike = list(levels[spellings.duplicated(keep=False)])
         message = f"column {values.name!r}: {alike} look alike but count as different categories"
         warnings.warn(message, stacklevel=2)
     return categories
+
+
+def _unless_category(values: pd.Series, problem: str, remedy: Wording) -> ValueError:
+    opening = f"column {values.name!r} {problem}. "
+    return ValueError(Message(opening, remedy, "; or if it is a category, ", _DECLARE))
 
 
 def seen_levels(values: pd.Series) -> tuple[Any, ...]:
@@ -140,8 +145,8 @@ def level_codes(values: pd.Series, levels: tuple[Any, ...]) -> Indices:
     position = {level: code for code, level in enumerate(levels)}
     recode = [position.get(level, -1) for level in values.cat.categories]
     codes = np.array([*recode, -1], dtype=np.intp)[values.cat.codes.to_numpy()]
-    known = repr(list(levels[:10])).replace("{", "{{").replace("}", "}}")
-    refuse(values, codes < 0, f"unseen category {{cell}}; the known ones include {known}")
+    known = f"; the known ones include {list(levels[:10])}"
+    refuse(values, codes < 0, "unseen category {cell}", known)
     return codes
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cvx_robust.data.cells import leave_out
+from cvx_robust.data.messages import Message, Wording
 from cvx_robust.frames.columns import Column, is_empty, refuse, tidy
 from cvx_robust.frames.designs import PlainDesign, row_blocks
 from cvx_robust.frames.tables import as_frame, column_of, companion, has_names, shared_labels
@@ -258,16 +259,22 @@ def _frame(X: Any, y: Any, data: Any, weights: Any) -> pd.DataFrame:
 def _numeric(values: pd.Series, role: str) -> pd.Series:
     values = tidy(values)
     if isinstance(values.dtype, pd.CategoricalDtype):
-        raise ValueError(f"{role} must be numeric, but column {values.name!r} holds categories")
+        raise _not_numeric(role, values, "categories")
     return values
 
 
 def _weights(values: pd.Series) -> Floats:
     if values.dtype.kind == "M":
-        raise ValueError(f"weights must be numeric, but column {values.name!r} holds dates")
+        raise _not_numeric("weights", values, "dates")
     weights = Column.learn(values).numbers(values).copy()
     refuse(values, weights < 0, "the weight {cell} is negative")
     return weights
+
+
+def _not_numeric(role: str, values: pd.Series, content: str) -> ValueError:
+    subject = Wording(role, "the target (see --target)" if role == "y" else "--weights")
+    problem = f" must be numeric, but column {values.name!r} holds {content}"
+    return ValueError(Message(subject, problem))
 
 
 def _complete_rows(table: Table, n_rows: int, advice: str | None) -> Indices:

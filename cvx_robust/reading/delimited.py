@@ -120,7 +120,11 @@ def _parse(data: memoryview | bytes, separator: str, width: int) -> pa.Table:
     parsing = csv.ParseOptions(delimiter=separator, ignore_empty_lines=False)
     parsing.newlines_in_values, parsing.invalid_row_handler = True, set_aside
     cells = csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True)
-    table = csv.read_csv(pa.BufferReader(data), reading, parsing, cells)
+    try:
+        table = csv.read_csv(pa.BufferReader(data), reading, parsing, cells)
+    except pa.ArrowInvalid as error:  # Arrow has one class for all faults
+        is_utf8 = str(data, "utf-8", "replace").encode() == data
+        raise error if is_utf8 else UnicodeError(error) from None
     if not others:
         return table
     rest = [_parse("".join(rows.values()).encode(), separator, n) for n, rows in others.items()]

@@ -16,13 +16,15 @@ import pyarrow as pa
 from python_calamine import CalamineError
 
 from cvx_robust.data.cells import typed
+from cvx_robust.data.messages import Keyword, Message, Wording, message_of
 from cvx_robust.data.times import Calendar
 from cvx_robust.reading import delimited, layout, workbooks
 
 MAX_BYTES = 2**30
 MAX_CELLS = 2**28
 
-_ZIP = b"PK\x03\x04"
+# The bytes with which each kind of file starts.
+_ZIP, _GZIP, _PARQUET, _OLD_EXCEL = b"PK\x03\x04", b"\x1f\x8b", b"PAR1\x15", b"\xd0\xcf\x11\xe0"
 _DAMAGED = (EOFError, zlib.error, zipfile.BadZipFile, pa.ArrowException, CalamineError)
 
 
@@ -72,15 +74,15 @@ def read_table(
     {'volts': {4: 1.5, 5: 3.0}, 'amps': {4: 0.25, 5: 0.5}}
     """
     if decimal not in (None, ".", ","):
-        raise ValueError(f"unknown decimal={decimal!r}; the valid ones are '.' and ','")
-    name = "standard input" if str(source) == "-" else str(source)
+        valid = f"{decimal!r}; the valid ones are '.' and ','"
+        raise ValueError(Message("unknown ", Keyword("decimal", "="), valid))
     try:
         content = _content(source)
-        if content[:5] == b"PAR1\x15":
+        if content[:5] == _PARQUET:
             frame = _read_parquet(content)
         else:
             with ThreadPoolExecutor(os.cpu_count()) as pool:
-                if content[:4] in (_ZIP, b"\xd0\xcf\x11\xe0"):
+                if content[:4] in (_ZIP, _OLD_EXCEL):
                     grid, separator = workbooks.sheet_cells(content[:], sheet), None
                 else:
                     grid, separator = delimited.split_text(content, encoding, pool)
@@ -93,11 +95,19 @@ def read_table(
             repeated = frame.columns[frame.columns.duplicated()][0]
             raise ValueError(f"more than one column is called {repeated!r}")
     except (OSError, ValueError, LookupError, *_DAMAGED) as error:
-        reason = getattr(error, "strerror", None) or str(error).strip()
-        if isinstance(error, UnicodeError) or "invalid UTF8" in reason:
-            reason = f"{reason}; if it is text, name its encoding"
-        raise ValueError(f"cannot read {name}: {reason}") from error
+        name = "standard input" if str(source) == "-" else str(source)
+        raise ValueError(Message(f"cannot read {name}: ", _reason(error))) from error
     return frame
+
+
+def _reason(error: Exception) -> str:
+    reason = getattr(error, "strerror", None) or message_of(error)
+    if isinstance(reason, Message):
+        return reason
+    if isinstance(error, UnicodeError):
+        option = Wording("", " with --encoding")
+        return Message(reason.strip(), "; if it is text, name its encoding", option)
+    return reason.strip()
 
 
 def find_column(frame: pd.DataFrame, name: str) -> str:
@@ -134,7 +144,7 @@ def _content(source: str | os.PathLike[str]) -> bytes | mmap:
                 content = mmap(file.fileno(), 0, access=ACCESS_READ)
             else:
                 content = file.read(MAX_BYTES + 1)
-    if content[:2] == b"\x1f\x8b" and len(content) <= MAX_BYTES:
+    if content[:2] == _GZIP and len(content) <= MAX_BYTES:
         content = gzip.GzipFile(fileobj=pa.BufferReader(content)).read(MAX_BYTES + 1)
     parts = zipfile.ZipFile(pa.BufferReader(content)).filelist if content[:4] == _ZIP else []
     if max(len(content), sum(part.file_size for part in parts)) > MAX_BYTES:

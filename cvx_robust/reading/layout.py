@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 
 from cvx_robust.data.cells import MISSING, SIGN, is_value, leave_out, numbers
+from cvx_robust.data.messages import Keyword, Message, Wording
 
 Row = list[str]
 
+_HEADER_OPTION = Wording("the header option", "--header")
 _HEADER_WITHIN = 100
 _LABEL = re.compile(":( |$)")
 _DASH = re.compile(r"[-–—.?*]+")  # stands for no value, or for no unit
@@ -107,12 +109,14 @@ class _Head:
         if last - 1 in self.rows or (self.holds_units(last) and not are_words):  # else set apart
             rivals += [i for i in named if self._merit(i) >= self._merit(last)]
         if rivals:
-            first = min(rivals)
-            raise ValueError(
-                f"row {first}, {self.rows[first][:6]}, or row {last}, {self.rows[last][:6]}, could "
-                "hold the column names; set the header option to the right row, or to 0 for none"
-            )
+            rows = f"{self._quoted(min(rivals))} or {self._quoted(last)}"
+            problem = f"{rows} could hold the column names; set "
+            choice = " to the right row, or to 0 for none"
+            raise ValueError(Message(problem, _HEADER_OPTION, choice))
         return last if lead[last] > 0 else self._no_header(last)
+
+    def _quoted(self, i: int) -> str:
+        return f"row {i}, {self.rows[i][:6]},"
 
     def _merit(self, i: int) -> tuple[int, int]:
         """How many different names a row would give to the columns of values, and its reach."""
@@ -137,10 +141,9 @@ class _Head:
         start = int(values[0]) if values and values[0].isdecimal() else -1
         is_counting = values == [str(start + k) for k in range(max(2, len(values)))]
         if words or (is_counting and (start == 0 or 1900 < start < 2100)):
-            raise ValueError(
-                f"row {first}, {self.rows[first][:6]}, could be column names or data; set the "
-                f"header option to {first} for names, or to 0 if the file has none"
-            )
+            problem = f"{self._quoted(first)} could be column names or data; set "
+            choice = f" to {first} for names, or to 0 if the file has none"
+            raise ValueError(Message(problem, _HEADER_OPTION, choice))
         message = "the file has no header row, so its columns are called column1, column2 and so on"
         warnings.warn(message, stacklevel=2)
         return 0
@@ -172,7 +175,8 @@ def cut_table(grid: pd.DataFrame, header: int | None, sep: str | None) -> tuple[
     head = _Head(grid)
     header = head.header() if header is None else header
     if not 0 <= header <= max(head.rows):
-        raise ValueError(f"header must be a row from 1 to {max(head.rows)}, or 0 for none")
+        rule = f" must be a row from 1 to {max(head.rows)}, or 0 for none"
+        raise ValueError(Message(Keyword("header"), rule))
     titles = head.rows.get(header, [])
     if titles and titles[0].startswith("#" if sep == " " else "# "):  # as NumPy saves it
         titles = [*filter(None, [titles[0][1:].strip()]), *titles[1:]]
@@ -222,10 +226,9 @@ def without_margins(frame: pd.DataFrame, titles: Row) -> pd.DataFrame:
             keep.append(j)
         elif len(cells := column.dropna()):
             if titles and j >= _extent(titles):
-                raise ValueError(
-                    f"row {cells.index[0]} has more cells than the header has names; if the names "
-                    "are in another row, give it with the header option"
-                )
+                problem = f"row {cells.index[0]} has more cells than the header has names; "
+                remedy = "if the names are in another row, give it with "
+                raise ValueError(Message(problem, remedy, _HEADER_OPTION))
             is_index = cells.dtype.kind in "iuf" and cells.is_unique and (cells % 1 == 0).all()
             if not (titles and j == 0 and is_index):
                 keep.append(j)

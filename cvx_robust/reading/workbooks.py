@@ -11,6 +11,7 @@ import pandas as pd
 from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from cvx_robust.data.cells import leave_out
+from cvx_robust.data.messages import Message, Wording
 
 
 def sheet_cells(content: bytes, name: str | None) -> pd.DataFrame:
@@ -27,8 +28,8 @@ def sheet_cells(content: bytes, name: str | None) -> pd.DataFrame:
     sheets = [book.get_sheet_by_name(each, **options) for each in ([name] if name else shown)]
     tables = [each for each in sheets if min(each.height, each.width) > 1]
     if len(tables) > 1:
-        names = [each.name for each in tables]
-        raise ValueError(f"it has tables on the sheets {names}; choose one with the sheet option")
+        problem = f"it has tables on the sheets {[each.name for each in tables]}; choose one with "
+        raise ValueError(Message(problem, Wording("the sheet option", "--sheet")))
     sheet = max(tables or sheets, key=lambda each: each.height)
     rows: Any = sheet.to_python(skip_empty_area=False)
     grid = pd.DataFrame([list(map(_tidy, row)) for row in rows], dtype=object)

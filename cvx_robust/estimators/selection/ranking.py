@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cvx_robust.data import validation
+from cvx_robust.data.messages import Message, Wording
 from cvx_robust.estimators.cautions import warn_of_fit
 from cvx_robust.estimators.data import prepare
 from cvx_robust.estimators.fit import Fit
@@ -252,7 +253,8 @@ class Selection(Tabular):
             title += textwrap.wrap(f"best: {shown[0]['terms']}", 2 * _WIDTH, subsequent_indent="  ")
         if len(self.set_aside):
             many = len(self.set_aside)
-            notes.append(f"compared without {many:,} leverage point{'s' * (many > 1)} (set_aside)")
+            note = f"compared without {many:,} leverage point{'s' * (many > 1)}"
+            notes.append(Message(note, Wording(" (set_aside)", "")))
         if failed := [record["model"] for record in shown if not record["converged"]]:
             notes.append(f"NOT CONVERGED: {', '.join(failed)}")
         header = ["model: terms", *(name.replace("_", " ") for name in formats)]

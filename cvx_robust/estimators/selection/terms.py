@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cvx_robust.data import validation
+from cvx_robust.data.messages import Keyword, Message, Wording
 from cvx_robust.estimators.data import Data
 from cvx_robust.numerics.arrays import Floats
 
@@ -98,7 +99,8 @@ class Pool:
             self._add_family(candidates)
         else:
             self._add_listed(candidates)
-        self._check_size(self.size(self.terms), "list fewer terms in `candidates`")
+        fewer = Wording("list fewer terms in `candidates`", "list fewer terms with --candidates")
+        self._check_size(self.size(self.terms), Message(fewer))
         # Centring changes a model's fitted values unless it has the lower terms too.
         harmless = given.intercept and all(self.closed(m) == m for m in self.listed.values())
         sample = given.rows.sample(2000).X
@@ -135,11 +137,12 @@ class Pool:
 
     def _check_size(self, columns: int, advice: str) -> None:
         if not self._has_room(columns):
-            raise ValueError(
+            problem = (
                 f"too many candidates: their terms make {columns:,} columns of "
                 f"{self.given.rows.n:,} rows, and the limits are {MAX_COLUMNS} columns and "
-                f"{MAX_CELLS:,} cells; {advice}"
+                f"{MAX_CELLS:,} cells; "
             )
+            raise ValueError(Message(problem, advice))
 
     def _has_room(self, columns: int) -> bool:
         return columns <= MAX_COLUMNS and columns * self.given.rows.n <= MAX_CELLS
@@ -157,7 +160,8 @@ class Pool:
         if family is None and not self._has_room(columns):
             self.notes.append(f"linear terms only: with products there would be {columns} columns")
             return
-        self._check_size(columns, "use candidates='linear', or list the candidates")
+        advice = Message("use ", Keyword("candidates", "="), "'linear', or list the candidates")
+        self._check_size(columns, advice)
         X, known = self.given.rows.X, [term.parents for term in self.terms.values()]
         for name, term in terms.items():
             counts = np.array([np.count_nonzero(X[:, i] * X[:, j]) for i, j in term.columns])
