@@ -1,8 +1,10 @@
 """Reports that print as a table, in a terminal and in a notebook."""
 
 import html
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,3 +62,14 @@ class Tabular:
 
     def _repr_html_(self) -> str:
         return self.report()._repr_html_()
+
+
+def plain_types(value: Any) -> Any:
+    """A report in the types of strict JSON, with None for a number that is not finite."""
+    if hasattr(value, "tolist"):  # from NumPy
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): plain_types(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain_types(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
+import json
 import sys
 import warnings
 from collections.abc import Callable
@@ -13,18 +14,24 @@ import typer
 from cvx_robust.cli.console import say, show
 from cvx_robust.cli.wording import in_options
 from cvx_robust.data.messages import message_of
+from cvx_robust.tables import plain_types
 
 DONE, UNSETTLED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
 
-class Outcome(NamedTuple):
-    """The text for standard output, and whether all converged and agreed."""
+class Report(NamedTuple):
+    """For standard output, text or the fields of JSON; and whether all converged and agreed."""
 
-    text: str
+    content: str | dict[str, Any]
     is_settled: bool = True
 
+    def __str__(self) -> str:
+        if isinstance(self.content, str):
+            return self.content
+        return json.dumps(plain_types(self.content), indent=2, allow_nan=False, default=str)
 
-def as_command(function: Callable[..., Outcome]) -> Callable[..., None]:
+
+def as_command(function: Callable[..., Report]) -> Callable[..., None]:
     """The function for Typer. A parameter that is a dataclass stands for its fields."""
     own = inspect.signature(function).parameters
     groups = {
@@ -46,7 +53,7 @@ def as_command(function: Callable[..., Outcome]) -> Callable[..., None]:
     return command
 
 
-def _run(function: Callable[..., Outcome], arguments: dict[str, Any]) -> int:
+def _run(function: Callable[..., Report], arguments: dict[str, Any]) -> int:
     said = set()
 
     def warn(message: Any, *_: Any, **__: Any) -> None:
@@ -64,8 +71,8 @@ def _run(function: Callable[..., Outcome], arguments: dict[str, Any]) -> int:
         ):
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = warn
-            outcome = function(**arguments)
-        show(outcome.text)
+            report = function(**arguments)
+        show(str(report))
     except (ValueError, OSError) as error:
         say(f"error: {in_options(message_of(error))}")
         return BAD_INPUT
@@ -75,4 +82,4 @@ def _run(function: Callable[..., Outcome], arguments: dict[str, Any]) -> int:
     except KeyboardInterrupt:
         say("interrupted")
         return INTERRUPTED
-    return DONE if outcome.is_settled else UNSETTLED
+    return DONE if report.is_settled else UNSETTLED

@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust.cli.commands import Outcome
-from cvx_robust.cli.console import as_json, waiting
-from cvx_robust.cli.source import Source, usage, usage_notes
+from cvx_robust.cli import inputs
+from cvx_robust.cli.commands import Report
+from cvx_robust.cli.console import waiting
+from cvx_robust.cli.reports import usage, usage_notes
+from cvx_robust.cli.source import Source
+from cvx_robust.cli.verify import Settings
 from cvx_robust.cli.wording import in_options
 from cvx_robust.data.validation import number_in, whole_number
 from cvx_robust.exact import suits_scip
@@ -27,32 +30,26 @@ _SCIP_SECONDS = 20.0
 _SEARCH_SECONDS = 5.0  # without SCIP: a proof that takes longer seldom ends at all
 
 
-def compare(
-    source: Source,
-    json: bool,
-    threshold: float | None,
-    lam: float | None,
-    k: int | None,
-    tol: float | None,
-    time_limit: float | None,
-    max_iter: int | None,
-    all_rows: bool,
-) -> Outcome:
-    """Verify the four problems on a file. The parameters are the command's options."""
-    time_limit = None if time_limit is None else number_in(time_limit, "time_limit")
-    options = {"irls": {} if max_iter is None else {"max_iter": whole_number(max_iter, "max_iter")}}
-    frame = source.read()
-    data = encode(**source.model(frame))
+def compare(source: Source, settings: Settings, json: bool) -> Report:
+    """Verify the four problems on a file."""
+    if settings.time_limit is not None:
+        number_in(settings.time_limit, "time_limit")
+    if settings.max_iter is not None:
+        whole_number(settings.max_iter, "max_iter")
+    frame = inputs.read(source)
+    data = encode(**inputs.model_of(source, frame))
     X, y, weights = data.X, data.y, data.weights
     with waiting("choosing the parameters"):
-        problems: list[Problem] = [LAD(X, y, weights), Huber(X, y, threshold, weights)]
-        problems += [BPDN(X, y, lam, weights), L0(X, y, k, weights)]
+        problems: dict[str, Problem] = {
+            "LAD": LAD(X, y, weights),
+            "Huber": Huber(X, y, settings.threshold, weights),
+            "BPDN": BPDN(X, y, settings.lam, weights),
+            "L0": L0(X, y, settings.k, weights),
+        }
     if collinear := whiten(X, weights)[0].collinear():
         warn_collinear(collinear, data.names)
     warnings.simplefilter("ignore", CollinearityWarning)  # the solvers' own has no names
-    checks = {
-        type(each).__name__: _checks(each, options, tol, time_limit, all_rows) for each in problems
-    }
+    checks = {name: _checks(problem, settings) for name, problem in problems.items()}
 
     verdicts = {name: worst(c.verdict for c in each) for name, each in checks.items()}
     # L0 is NP-hard, so a proof that runs out of time says nothing against the others.
@@ -63,26 +60,22 @@ def compare(
     used = usage(frame, data)
     if json:
         details = {}
-        for problem, (name, each) in zip(problems, checks.items(), strict=True):
+        for name, each in checks.items():
             whole, *sample = (_described(check, data.names) for check in each)
             extra = {"verdict": verdicts[name], "sample": sample[0] if sample else None}
-            details[name] = {"parameters": problem.parameters} | whole | extra
+            details[name] = {"parameters": problems[name].parameters} | whole | extra
         report = {"verdict": worst(verdicts.values()), "problems": details} | used
-        return Outcome(as_json(report), is_settled)
+        return Report(report, is_settled)
     opening = "\n".join([f"Verification of {data.target} on {len(y):,} rows", *usage_notes(used)])
     tables = [str(check) for each in checks.values() for check in each]
     closing = ", ".join(f"{name}: {verdict}" for name, verdict in verdicts.items())
-    return Outcome("\n\n".join([opening, *tables, closing]), is_settled)
+    return Report("\n\n".join([opening, *tables, closing]), is_settled)
 
 
-def _checks(
-    problem: Problem,
-    options: dict[str, Any],
-    tol: float | None,
-    time_limit: float | None,
-    all_rows: bool,
-) -> list[Verification]:
+def _checks(problem: Problem, settings: Settings) -> list[Verification]:
     """The verification on all rows, and one on a sample if that is where SCS and OSQP ran."""
+    tol, time_limit = settings.tol, settings.time_limit
+    options = {"irls": {} if settings.max_iter is None else {"max_iter": settings.max_iter}}
 
     def check(problem: Problem, solvers: list[str], *notes: str, **limit: float) -> Verification:
         wait = "".join(f", searching for up to {seconds:g} s" for seconds in limit.values())
@@ -98,7 +91,7 @@ def _checks(
         return [check(problem, ["irls"], note, time_limit=seconds)]
     p = problem.rows.p
     limit = min(_MAX_EXACT_ROWS, max(_MAX_EXACT_WORK // p**2, 2000))
-    if all_rows or problem.rows.n_weighted <= limit:
+    if settings.all_rows or problem.rows.n_weighted <= limit:
         return [check(problem, _CONVEX_SOLVERS)]
     sample = _sample(problem, max(min(limit // 2, _SAMPLE_ROWS), 2 * p))
     why = f"SCS and OSQP are slow at this size, so they run on {sample.rows.n:,} of the rows"

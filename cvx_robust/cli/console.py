@@ -1,8 +1,6 @@
 """Reports go to standard output; messages and progress go to standard error."""
 
 import contextlib
-import json
-import math
 import os
 import re
 import sys
@@ -40,25 +38,15 @@ def _write(text: str, stream: Any) -> None:
         raise
 
 
-def as_json(report: dict[str, Any]) -> str:
-    """Strict JSON, with null for a number that is not finite."""
-    return json.dumps(_plain(report), indent=2, allow_nan=False, default=str)
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):  # from NumPy
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def is_terminal() -> bool:
+    """Whether messages go to a terminal."""
+    return sys.stderr is not None and sys.stderr.isatty()
 
 
 @contextlib.contextmanager
 def waiting(activity: str) -> Iterator[None]:
     """Say what takes time: with a spinner in a terminal, and elsewhere in a line if it lasts."""
-    if sys.stderr is not None and sys.stderr.isatty():
+    if is_terminal():
         from rich.console import Console
         from rich.text import Text
 

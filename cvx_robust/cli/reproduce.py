@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from cvx_robust.cli.commands import Outcome
+from cvx_robust.cli.commands import Report
 from cvx_robust.cli.console import say
 from cvx_robust.cli.options import option
 
@@ -21,7 +21,7 @@ def reproduce(
     paper: Annotated[str, typer.Argument(help=f"{' or '.join(_STUDIES)}.", metavar="PAPER")],
     out: Annotated[Path | None, option("Where to write. Default: results/PAPER.", "FOLDER")] = None,
     trials: Annotated[int | None, option("Trials a point: fewer are quicker.", "N")] = None,
-) -> Outcome:
+) -> Report:
     """Run a paper's experiments again, and write its figures and tables.
 
     Examples:
@@ -32,7 +32,8 @@ def reproduce(
     from cvx_robust.data.validation import one_of, whole_number
 
     module = _STUDIES[one_of(paper.lower(), "paper", _STUDIES)]
-    trials = None if trials is None else whole_number(trials, "trials", 2)
+    if trials is not None:  # before the folder is made
+        whole_number(trials, "trials", 2)
     folder = Path(os.path.expanduser(out or Path("results", paper.lower())))
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -43,7 +44,7 @@ def reproduce(
         study = importlib.import_module(f"cvx_robust.studies.{module}")
         written = study.reproduce(Path(staging), trials=trials, progress=True)
         placed = [_place(path, folder / path.relative_to(staging)) for path in written]
-    return Outcome("\n".join(map(str, placed)))
+    return Report("\n".join(map(str, placed)))
 
 
 def _place(new: Path, target: Path) -> Path:

@@ -1,15 +1,14 @@
 """`cvx-robust select`."""
 
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
-from cvx_robust.cli.commands import Outcome
-from cvx_robust.cli.console import as_json, waiting
-from cvx_robust.cli.fit import call_of, described, report
+from cvx_robust.cli.commands import Report
+from cvx_robust.cli.console import waiting
 from cvx_robust.cli.methods import Method
 from cvx_robust.cli.options import AsJson, option
 from cvx_robust.cli.outputs import Outputs
-from cvx_robust.cli.source import Source, usage
+from cvx_robust.cli.source import Source
 from cvx_robust.cli.wording import in_options
 
 _FAMILIES = "linear, interactions, quadratic"
@@ -32,7 +31,7 @@ def select(
     seed: Annotated[int | None, option("As for fit.", "N")] = None,
     counts: Annotated[str | None, option("As for fit.", "COLUMN")] = None,
     cov: Annotated[str | None, option("As for fit.", "NAME")] = None,
-) -> Outcome:
+) -> Report:
     """Rank candidate models by a robust criterion, and report the best.
 
     The candidates are drawn from the linear, interaction and square terms. Examples:
@@ -40,26 +39,27 @@ def select(
     - `cvx-robust select data.csv --target yield --plot best.png`
     - `cvx-robust select data.csv --candidates 'a + b' --candidates 'a + b + a^2'`
     """
-    from cvx_robust.estimators.selection.ranking import select as rank_models
-    from cvx_robust.estimators.selection.terms import FAMILIES
+    from cvx_robust.cli import inputs, reports
+    from cvx_robust.estimators.selection import ranking, terms
 
     arguments = Method(method, loss, c, counts=counts, cov=cov, seed=seed).arguments()
-    is_family = candidates and len(candidates) == 1 and candidates[0] in FAMILIES
-    arguments["candidates"] = candidates[0] if candidates and is_family else candidates or None
+    arguments["candidates"] = candidates or None
+    if candidates and len(candidates) == 1 and candidates[0] in terms.FAMILIES:
+        arguments["candidates"] = candidates[0]
     outputs.check(source.file)
-    frame = source.read()
+    frame = inputs.read(source)
     with waiting(f"comparing models on {len(frame):,} rows"):
-        ranking = rank_models(criterion=criterion.lower(), **call_of(source, frame, arguments))
-    best = ranking.best
-    used = usage(frame, best.data)
+        call = inputs.call_of(source, frame, arguments)
+        found = ranking.select(criterion=criterion.lower(), **call)
+    used = reports.usage(frame, found.best.data)
+    report: Any
     if json:
-        found = ranking.to_dict()
-        found["best"] |= described(best)
-        found["set_aside"] = frame.index[ranking.set_aside].tolist()
-        text = as_json(found | used)
+        report = found.to_dict() | used
+        report["best"] |= reports.fit_fields(found.best)
+        report["set_aside"] = frame.index[found.set_aside].tolist()
     else:
-        table = ranking.report()
+        table = found.report()
         table = replace(table, notes=[in_options(note) for note in table.notes])
-        text = f"{table}\n\n{report(best, used, json=False)}"
-    outputs.write(best, frame.index)
-    return Outcome(text, best.converged)
+        report = f"{table}\n\n{reports.fit_text(found.best, used)}"
+    outputs.write(found.best, frame.index)
+    return Report(report, found.best.converged)

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,43 +14,67 @@ import pandas as pd
 from dask.dataframe.dispatch import concat
 from dask.highlevelgraph import HighLevelGraph
 
-from cvx_robust.frames.columns import MAX_LEVELS, tidy
-from cvx_robust.frames.encoding import Encoded, Encoder, encode, require_rows
+from cvx_robust.data.cells import tidy
+from cvx_robust.frames.columns import MAX_LEVELS
+from cvx_robust.frames.encoding import (
+    Encoded,
+    Encoder,
+    encode,
+    require_rows,
+    table_of,
+    used_columns,
+)
 from cvx_robust.frames.tables import as_frame, column_of, companion, shared_labels
 from cvx_robust.numerics.arrays import Floats, Matrix
 
 _SHOWN_ROWS = 20_000  # of the whole frame, from which the columns' kinds are judged
+_ROUNDING = 1e-9  # relative: a row's value may differ this much between two evaluations
+
+
+@dataclass(frozen=True)
+class _Call:
+    """The call of `encode` for each partition."""
+
+    formula: str | None
+    y: str | None
+    weights: str | None
+    intercept: bool
+    missing: str = "drop"
+    encoder: Encoder | None = None
+
+    def __call__(self, piece: pd.DataFrame) -> Encoded:
+        options = dict(vars(self))
+        formula = options.pop("formula")
+        if formula is None:
+            return encode(piece, **options)
+        return encode(formula, data=piece, **options)
+
+    def table(self, piece: pd.DataFrame) -> Floats:
+        """X, y and any weights, side by side."""
+        found = self(piece)
+        vectors = [found.y] if found.weights is None else [found.y, found.weights]
+        return np.vstack([found.X.T, *vectors]).T
 
 
 def encode_dask(X: Any, y: Any, data: Any, weights: Any, intercept: bool, missing: str) -> Encoded:
     """`encode`, in one pass that finds the levels and time origins. The arrays are Dask's."""
-    formula = X if isinstance(X, str) else None
-    if (formula is None) != (data is None) or (formula is None) == (y is None):
-        encode(formula or {}, y, data=None if data is None else {})  # says what is amiss
-    frame = _dask_frame(X if formula is None else data)
+    frame = _dask_frame(table_of(X, y, data)[1])
     beside: dict[str, tuple[str, Any]] = {}
     y, weights = _column(frame, y, "y", beside), _column(frame, weights, "weights", beside)
-    empty = as_frame(frame._meta.assign(**dict.fromkeys(beside, 0.0)), "data")
-    declared = _used_columns(empty, formula, y, weights, intercept)
-    frame = frame[[name for name in frame.columns if str(name) in declared]]
-    pieces = frame.to_delayed(optimize_graph=not beside)  # optimising can merge partitions
-    for name, (role, values) in beside.items():
-        join = dask.delayed(partial(_joined, name, role))
-        pieces = list(map(join, pieces, values.to_delayed(optimize_graph=False)))
-    run = partial(_encode, formula, y, weights, intercept)
+    call = _Call(X if isinstance(X, str) else None, y, weights, intercept)
+    pieces, declared = _partitions(frame, call, beside)
 
-    witness = dask.delayed(partial(_witnesses, declared, max(_SHOWN_ROWS // len(pieces), 20)))
-    shown, lengths, complete = zip(*dask.compute(*map(witness, pieces)), strict=True)
-    witnesses = _together(shown)
-    if not any(complete):
-        require_rows(dict(witnesses.items()), 0)
-    learnt = run(witnesses, "drop")
-    if formula is not None:
-        _require_row_wise(run, witnesses, learnt)
+    sample = dask.delayed(partial(_sample, declared, max(_SHOWN_ROWS // len(pieces), 20)))
+    samples, lengths, complete = zip(*dask.compute(*map(sample, pieces)), strict=True)
+    shown = _together(samples)
+    require_rows(dict(shown.items()), sum(complete))
+    learnt = call(shown)
+    if call.formula is not None:
+        _require_row_wise(replace(call, encoder=learnt.encoder), shown, learnt)
 
-    piece = partial(run, missing=missing, encoder=learnt.encoder)
+    call = replace(call, missing=missing, encoder=learnt.encoder)
     counts, p = complete if missing == "drop" else lengths, len(learnt.names)
-    table = _stacked(partial(_table, piece), pieces, (counts, (p + 1 + (weights is not None),)))
+    table = _stacked(call.table, pieces, (counts, (p + 1 + (weights is not None),)))
     starts = np.cumsum([0, *lengths[:-1]]).tolist()
     labels = np.asarray(learnt.labels).dtype
     return replace(
@@ -58,8 +82,8 @@ def encode_dask(X: Any, y: Any, data: Any, weights: Any, intercept: bool, missin
         X=table[:, :p],
         y=table[:, p],
         weights=None if weights is None else table[:, p + 1],
-        labels=_stacked(partial(_labels, piece), pieces, (counts,), dtype=labels),
-        kept=_stacked(partial(_kept, piece), pieces, (counts,), starts, dtype=np.intp),
+        labels=_stacked(partial(_labels, call), pieces, (counts,), dtype=labels),
+        kept=_stacked(partial(_kept, call), pieces, (counts,), starts, dtype=np.intp),
         n_dropped=sum(lengths) - sum(counts),
     )
 
@@ -104,24 +128,24 @@ def _joined(name: str, role: str, frame: pd.DataFrame, values: Any) -> pd.DataFr
     return frame.assign(**{name: companion(values, frame, role).array})
 
 
-def _used_columns(
-    empty: pd.DataFrame, formula: str | None, y: str | None, weights: str | None, intercept: bool
-) -> dict[str, bool]:
-    """The columns to read, each with whether the formula declares it a category."""
-    names = list(empty.columns)
-    declared = dict.fromkeys(names, False)
-    if formula is not None:
-        from cvx_robust.frames import formulas
-
-        left, right = formulas.parse(formula, [n for n in names if n != weights], intercept)
-        declared = formulas.sources(right) | formulas.sources(left)
-    declared = {name: False for name in (y, weights) if name is not None} | declared
+def _partitions(
+    frame: Any, call: _Call, beside: dict[str, tuple[str, Any]]
+) -> tuple[list[Any], dict[str, bool]]:
+    """The delayed partitions, with only the columns that are used; and `used_columns`."""
+    empty = as_frame(frame._meta.assign(**dict.fromkeys(beside, 0.0)), "data")
+    _, declared = used_columns(empty, call.formula, call.y, call.weights, call.intercept)
+    declared = {name: False for name in (call.y, call.weights) if name is not None} | declared
     for name in declared:
         column_of(empty, name)
-    return declared
+    frame = frame[[name for name in frame.columns if str(name) in declared]]
+    pieces = frame.to_delayed(optimize_graph=not beside)  # optimising can merge partitions
+    for name, (role, values) in beside.items():
+        join = dask.delayed(partial(_joined, name, role))
+        pieces = list(map(join, pieces, values.to_delayed(optimize_graph=False)))
+    return pieces, declared
 
 
-def _witnesses(
+def _sample(
     declared: dict[str, bool], size: int, piece: pd.DataFrame
 ) -> tuple[pd.DataFrame, int, int]:
     """A few rows that show all the partition's levels and its earliest times; then the number
@@ -158,35 +182,16 @@ def _tidy(values: pd.Series, is_category: bool) -> pd.Series:
         return tidy(values, as_category=True)
 
 
-def _encode(
-    formula: str | None,
-    y: str | None,
-    weights: str | None,
-    intercept: bool,
-    frame: pd.DataFrame,
-    missing: str,
-    encoder: Encoder | None = None,
-) -> Encoded:
-    X, data = (frame, None) if formula is None else (formula, frame)
-    return encode(
-        X, y, data=data, weights=weights, intercept=intercept, missing=missing, encoder=encoder
-    )
-
-
-def _require_row_wise(run: Callable[..., Encoded], frame: pd.DataFrame, learnt: Encoded) -> None:
+def _require_row_wise(call: _Call, frame: pd.DataFrame, learnt: Encoded) -> None:
     """Refuse terms such as scale(x) or I(x - x.mean()), which would differ between partitions."""
     sides: Any = learnt.encoder.design, learnt.encoder.target
     states = {term: calls for side in sides for term, calls in side.states.items()}
     culprits = [t for t, calls in states.items() if set().union(*calls.values()) - {"levels"}]
-    whole = np.column_stack([learnt.X, learnt.y])
-    parts = [frame.iloc[: len(frame) // 3], frame.iloc[len(frame) // 3 :]]
-    apart = np.vstack(
-        [_table(partial(run, missing="drop", encoder=learnt.encoder), f) for f in parts]
-    )
-    differs: Any = ~np.isclose(apart[:, : whole.shape[1]], whole, rtol=1e-9, atol=0).all(axis=0)
-    culprits += [
-        name for name, bad in zip((*learnt.names, learnt.target), differs, strict=True) if bad
-    ]
+    whole, cut = np.column_stack([learnt.X, learnt.y]), len(frame) // 3
+    apart = np.vstack([call.table(frame.iloc[:cut]), call.table(frame.iloc[cut:])])
+    agree = np.isclose(apart[:, : whole.shape[1]], whole, rtol=_ROUNDING, atol=0).all(axis=0)
+    names = (*learnt.names, learnt.target)
+    culprits += [names[j] for j in np.flatnonzero(~agree)]
     if culprits:
         raise ValueError(
             f"{culprits[0]} depends on other rows, which is not supported on Dask data: "
@@ -211,15 +216,9 @@ def _stacked(
     return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
 
-def _table(run: Callable[..., Encoded], piece: pd.DataFrame) -> Floats:
-    found = run(piece)
-    vectors = [found.y] if found.weights is None else [found.y, found.weights]
-    return np.vstack([found.X.T, *vectors]).T
+def _labels(call: _Call, piece: pd.DataFrame) -> Matrix:
+    return np.asarray(call(piece).labels)
 
 
-def _labels(run: Callable[..., Encoded], piece: pd.DataFrame) -> Matrix:
-    return np.asarray(run(piece).labels)
-
-
-def _kept(run: Callable[..., Encoded], piece: pd.DataFrame, start: int) -> Matrix:
-    return start + run(piece).kept
+def _kept(call: _Call, piece: pd.DataFrame, start: int) -> Matrix:
+    return start + call(piece).kept

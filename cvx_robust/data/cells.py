@@ -1,4 +1,8 @@
-"""What a column of cells holds: numbers, dates, times, booleans or words."""
+"""What a column holds: numbers, dates, times, booleans or words.
+
+`kind_of` alone judges text. `typed` converts a file's columns by it, whatever their spelling, and
+`tidy` a frame's, where it makes no guess.
+"""
 
 import contextlib
 import functools
@@ -7,35 +11,51 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cvx_robust.data import times
 from cvx_robust.data.messages import Message, Wording
+from cvx_robust.data.numerals import (
+    AMOUNT,
+    SIGN,
+    TEXT,
+    decimal_mark,
+    floats,
+    plain,
+    spells,
+    stored_numbers,
+    typed_in,
+)
+from cvx_robust.numerics.arrays import Mask
 
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null", "<NA>", "NaT"]
-TEXT = pd.StringDtype("pyarrow")
+MAX_TEXT_LEVELS = 200
 
-# Percent, and currencies.
-SIGN = r"(?:[%¢-¥₠-₿]|(?:US|[ACRS]|AU|CA|HK|MX|NZ)?\$|USD|EUR|GBP|CHF|DKK|NOK|SEK|kr|zł|Kč)"
-_NUMBERS = {
-    mark: (
-        rf"[-+]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} '’][0-9]{{3}})+)(?:[{mark}][0-9]*)?"
-        rf"|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?|[-+]?[iI]nf(?:inity)?"
-    )
-    for mark, group in (".,", ",.")
-}
-_DIGITS = r"(?:[.,]?\d[\d.,'’ ]*(?:[eE][-+]?\d+)?|[iI]nf(?:inity)?)"
-_AMOUNT = rf"[-+(]?{SIGN}? ?[-+]?{_DIGITS} ?{SIGN}?[-)]?"  # meant as a number, readable or not
-_BOUND = rf"[<>≤≥]=? ?(?:{_AMOUNT}|(?i:lo[dq]|m?dl))"  # such as a detection limit
+_BOUND = rf"[<>≤≥]=? ?(?:{AMOUNT}|(?i:lo[dq]|m?dl))"  # such as a detection limit
 _KINDS = {
     "date": times.DATE,
-    "number": f"{_AMOUNT}|{_BOUND}",
+    "number": f"{AMOUNT}|{_BOUND}",
     "clock": times.CLOCK,
     "boolean": "(?i:true|false)",
 }
 _VALUE = re.compile("|".join(_KINDS.values()))
+
+_DECLARE = Wording(
+    "declare it with .astype('category'), or with C() in a formula", "name it with --category"
+)
+_CONVERSIONS = {
+    "boolean": lambda values: values.astype("boolean"),
+    "timedelta": pd.to_timedelta,
+    "time": lambda values: pd.to_timedelta(values.map(str, na_action="ignore")),
+    "empty": lambda values: pd.Series(np.nan, values.index, name=values.name),
+    **dict.fromkeys(
+        ["integer", "floating", "mixed-integer-float", "decimal"],
+        lambda values: pd.to_numeric(values.astype(object)),
+    ),
+}
 
 
 class LeftOutWarning(UserWarning):
@@ -46,59 +66,40 @@ def leave_out(part: str) -> None:
     warnings.warn(f"{part} and is left out", LeftOutWarning, stacklevel=3)
 
 
+def refuse(values: pd.Series, bad: Mask, complaint: str, *more: str | Wording) -> None:
+    """Raise a ValueError that names the first bad `{cell}`, if there is one, and says `more`."""
+    if bad.any():
+        first, others = int(bad.argmax()), int(bad.sum()) - 1
+        place = f"column {values.name!r}, row {values.index[first]}"
+        if others:
+            place += f" (and {others} more)"
+        cell = values.iloc[first : first + 1].tolist()[0]
+        raise ValueError(Message(f"{place}: ", complaint.format(cell=repr(cell)[:60]), *more))
+
+
+def is_empty(values: pd.Series) -> bool:
+    """Whether there are rows, and none has a value."""
+    return len(values) > 0 and pd.isna(values.array[0]) is True and bool(values.isna().all())
+
+
 def is_value(cell: str) -> bool:
     """Whether a cell is meant as a number, date, time or boolean, as opposed to a word."""
     return _VALUE.fullmatch(re.sub("[\xa0\u202f]", " ", cell).replace("−", "-")) is not None
 
 
-def _plain(text: pd.Series) -> pd.Series:
-    """Typographic minus signs and spaces replaced by the ordinary ones."""
-    return text.str.replace("−", "-").str.replace("[\xa0\u202f]", " ", regex=True)
-
-
-def _spells(text: pd.Series, pattern: str) -> pd.Series:
-    return text.str.fullmatch(f"(?:{pattern})").fillna(False).astype(bool)
-
-
 def kind_of(text: pd.Series) -> str:
     """What half the cells, or most of the different ones, spell; failing that, "word"."""
     counts = text.value_counts().iloc[:1000]
-    spellings = _plain(pd.Series(counts.index, dtype=TEXT))
+    spellings = plain(pd.Series(counts.index, dtype=TEXT))
     if spellings.str.match("[<≤]").any():  # a laboratory's, whose other habits then count too
         spellings = spellings.str.replace(r" ?(?:[a-zµμ]+/[a-zA-Z]+|pp[mbt])$", "", regex=True)
-        spellings = spellings.mask(_spells(spellings, r"(?i:n\.?d\.?|bdl)"), "<LOD")
+        spellings = spellings.mask(spells(spellings, r"(?i:n\.?d\.?|bdl)"), "<LOD")
     for kind, pattern in _KINDS.items():
-        fits = _spells(spellings, pattern).to_numpy()
-        are_classes = not fits.all() and _spells(spellings[fits], _BOUND).all()  # <18, 18-65, >65
+        fits = spells(spellings, pattern).to_numpy()
+        are_classes = not fits.all() and spells(spellings[fits], _BOUND).all()  # <18, 18-65, >65
         if (2 * counts[fits].sum() >= counts.sum() or fits.mean() > 0.5) and not are_classes:
             return kind
     return "word"
-
-
-def _decimal_mark(table: pd.DataFrame, is_point_usual: bool) -> str | None:
-    """The mark that most of the telling cells use. 1,5 and 1,234.5 tell; 1,234 does not."""
-    for part in (table.iloc[:200, :20], table):
-        text = pd.concat([_typed_in(column) for _, column in part.items()])
-        text = _plain(text[_spells(text, ".*[.,].*")])
-        cells = text.str.replace(SIGN, "", regex=True).str.strip()
-        point, comma = (_spells(cells, _NUMBERS[mark]) for mark in ".,")
-        for_point, for_comma = (point & ~comma).sum(), (comma & ~point).sum()
-        if for_point + for_comma:
-            return "," if for_comma > for_point else "."
-    # Dollars and pounds go with a decimal point. With other money, 1.250 may be over a thousand.
-    is_usual = _spells(text, r"[-+\d. %]*|[-+]?(?:US)?[$£].*|[^A-Z]*[$£]")
-    return "." if is_point_usual and not (point & ~is_usual).any() else None
-
-
-def _stored_numbers(column: pd.Series) -> pd.Series:
-    """The cells of a column of objects that are numbers already."""
-    return column[[pd.api.types.is_float(c) or pd.api.types.is_integer(c) for c in column]].dropna()
-
-
-def _typed_in(column: pd.Series) -> pd.Series:
-    if column.dtype == object:
-        return column.drop(index=_stored_numbers(column).index).astype(TEXT)
-    return column
 
 
 def _plain_values(text: pd.Series, find_mark: Callable[[], str | None]) -> pd.Series | None:
@@ -125,29 +126,15 @@ def _plain_values(text: pd.Series, find_mark: Callable[[], str | None]) -> pd.Se
 
 def numbers(column: pd.Series, mark: str | None) -> pd.Series:
     """The cells as floats, NaN where one is no number. A sign that they all carry is dropped."""
-    if column.dtype == object and len(stored := _stored_numbers(column)):
-        return _floats(_plain(_typed_in(column)), mark).combine_first(stored.astype(float))
-    text = _plain(column.astype(TEXT))
+    if column.dtype == object and len(stored := stored_numbers(column)):
+        return floats(plain(typed_in(column)), mark).combine_first(stored.astype(float))
+    text = plain(column.astype(TEXT))
     if signs := re.findall(SIGN, " ".join(filter(is_value, text.dropna().iloc[:100]))):
-        amounts = text[_spells(text, _AMOUNT)]
+        amounts = text[spells(text, AMOUNT)]
         if len(amounts) and amounts.str.contains(signs[0], regex=False).all():
             leave_out(f"the sign {signs[0]} stands on all of column {text.name!r}")
             text = text.str.replace(f" *{re.escape(signs[0])} *", "", regex=True)
-    return _floats(text, mark)
-
-
-def _floats(text: pd.Series, mark: str | None) -> pd.Series:
-    digits = text.str.strip()
-    digits = digits.where(_spells(digits, _NUMBERS[mark or "."]))
-    if mark is None and (unclear := _spells(digits, ".*[.,].*")).any():
-        problem = (
-            f"column {text.name!r}, row {unclear.idxmax()}: {text[unclear].iloc[0]!r} is "
-            "ambiguous, as its mark could set off decimals or thousands; name the decimal mark "
-        )
-        raise ValueError(Message(problem, Wording("with the decimal option", "with --decimal")))
-    digits = digits.str.replace("[. '’]" if mark == "," else "[, '’]", "", regex=True)
-    floats = pa.array(digits.str.replace(",", ".")).cast(pa.float64())
-    return pd.Series(floats.to_numpy(zero_copy_only=False), text.index, name=text.name)
+    return floats(text, mark)
 
 
 def typed(
@@ -162,7 +149,7 @@ def typed(
     Cells that spell something else stay as text, to be an error only if the column is used.
     """
     # Between semicolons 1.234 may be a thousand, which only other cells can tell.
-    find_mark = functools.cache(lambda: mark or _decimal_mark(table, separator != ";"))
+    find_mark = functools.cache(lambda: mark or decimal_mark(table, separator != ";"))
     columns = pool.map(lambda item: _typed(item[1], find_mark, calendar), table.items())
     return pd.DataFrame(dict(enumerate(columns)), copy=False).set_axis(table.columns, axis=1)
 
@@ -171,14 +158,14 @@ def _typed(
     column: pd.Series, find_mark: Callable[[], str | None], calendar: times.Calendar
 ) -> pd.Series:
     is_text = column.dtype != object
-    if not is_text and len(_stored_numbers(column)) == column.count():
+    if not is_text and len(stored_numbers(column)) == column.count():
         return _whole(column.astype(float))
     if is_text and (values := _plain_values(column, find_mark)) is not None:
         return _whole(values)
     text = column.astype(TEXT).str.strip()
     gaps = text.isin(MISSING)
     sample = text[~gaps].dropna().iloc[:1000]
-    if len(sample) and _spells(sample, "[A-Z]{2,5}").all() and kind_of(sample) == "word":
+    if len(sample) and spells(sample, "[A-Z]{2,5}").all() and kind_of(sample) == "word":
         gaps &= (text != "NA").fillna(True)  # NA among EU and APAC
     text = text.mask(gaps)
     if is_text and (values := _plain_values(text, find_mark)) is not None:
@@ -189,7 +176,7 @@ def _typed(
         case "date":
             values = times.dates(text, calendar)
         case "clock":
-            values = times.durations(text.where(_spells(text, times.CLOCK)))
+            values = times.durations(text.where(spells(text, times.CLOCK)))
         case "boolean":
             values = text.str.lower().map({"true": True, "false": False}).astype("boolean")
         case _:  # in one Unicode form, since macOS stores an accent as a character of its own
@@ -205,3 +192,82 @@ def _whole(values: pd.Series) -> pd.Series:
     if values.dtype.kind == "f" and all(((x == x.round()) & (abs(x) < 2**53)).all() for x in parts):
         return values.astype("int64")
     return values
+
+
+def tidy(values: pd.Series, *, as_category: bool = False) -> pd.Series:
+    """A frame's column with a numeric, datetime, timedelta or category dtype."""
+    dtype = values.dtype
+    if isinstance(dtype, np.dtype) and not dtype.isnative:  # as FITS and netCDF store numbers
+        return tidy(values.astype(dtype.newbyteorder("=")), as_category=as_category)
+    if isinstance(dtype, pd.CategoricalDtype):
+        return values
+    if as_category:
+        return _categories(values)
+    if dtype.kind in "mM" and isinstance(dtype, pd.ArrowDtype):
+        converted = values.array.__arrow_array__().to_pandas(date_as_object=False)
+        return converted.set_axis(values.index).rename(values.name)
+    if dtype.kind in "biufmM":
+        return values
+    if isinstance(dtype, pd.PeriodDtype):
+        return values.dt.start_time
+    if dtype.kind == "c":
+        raise ValueError(f"column {values.name!r} holds complex numbers")
+    content = pd.api.types.infer_dtype(values.dropna())
+    return _CONVERSIONS.get(content, _from_text)(values)
+
+
+def _categories(values: pd.Series) -> pd.Series:
+    try:
+        values = values.astype("category")
+    except (TypeError, NotImplementedError):
+        raise ValueError(f"column {values.name!r} holds lists or other nested values") from None
+    levels = values.cat.categories
+    return values.cat.remove_categories(levels[levels.astype(str).str.strip() == ""])
+
+
+def _from_text(values: pd.Series) -> pd.Series:
+    """Numbers or ISO dates if the cells are meant so, and categories otherwise."""
+    categories = _categories(values)
+    present = categories.notna().to_numpy()
+    if not present.any():
+        return _CONVERSIONS["empty"](values)
+    text = values.astype(TEXT).str.strip().where(present).reset_index(drop=True)
+    sample, kind = text.dropna().iloc[:1000], kind_of(text)
+    if kind == "date" and sample.str.match(r"\d{4}-\d\d-\d\d").any():
+        dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+        refuse(values, present & dates.isna().to_numpy(), "{cell} is not a date")
+        has_zone = sample.str.contains(r":\d\d.*(?:Z|[-+]\d\d:?\d*)$").any()
+        return (dates if has_zone else dates.dt.tz_localize(None)).set_axis(values.index)
+    if kind == "number":
+        is_plain = ~text.str.contains(f",|{SIGN}", na=False).astype(bool)  # needs no guess
+        found = numbers(text.where(is_plain), ".").set_axis(values.index)
+        complaint = "{cell} is not a number. Correct it; or if the column is a category, "
+        refuse(values, present & found.isna().to_numpy(), complaint, _DECLARE)
+        if sample.str.isdigit().all():
+            convert = Wording("Convert it with pandas.to_numeric", "Store it as numbers")
+            raise _unless_category(values, "holds whole numbers as text", convert)
+        return found
+    _check_levels(categories, example=sample.iloc[0])
+    return categories
+
+
+def _check_levels(values: pd.Series, example: str) -> None:
+    """Refuse text with too many levels to be a category, and warn of levels that look alike."""
+    levels, count = values.cat.categories, values.count()
+    if len(levels) > min(MAX_TEXT_LEVELS, max(10, count // 2)) or len(levels) == count > 2:
+        problem = (
+            f"has {len(levels)} different values in {count} rows, such as {example[:40]!r}, "
+            "so it looks like an ID or free text"
+        )
+        ignore = Wording("Leave it out", "Leave it out with --ignore")
+        raise _unless_category(values, problem, ignore)
+    spellings = levels.astype(str).str.normalize("NFKC").str.casefold().str.strip(" .")
+    if spellings.has_duplicates:
+        alike = list(levels[spellings.duplicated(keep=False)])
+        message = f"column {values.name!r}: {alike} look alike but count as different categories"
+        warnings.warn(message, stacklevel=2)
+
+
+def _unless_category(values: pd.Series, problem: str, remedy: Wording) -> ValueError:
+    opening = f"column {values.name!r} {problem}. "
+    return ValueError(Message(opening, remedy, "; or if it is a category, ", _DECLARE))

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from cvx_robust.data.cells import leave_out
+from cvx_robust.data.cells import is_empty, leave_out, refuse, tidy
 from cvx_robust.data.messages import Message, Wording
-from cvx_robust.frames.columns import Column, is_empty, refuse, tidy
+from cvx_robust.frames.columns import Column
 from cvx_robust.frames.designs import PlainDesign, row_blocks
 from cvx_robust.frames.tables import as_frame, column_of, companion, has_names, shared_labels
 from cvx_robust.numerics.arrays import Floats, Indices
 
 if TYPE_CHECKING:
-    from cvx_robust.frames.formulas import FormulaDesign
+    from cvx_robust.frames.formulas import FormulaDesign, Sides
 
 # The target and weights of a plain frame sit beside the source columns, whose keys are text.
 _TARGET, _WEIGHTS = 0, 1
@@ -32,6 +32,11 @@ class Encoder:
     by_name: bool
     missing: str = "raise"
     lost_levels: tuple[tuple[str, frozenset[Any]], ...] = ()  # those of dropped rows alone
+
+    @property
+    def sources(self) -> list[str]:
+        """The names of the columns from which the design is made."""
+        return [column.name for column in self.design.columns]
 
     @property
     def origins(self) -> dict[str, pd.Timestamp]:
@@ -50,7 +55,7 @@ class Encoder:
         rows had.
         """
         frame = as_frame(new_data, "the new data")
-        names = [column.name for column in self.design.columns]
+        names = self.sources
         if not (self.by_name and has_names(new_data)):
             if not isinstance(self.design, PlainDesign):
                 raise ValueError(f"a formula needs new data as a frame with the columns {names}")
@@ -67,8 +72,7 @@ class Encoder:
         if len(kept) == len(frame):
             return self.design.build(table, frame.index)
         X = np.full((len(frame), len(self.design.names)), np.nan)
-        table = {name: values.iloc[kept] for name, values in table.items()}
-        X[kept] = self.design.build(table, frame.index[kept])
+        X[kept] = self.design.build(_rows(table, kept), frame.index[kept])
         return X
 
 
@@ -154,50 +158,30 @@ def encode(
     origins = dict(origins or {})
     for name in [*levels, *origins]:
         column_of(frame, name)
-    reserved = [str(given) for given in (y, weights) if np.isscalar(given)]
-    available = [name for name in frame.columns if name not in reserved]
-
-    is_formula = isinstance(X, str)
-    if is_formula:
-        from cvx_robust.frames import formulas  # formulaic is slow to import
-
-        sides = formulas.parse(X, available, intercept)
-        used = [formulas.sources(side) for side in sides]
-        declared = used[1] | used[0]
-    else:
-        names = [column.name for column in encoder.design.columns] if encoder else available
-        if np.isscalar(y) and missing == "drop" and encoder is None:
-            names = _without_empty(frame, names)
-        declared = dict.fromkeys(names, False)
-    table: Table = {
-        name: tidy(column_of(frame, name), as_category=is_category or name in levels)
-        for name, is_category in declared.items()
-    }
-    for key, role, given in ((_TARGET, "y", y), (_WEIGHTS, "weights", weights)):
-        if given is not None:
-            table[key] = _numeric(companion(given, frame, role), role)
+    sides, declared = used_columns(frame, X, y, weights, intercept)
+    if sides is None and encoder is not None:
+        declared = dict.fromkeys(encoder.sources, False)
+    elif np.isscalar(y) and missing == "drop":
+        declared = _without_empty(frame, declared)
+    whole = _tidy_table(frame, declared, levels, y, weights)
 
     advice = None if missing == "drop" else '. Fill it in, or pass missing="drop"'
-    kept = _complete_rows(table, len(frame), advice)
-    labels, whole, is_new = frame.index, table, encoder is None
-    if is_new:
-        require_rows(table, len(kept))
+    kept = _complete_rows(whole, len(frame), advice)
+    table, labels = whole, frame.index
     if len(kept) < len(frame):
-        table, labels = {key: values.iloc[kept] for key, values in table.items()}, labels[kept]
-
-    if encoder is None and is_formula:
-        encoder, matrix, target = _learn_formula(sides, used, table, labels, levels, origins)
-    else:
-        encoder = encoder or _learn_plain(table, intercept, levels, origins, has_names(X))
-        matrix = encoder.design.build(table, labels)
-        if isinstance(encoder.target, Column):
-            target = encoder.target.numbers(table[_TARGET]).copy()
+        table, labels = _rows(whole, kept), labels[kept]
+    if encoder is None:
+        require_rows(whole, len(kept))
+        if sides is None:
+            encoder = _learn_plain(table, intercept, levels, origins, has_names(X))
+            matrix, target = _build(encoder, table, labels)
         else:
-            target = encoder.target.build(table, labels)[:, 0]
-    if is_new and len(kept) < len(frame):
-        lost = {n: frozenset(whole[n].dropna().unique()) - {*v} for n, v in encoder.levels.items()}
-        encoder = replace(encoder, lost_levels=tuple(lost.items()))
-    design = encoder.design
+            encoder, matrix, target = _learn_formula(sides, table, labels, levels, origins)
+        if len(kept) < len(frame):
+            encoder = _with_lost_levels(encoder, whole)
+    else:
+        matrix, target = _build(encoder, table, labels)
+    design, left = encoder.design, encoder.target
     _check_names(design.names)
     return Encoded(
         X=matrix,
@@ -205,9 +189,7 @@ def encode(
         weights=_weights(table[_WEIGHTS]) if _WEIGHTS in table else None,
         names=design.names,
         intercept=design.intercept,
-        target=encoder.target.name
-        if isinstance(encoder.target, Column)
-        else encoder.target.names[0],
+        target=left.name if isinstance(left, Column) else left.names[0],
         labels=labels,
         kept=kept,
         n_dropped=len(frame) - len(kept),
@@ -216,51 +198,94 @@ def encode(
     )
 
 
+def table_of(X: Any, y: Any, data: Any) -> tuple[str, Any]:
+    """Which argument holds the table of a call, and that table."""
+    if isinstance(X, str):
+        if data is None or y is not None:
+            raise ValueError("a formula names its own target and needs a frame: pass data=frame")
+        return "data", data
+    if data is not None:
+        raise ValueError("data= goes with a formula, such as 'y ~ a + b', in place of X")
+    if y is None:
+        raise ValueError("y is missing: give the target's values or the name of its column")
+    return "X", X
+
+
+def used_columns(
+    frame: pd.DataFrame, X: Any, y: Any, weights: Any, intercept: bool
+) -> tuple["Sides | None", dict[str, bool]]:
+    """The formula if X is one, and the columns, each with whether it is declared a category."""
+    reserved = [str(given) for given in (y, weights) if np.isscalar(given)]
+    available = [name for name in frame.columns if name not in reserved]
+    if not isinstance(X, str):
+        return None, dict.fromkeys(available, False)
+    from cvx_robust.frames import formulas  # formulaic is slow to import
+
+    sides = formulas.parse(X, available, intercept)
+    return sides, sides.sources
+
+
 def require_rows(table: Table, n_complete: int) -> None:
     """Refuse a table without a complete row, naming an empty column if that is the cause."""
     if n_complete == 0:
         empty = [values.name for values in table.values() if is_empty(values)]
-        raise ValueError(
-            "there are no complete rows" + (f": {empty[0]!r} is empty" if empty else "")
-        )
+        cause = f": {empty[0]!r} is empty" if empty else ""
+        raise ValueError(f"there are no complete rows{cause}")
 
 
-def _without_empty(frame: pd.DataFrame, names: list[str]) -> list[str]:
+def _without_empty(frame: pd.DataFrame, declared: dict[str, bool]) -> dict[str, bool]:
     """The columns that were taken for being there, less those that would drop every row."""
-    empty = [name for name in names if is_empty(column_of(frame, name))]
-    if len(empty) == len(names):
-        return names
+    empty = [name for name in declared if is_empty(column_of(frame, name))]
+    if len(empty) == len(declared):
+        return declared
     for name in empty:
         leave_out(f"column {name!r} is empty")
-    return [name for name in names if name not in empty]
+    return {name: False for name in declared if name not in empty}
 
 
 def _frame(X: Any, y: Any, data: Any, weights: Any) -> pd.DataFrame:
     """The table that the call is about, with the row labels of whichever input has some."""
-    if isinstance(X, str):
-        if data is None or y is not None:
-            raise ValueError("a formula names its own target and needs a frame: pass data=frame")
-        role, table = "data", data
-    elif data is not None:
-        raise ValueError("data= goes with a formula, such as 'y ~ a + b', in place of X")
-    elif y is None:
-        raise ValueError("y is missing: give the target's values or the name of its column")
-    else:
-        role, table = "X", X
+    role, table = table_of(X, y, data)
     frame = as_frame(table, role)
-    labels = shared_labels(
-        **{role: frame if isinstance(table, Mapping) else table}, y=y, weights=weights
-    )
+    given = frame if isinstance(table, Mapping) else table
+    labels = shared_labels(**{role: given}, y=y, weights=weights)
     if labels is not None and len(labels) == len(frame):
         frame.index = labels
     return frame
 
 
-def _numeric(values: pd.Series, role: str) -> pd.Series:
-    values = tidy(values)
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        raise _not_numeric(role, values, "categories")
-    return values
+def _tidy_table(
+    frame: pd.DataFrame, declared: dict[str, bool], levels: dict[str, Any], y: Any, weights: Any
+) -> Table:
+    table: Table = {
+        name: tidy(column_of(frame, name), as_category=is_category or name in levels)
+        for name, is_category in declared.items()
+    }
+    for key, role, given in ((_TARGET, "y", y), (_WEIGHTS, "weights", weights)):
+        if given is not None:
+            table[key] = tidy(companion(given, frame, role))
+            if isinstance(table[key].dtype, pd.CategoricalDtype):
+                raise _not_numeric(role, table[key], "categories")
+    return table
+
+
+def _rows(table: Table, kept: Indices) -> Table:
+    return {key: values.iloc[kept] for key, values in table.items()}
+
+
+def _build(encoder: Encoder, table: Table, labels: pd.Index) -> tuple[Floats, Floats]:
+    X = encoder.design.build(table, labels)
+    if isinstance(encoder.target, Column):
+        return X, encoder.target.numbers(table[_TARGET]).copy()
+    return X, encoder.target.build(table, labels)[:, 0]
+
+
+def _with_lost_levels(encoder: Encoder, whole: Table) -> Encoder:
+    lost = tuple(
+        (name, frozenset(whole[name].dropna().unique()) - set(levels))
+        for name, levels in encoder.levels.items()
+    )
+    return replace(encoder, lost_levels=lost)
 
 
 def _weights(values: pd.Series) -> Floats:
@@ -313,23 +338,21 @@ def _learn_plain(
 
 
 def _learn_formula(
-    sides: Sequence[Any],
-    used: Sequence[Mapping[str, bool]],
-    table: Table,
-    labels: pd.Index,
-    levels: dict[str, Any],
-    origins: dict[str, Any],
+    sides: "Sides", table: Table, labels: pd.Index, levels: dict[str, Any], origins: dict[str, Any]
 ) -> tuple[Encoder, Floats, Floats]:
-    from cvx_robust.frames.formulas import FormulaDesign
+    from cvx_robust.frames.formulas import FormulaDesign, sources
 
     # One origin for all, so that I(end - start) is the true duration.
     starts = origins.values() or [v.min() for v in table.values() if v.dtype.kind == "M"]
     origin = min(map(pd.Timestamp, starts), key=pd.Timestamp.to_datetime64, default=None)
-    left, right = ([Column.learn(table[n], levels.get(n), origin) for n in names] for names in used)
-    target, y = FormulaDesign.learn(sides[0], left, table, labels, predicts=False)
+    left, right = (
+        [Column.learn(table[name], levels.get(name), origin) for name in sources(side)]
+        for side in sides
+    )
+    target, y = FormulaDesign.learn(sides.left, left, table, labels, predicts=False)
     if y.shape[1] != 1 or target.spec.factor_contrasts:
-        raise ValueError(f"the left of the formula, {sides[0]}, must be one numeric column")
-    design, X = FormulaDesign.learn(sides[1], right, table, labels)
+        raise ValueError(f"the left of the formula, {sides.left}, must be one numeric column")
+    design, X = FormulaDesign.learn(sides.right, right, table, labels)
     return Encoder(design, target, by_name=True), X, y[:, 0]
 
 

@@ -22,6 +22,7 @@ State = dict[int, dict[str, Any]]  # the means, knots or levels of each call, in
 
 _PIECES = 7  # seldom a divisor of a balanced design, whose pieces would share its means
 _SORTED = 100_000  # more rows take longer to sort than to fit
+_ROUNDING = 1e-12  # of the largest value: vectorised and scalar code differ in the last digits
 _HINTS = {
     **dict.fromkeys(["factor", "as_factor", "ordered"], "write C(x) for a category"),
     "ns": "write cr(x, df=4, constraints='center') for a natural cubic spline",
@@ -131,11 +132,12 @@ class Expression:
             return True
         whole = _cells(values)
         inputs = [columns[name].to_numpy() for name in self.uses if columns[name].dtype.kind == "f"]
-        tellers = [x for x in (*inputs, whole[:, 0]) if x.dtype.kind in "biuf"]
-        ends = {0, len(whole) - 1, *(int(i) for x in tellers for i in (x.argmin(), x.argmax()))}
-        order = tellers[0].argsort() if tellers and len(whole) <= _SORTED else np.arange(len(whole))
-        is_float = whole.dtype.kind == "f"
-        rounding = 1e-12 * abs(whole).max(where=np.isfinite(whole), initial=0) if is_float else None
+        numeric = [x for x in (*inputs, whole[:, 0]) if x.dtype.kind in "biuf"]
+        ends = {0, len(whole) - 1, *(int(i) for x in numeric for i in (x.argmin(), x.argmax()))}
+        order = numeric[0].argsort() if numeric and len(whole) <= _SORTED else np.arange(len(whole))
+        rounding = None
+        if whole.dtype.kind == "f":
+            rounding = _ROUNDING * abs(whole).max(where=np.isfinite(whole), initial=0)
         for rows in [*([i] for i in ends), *np.array_split(order, min(_PIECES, len(order)))]:
             piece = {n: pd.Series(columns[n].array.take(rows), name=n) for n in self.uses}
             try:
@@ -145,6 +147,14 @@ class Expression:
             if not _agree(apart, whole[rows], rounding):
                 return False
         return True
+
+
+def power_base(code: str) -> str:
+    """The x of a factor I(x**n), and nothing for any other."""
+    match ast.parse(code.strip(), mode="eval").body:
+        case ast.Call(ast.Name("I"), [ast.BinOp(base, ast.Pow(), ast.Constant(int()))]):
+            return ast.unparse(base)
+    return ""
 
 
 def _cells(values: Any) -> np.ndarray:

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,10 @@ from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.types import ASTNode, Factor, Term
 
-from cvx_robust.frames.columns import MAX_LEVELS, Column, level_codes, refuse
+from cvx_robust.data.cells import refuse
+from cvx_robust.frames.columns import MAX_LEVELS, Column, level_codes
 from cvx_robust.frames.designs import check_size
-from cvx_robust.frames.factors import Expression, State
+from cvx_robust.frames.factors import Expression, State, power_base
 from cvx_robust.numerics.arrays import Floats
 
 # A string, a name in backticks, or a word that is neither a function nor a keyword argument.
@@ -74,7 +75,18 @@ def sources(side: SimpleFormula) -> dict[str, bool]:
     return found
 
 
-def parse(text: str, available: Sequence[str], intercept: bool) -> tuple[Any, Any]:
+class Sides(NamedTuple):
+    """A parsed formula."""
+
+    left: SimpleFormula
+    right: SimpleFormula
+
+    @property
+    def sources(self) -> dict[str, bool]:
+        return sources(self.right) | sources(self.left)
+
+
+def parse(text: str, available: Sequence[str], intercept: bool) -> Sides:
     """The two sides of a formula, in which "." stands for the available columns left over."""
     aliases = _Aliases()
     hidden = aliases.hide(re.sub(r"\bas\.factor\(", "factor(", text), available)
@@ -85,11 +97,12 @@ def parse(text: str, available: Sequence[str], intercept: bool) -> tuple[Any, An
             return factor
         if factor.eval_method is Factor.EvalMethod.LOOKUP:
             name = aliases.get(factor.expr, factor.expr)
-            code = Expression({name: False})
+            code, base = Expression({name: False}), ""
         else:
             name = aliases.show(factor.expr)
             code = Expression.parse(factor.expr, aliases, available)
-        return Factor(name, eval_method="lookup", metadata={"code": code})
+            base = aliases.show(power_base(factor.expr))
+        return Factor(name, eval_method="lookup", metadata={"code": code, "base": base})
 
     def sides(names: Sequence[str]) -> list[list[Term]]:
         context = {"__formulaic_variables_available__": list(map(aliases.alias, names))}
@@ -106,7 +119,8 @@ def parse(text: str, available: Sequence[str], intercept: bool) -> tuple[Any, An
         if "." in hidden:
             in_target = sources(SimpleFormula(left))
             left, right = sides([name for name in available if name not in in_target])
-    return SimpleFormula(left), SimpleFormula([t for t in right if intercept or t.degree > 0])
+    right = [term for term in right if intercept or term.degree > 0]
+    return Sides(SimpleFormula(left), SimpleFormula(right))
 
 
 def _refuse_powers(node: Any, aliases: _Aliases) -> None:
@@ -225,6 +239,17 @@ class FormulaDesign:
         }
         intercept = any(term.degree == 0 for term in side)
         return cls(tuple(columns), tuple(spec.column_names), terms, intercept, spec, states), X
+
+    def parents(self) -> dict[str, frozenset[str]]:
+        """For each term such as a:b or I(a**2), the other terms that it builds on."""
+        terms = {str(term): term.factors for term in self.spec.formula if str(term) in self.terms}
+        own = {name: {factor.expr for factor in factors} for name, factors in terms.items()}
+        found = {}
+        for name, (first, *others) in terms.items():
+            base = "" if others else first.metadata["base"]
+            parts = {base} if base else own[name]
+            found[name] = frozenset(each for each in own if each != name and own[each] <= parts)
+        return found
 
     def build(self, table: Mapping[str, pd.Series], labels: pd.Index) -> Floats:
         if len(labels) == 0:

@@ -50,8 +50,8 @@ def sole_regressor(fit: "Fit") -> Abscissa | None:
     if hasattr(fit, "x"):
         return Abscissa(X[:, 0], "x") if X is not data.rows.X and X.shape[1] == 1 else None
     names = fit.names[data.intercept :]
-    if data.encoder is not None and len(sources := data.encoder.design.columns) == 1:
-        names = [sources[0].name] if sources[0].name in names else names  # as in a polynomial
+    if data.encoder is not None and len(sources := data.encoder.sources) == 1:
+        names = sources if sources[0] in names else names  # as in a polynomial
     if len(names) != 1:
         return None
     values = dense(X[:, [fit.names.index(names[0])]])[:, 0]

@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from cvx_robust.data.cells import TEXT, is_value
+from cvx_robust.data.cells import is_value
+from cvx_robust.data.numerals import TEXT
 
 MAX_COLUMNS = 10_000
 

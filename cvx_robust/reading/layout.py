@@ -9,13 +9,15 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from cvx_robust.data.cells import MISSING, SIGN, is_value, leave_out, numbers
+from cvx_robust.data.cells import MISSING, is_value, leave_out, numbers
 from cvx_robust.data.messages import Keyword, Message, Wording
+from cvx_robust.data.numerals import SIGN
 
 Row = list[str]
 
 _HEADER_OPTION = Wording("the header option", "--header")
 _HEADER_WITHIN = 100
+_TOTAL_ROUNDING = 1e-3  # relative: a printed total sums figures before they were rounded
 _LABEL = re.compile(":( |$)")
 _DASH = re.compile(r"[-–—.?*]+")  # stands for no value, or for no unit
 _SUMMARY = re.compile(
@@ -215,7 +217,10 @@ def _sums_up(table: pd.DataFrame) -> bool:
     """Whether the last row holds the sum of a column."""
     with warnings.catch_warnings(action="ignore"):  # of signs, which are told of when it counts
         sums = [numbers(column, mark).to_numpy() for mark in ".," for _, column in table.items()]
-    return any(x[-1] != 0 and np.isclose(np.nansum(x[:-1]), x[-1], rtol=1e-3, atol=0) for x in sums)
+    return any(
+        x[-1] != 0 and np.isclose(np.nansum(x[:-1]), x[-1], rtol=_TOTAL_ROUNDING, atol=0)
+        for x in sums
+    )
 
 
 def without_margins(frame: pd.DataFrame, titles: Row) -> pd.DataFrame:

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from cvx_robust.data.cells import TEXT
+from cvx_robust.data.numerals import TEXT
 
 
 @contextmanager

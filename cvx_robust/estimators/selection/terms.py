@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations, product
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +23,6 @@ MAX_CELLS = 2**28
 
 _LEAST_ROWS = 5  # a product that is nonzero on fewer rows would only serve to fit outliers
 _OFFSET = 20  # spreads from zero, beyond which a column is centred before it is multiplied
-_SQUARE = re.compile(r"I\((.+)\*\*\d+\)")
 
 
 class Term(NamedTuple):
@@ -53,12 +51,9 @@ class Expansion:
         return self.build(self.given.design(new_data))
 
     @property
-    def design(self) -> Any:
-        """The source columns, which plots read from an encoder."""
-        if self.given.encoder is not None:
-            return self.given.encoder.design
-        names = self.given.names[self.given.intercept :]
-        return SimpleNamespace(columns=[SimpleNamespace(name=name) for name in names])
+    def sources(self) -> list[str]:
+        given = self.given
+        return given.encoder.sources if given.encoder else list(given.names[given.intercept :])
 
     @property
     def origins(self) -> dict[str, Any]:
@@ -86,8 +81,9 @@ class Pool:
         self.given = given
         first = int(given.intercept)
         own = given.terms or {name: [j] for j, name in enumerate(given.names) if j >= first}
+        parents = given.encoder.design.parents() if is_formula else {}
         self.terms = {
-            name: Term(tuple((j,) for j in columns), _parents(name, own if is_formula else ()))
+            name: Term(tuple((j,) for j in columns), parents.get(name, frozenset()))
             for name, columns in own.items()
         }
         self.linear = frozenset(self.terms)
@@ -231,17 +227,13 @@ def _split(text: str, mark: str) -> list[str]:
 
 
 def _terms_of(text: str) -> list[str]:
-    """The terms on the right of a formula, where a*b stands for a + b + a:b."""
+    """The terms of a listed candidate, where a*b stands for a + b + a:b.
+
+    Formulaic cannot parse it: a^2 is a square here, and a name may hold spaces without backticks.
+    """
     parts = [part for part in _split(text.rpartition("~")[2], r"\+") if part != "1"]
     crossed = [_split(part, r"(?<!\*)\*(?!\*)") for part in parts]
     return [":".join(c) for f in crossed for k in range(len(f)) for c in combinations(f, k + 1)]
-
-
-def _parents(name: str, others: Iterable[str]) -> Model:
-    """The terms of a formula that its term a:b or I(a**2) builds on."""
-    power = _SQUARE.fullmatch(_bare(name))
-    factors = {power[1]} if power else set(_split(_bare(name), ":"))
-    return frozenset(o for o in others if o != name and set(_split(_bare(o), ":")) <= factors)
 
 
 def _centre(column: Floats) -> float:

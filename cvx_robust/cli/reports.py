@@ -1,0 +1,76 @@
+"""What the commands say of a fit and of their input, in words and as the fields of JSON."""
+
+from typing import Any
+
+import numpy as np
+
+from cvx_robust.cli.inputs import empty_columns
+from cvx_robust.estimators.cautions import cautions_of
+from cvx_robust.estimators.fit import Fit
+from cvx_robust.numerics.arrays import is_dask
+
+_LISTED = 12  # dropped rows
+
+
+def fit_text(result: Fit, used: dict[str, Any]) -> str:
+    """A fit as a table, with the `usage` of its input."""
+    return "\n".join([str(result.summary()), *usage_notes(used)])
+
+
+def fit_fields(result: Fit) -> dict[str, Any]:
+    """What the JSON says of a fit."""
+
+    def by_name(values: Any) -> dict[str, Any]:
+        return dict(zip(result.names, values, strict=True))
+
+    listed = {} if result.data.rows.is_dask else {"outlier_rows": result.outlier_labels.tolist()}
+    return {
+        "method": result.method,
+        "settings": result.settings,
+        "converged": result.converged,
+        "n_iter": result.n_iter,
+        "coef": by_name(result.coef),
+        "stderr": by_name(result.stderr),
+        "pvalues": by_name(result.pvalues),
+        "conf_int": by_name(result.conf_int()),
+        "cov": result.cov_type,
+        "weighted_by": result.data.weighted_by,
+        "scale": result.scale,
+        "noise": str(result.noise),
+        "r_squared": result.r_squared,
+        "n_outliers": int(result.is_outlier.sum()),
+        **listed,
+        "warnings": [*cautions_of(result), *filter(None, [result.uncertainty.doubt])],
+    }
+
+
+def usage(frame: Any, data: Any) -> dict[str, Any]:
+    """Which columns and rows of the file went into `data`, a `Data` or an `Encoded`."""
+    used = {
+        "target": data.target,
+        "columns": data.encoder.sources,
+        "time_origins": data.encoder.origins,
+        "n_rows": len(data.labels),
+        "n_dropped": data.n_dropped,
+    }
+    if is_dask(frame):  # rows are counted, but not listed
+        return used
+    empty = [f"column {name!r} is empty and is left out" for name in empty_columns(frame)]
+    return used | {
+        "left_out": [*frame.attrs.get("left_out", []), *empty],
+        "dropped_rows": np.delete(frame.index.to_numpy(), data.kept) if data.n_dropped else [],
+        "first_row": frame.index[0],
+    }
+
+
+def usage_notes(used: dict[str, Any]) -> list[str]:
+    """`usage` in words."""
+    notes = [f"columns used: {', '.join(used['columns']) or 'none'}"]
+    notes += [f"{name} counts seconds from {when}" for name, when in used["time_origins"].items()]
+    if "dropped_rows" not in used:
+        return notes
+    notes += used["left_out"]
+    if count := used["n_dropped"]:
+        rows = ", ".join(map(str, used["dropped_rows"][:_LISTED])) + ", ..." * (count > _LISTED)
+        notes.append(f"{count:,} dropped for missing values: row{'s' * (count > 1)} {rows}")
+    return [*notes, f"rows are numbered as in the file, whose data start at {used['first_row']}"]
