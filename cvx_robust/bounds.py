@@ -31,7 +31,7 @@ def oracle(X: Any, sigma: float = 1.0, outliers: Any = ()) -> Floats:
     >>> oracle(np.ones((10, 1)), sigma=2.0, outliers=[3, 7])
     array([[0.5]])
     """
-    X = checked_design(X)
+    X, sigma = checked_design(X), validation.number_in(sigma, "sigma")
     return _covariance(X[~_mask(outliers, len(X))], sigma)
 
 
@@ -67,8 +67,8 @@ def lad(X: Any, sigma: float = 1.0, outliers: Any = ()) -> Floats:
     """(π/2)·σ²(XₒᵀXₒ)⁻¹(XᵀX)(XₒᵀXₒ)⁻¹: LAD's covariance in large samples of Gaussian noise.
 
     Without outliers this is (π/2)·σ²(XᵀX)⁻¹. Outliers are taken to be gross and as often positive
-    as negative: they pull as hard as any row, and add no density at zero. The arguments are those
-    of `oracle`.
+    as negative: their scores are as large as any row's, and they add no density at zero. The
+    arguments are those of `oracle`.
 
     Examples
     --------
@@ -95,7 +95,7 @@ def inverse_root(X: Floats, weights: Floats | None = None) -> Floats:
 
 
 def _covariance(X: Floats, sigma: float, weights: Floats | None = None) -> Floats:
-    root = validation.number_in(sigma, "sigma") * inverse_root(X, weights)
+    root = sigma * inverse_root(X, weights)
     return root @ root.T
 
 

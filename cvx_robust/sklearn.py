@@ -40,6 +40,7 @@ __all__ = [
 ]
 
 _MAX_DENSE_CELLS = 2**27
+_THROUGH = 1e-9  # of the largest response: a residual that is only rounding
 # `fit` checks the values itself, and names the row and column.
 _FORMATS = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": False}
 
@@ -71,9 +72,7 @@ class _Regressor(RegressorMixin, BaseEstimator):
             validation.check_rows(X[:0], y, sample_weight)
             if not sample_weight.any():
                 raise ValueError("sample_weight is zero for every row")
-        penalised = (
-            any(np.any(options.get(name, 0)) for name in ("l1", "l2")) or "bounds" in options
-        )
+        penalised = "bounds" in options or any(np.any(options.get(n, 0)) for n in ("l1", "l2"))
         coef = None if penalised else _interpolant(X, y, sample_weight, intercept)
         if coef is None:
             found = fit(X, y, method, intercept, **_with_weights(options, sample_weight))
@@ -121,7 +120,7 @@ def _interpolant(X: Matrix, y: Floats, weights: Floats | None, intercept: bool) 
     X, y = dense(X[used]), y[used]
     centre, level = X.mean(axis=0) * intercept, y.mean() * intercept
     slopes = np.linalg.lstsq(X - centre, y - level)[0]
-    if np.abs((X - centre) @ slopes + level - y).max() > 1e-9 * np.abs(y).max():
+    if np.abs((X - centre) @ slopes + level - y).max() > _THROUGH * np.abs(y).max():
         return None
     warnings.warn(
         f"{n} rows for {p} coefficients: the fit passes through every row, outliers included",

@@ -1,4 +1,4 @@
-"""What every command shares: groups of options, one report on standard output, and the status."""
+"""What every command shares: options in groups, one report on standard output, and the status."""
 
 import contextlib
 import dataclasses
@@ -7,16 +7,26 @@ import json
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from cvx_robust.cli.console import say, show
+from cvx_robust.cli.console import notify, show
 from cvx_robust.cli.wording import in_options
 from cvx_robust.data.messages import message_of
 from cvx_robust.tables import plain_types
 
 DONE, UNSETTLED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+
+
+def option(text: str, metavar: str | None = None, *flags: str, panel: str | None = None) -> Any:
+    """An option whose help text itself tells the default."""
+    return typer.Option(
+        *flags, help=text, metavar=metavar or " ", show_default=False, rich_help_panel=panel
+    )
+
+
+AsJson = Annotated[bool, option("Print the report as JSON.", None, "--json")]
 
 
 class Report(NamedTuple):
@@ -59,7 +69,7 @@ def _run(function: Callable[..., Report], arguments: dict[str, Any]) -> int:
     def warn(message: Any, *_: Any, **__: Any) -> None:
         if str(message) not in said:
             said.add(str(message))
-            say(f"warning: {in_options(message_of(message))}")
+            notify(f"warning: {in_options(message_of(message))}")
 
     try:
         from cvx_robust.cli import compilation
@@ -74,12 +84,12 @@ def _run(function: Callable[..., Report], arguments: dict[str, Any]) -> int:
             report = function(**arguments)
         show(str(report))
     except (ValueError, OSError) as error:
-        say(f"error: {in_options(message_of(error))}")
+        notify(f"error: {in_options(message_of(error))}")
         return BAD_INPUT
     except MemoryError:
-        say("error: the data do not fit in memory; choose fewer columns or rows")
+        notify("error: the data do not fit in memory; choose fewer columns or rows")
         return BAD_INPUT
     except KeyboardInterrupt:
-        say("interrupted")
+        notify("interrupted")
         return INTERRUPTED
     return DONE if report.is_settled else UNSETTLED

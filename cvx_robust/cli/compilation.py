@@ -4,7 +4,7 @@ from typing import Any
 
 from numba.core import event
 
-from cvx_robust.cli.console import say
+from cvx_robust.cli.console import notify
 
 
 class CompilationNotice(event.Listener):
@@ -15,7 +15,7 @@ class CompilationNotice(event.Listener):
     def on_start(self, _: Any) -> None:
         if not self.is_given:
             self.is_given = True
-            say("compiling kernels for this machine; later runs take them from a cache")
+            notify("compiling kernels for this machine; later runs take them from a cache")
 
     def on_end(self, _: Any) -> None:
         pass

@@ -13,7 +13,7 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _IN_ASCII = str.maketrans({"²": "^2", "×": "x", "±": "+-", "−": "-", "′": "'", "·": "*"})
 
 
-def say(message: str) -> None:
+def notify(message: str) -> None:
     """Write a message, if anyone is listening."""
     with contextlib.suppress(OSError):
         _write(message, sys.stderr)
@@ -53,7 +53,7 @@ def waiting(activity: str) -> Iterator[None]:
         with Console(stderr=True).status(Text(activity), spinner="line"):
             yield
         return
-    timer = threading.Timer(_PATIENCE, say, [f"{activity} ..."])
+    timer = threading.Timer(_PATIENCE, notify, [f"{activity} ..."])
     timer.start()
     try:
         yield

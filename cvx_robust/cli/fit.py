@@ -3,10 +3,9 @@
 import os
 from typing import Annotated
 
-from cvx_robust.cli.commands import Report
+from cvx_robust.cli.commands import AsJson, Report, option
 from cvx_robust.cli.console import waiting
 from cvx_robust.cli.methods import Method
-from cvx_robust.cli.options import AsJson, option
 from cvx_robust.cli.outputs import Outputs
 from cvx_robust.cli.source import Source
 

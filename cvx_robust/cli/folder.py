@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import Progress
 
-from cvx_robust.cli.console import is_terminal, say
+from cvx_robust.cli.console import is_terminal, notify
 from cvx_robust.cli.outputs import Outputs
 from cvx_robust.cli.source import READING_OPTIONS, Source
 from cvx_robust.cli.wording import flag
@@ -39,7 +39,7 @@ def scheduled(address: str | None) -> Iterator[None]:
     """Run Dask's passes on this machine's threads, or on the cluster at `address`, in view."""
     with contextlib.nullcontext() if address is None else folders.connect(address) as client:
         if client is not None and not client.nthreads():
-            say(f"waiting for a worker to join {address}")
+            notify(f"waiting for a worker to join {address}")
         numbers = itertools.count(1)
         with folders.watched(client, lambda: _bar(f"pass {next(numbers)} over the data")):
             yield
@@ -49,7 +49,7 @@ def scheduled(address: str | None) -> Iterator[None]:
 def _bar(activity: str) -> Iterator[folders.OnProgress]:
     """A bar in a terminal, and elsewhere a line."""
     if not is_terminal():
-        say(f"{activity} ...")
+        notify(f"{activity} ...")
     with Progress(console=Console(stderr=True), transient=True, disable=not is_terminal()) as bar:
         task = bar.add_task(activity, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)

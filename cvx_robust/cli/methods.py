@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Annotated, Any
 
-from cvx_robust.cli.options import option
+from cvx_robust.cli.commands import option
 from cvx_robust.cli.wording import flag
 
 # Spelled out, so that the help needs no numerical code. A test holds them to the library's lists.
@@ -65,11 +65,13 @@ class Method:
             given["rng"] = given.pop("seed")
         with contextlib.suppress(KeyError, ValueError):  # what is no number names a column
             given["sigma"] = float(given["sigma"])
-        common = {"counts", "cov", *["sigma"] * isinstance(given.get("sigma"), str)}
         if "cov" in given:
             given["cov"] = one_of(given["cov"].lower(), "--cov", COVARIANCES)
+        allowed = {"counts", "cov", *options_of(method)}
+        if isinstance(given.get("sigma"), str):  # every method takes a column
+            allowed.add("sigma")
         for name in given:
-            if name not in (*common, *options_of(method)):
+            if name not in allowed:
                 owners = ", ".join(each for each in METHODS if name in options_of(each))
                 raise ValueError(f"{flag(name)} is not for --method {method}, but for {owners}")
         if self.scale is not None:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+from cvx_robust.cli.commands import option
 from cvx_robust.cli.console import waiting
-from cvx_robust.cli.options import option
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit

@@ -10,9 +10,8 @@ from typing import Annotated
 
 import typer
 
-from cvx_robust.cli.commands import Report
-from cvx_robust.cli.console import say
-from cvx_robust.cli.options import option
+from cvx_robust.cli.commands import Report, option
+from cvx_robust.cli.console import notify
 
 _STUDIES = {"schuster": "schuster", "genov-atanasov": "genov_atanasov"}
 
@@ -52,6 +51,6 @@ def _place(new: Path, target: Path) -> Path:
     if os.path.lexists(target) and not (target.is_file() and filecmp.cmp(new, target, False)):
         names = (target.with_stem(f"{target.stem}.old{i}") for i in itertools.count(1))
         spare = target.rename(next(name for name in names if not os.path.lexists(name)))
-        say(f"the earlier {target} is kept as {spare.name}")
+        notify(f"the earlier {target} is kept as {spare.name}")
     target.parent.mkdir(parents=True, exist_ok=True)
     return new.replace(target)

@@ -3,10 +3,9 @@
 from dataclasses import replace
 from typing import Annotated, Any
 
-from cvx_robust.cli.commands import Report
+from cvx_robust.cli.commands import AsJson, Report, option
 from cvx_robust.cli.console import waiting
 from cvx_robust.cli.methods import Method
-from cvx_robust.cli.options import AsJson, option
 from cvx_robust.cli.outputs import Outputs
 from cvx_robust.cli.source import Source
 from cvx_robust.cli.wording import in_options

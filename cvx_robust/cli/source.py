@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from cvx_robust.cli.options import option
+from cvx_robust.cli.commands import option
 
 _model = partial(option, panel="Model")
 _reading = partial(option, panel="Reading an ambiguous file")

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
 
-from cvx_robust.cli.commands import Report
-from cvx_robust.cli.options import AsJson, option
+from cvx_robust.cli.commands import AsJson, Report, option
 from cvx_robust.cli.source import Source
 
 _setting = partial(option, panel="Problems")

@@ -43,11 +43,15 @@ class _Call:
     encoder: Encoder | None = None
 
     def __call__(self, piece: pd.DataFrame) -> Encoded:
-        options = dict(vars(self))
-        formula = options.pop("formula")
-        if formula is None:
-            return encode(piece, **options)
-        return encode(formula, data=piece, **options)
+        return encode(
+            piece if self.formula is None else self.formula,
+            self.y,
+            data=None if self.formula is None else piece,
+            weights=self.weights,
+            intercept=self.intercept,
+            missing=self.missing,
+            encoder=self.encoder,
+        )
 
     def table(self, piece: pd.DataFrame) -> Floats:
         """X, y and any weights, side by side."""

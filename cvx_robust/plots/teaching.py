@@ -15,6 +15,7 @@ from cvx_robust.solving.solve import solve_quietly
 
 _CURVES = {"rho": "loss ρ(u)", "psi": "influence ψ(u)", "weight": "weight ψ(u)/u"}
 _PROOF_SECONDS = 10.0
+_EXACT = 1e3 * EPS  # of a typical response: a scale that is only rounding
 
 
 def convergence(problem: Problem, ax: Any = None, *, max_iter: int = 200) -> Any:
@@ -40,7 +41,7 @@ def convergence(problem: Problem, ax: Any = None, *, max_iter: int = 200) -> Any
     else:
         best, _ = solve_quietly(problem)
     scale = residual_scale(problem.rows, best.residuals)
-    is_exact = scale <= 1e3 * EPS * np.median(np.abs(problem.y))  # nothing to be relative to
+    is_exact = scale <= _EXACT * np.median(np.abs(problem.y))  # nothing to be relative to
     excess = np.array([step.objective for step in history]) - best.objective
     distance = np.array([np.abs(problem.X @ (step.coef - best.coef)).max() for step in history])
     if is_exact:

@@ -6,13 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
-from rich.console import Console
-from rich.progress import track
 
 from cvx_robust.data.validation import whole_number
 from cvx_robust.plots.style import PALETTE
-from cvx_robust.reading import atomic_path, write_table
+from cvx_robust.reading import write_table
 from cvx_robust.studies import genov_atanasov_experiments as experiments
+from cvx_robust.studies.output import made_folder, tracked, write_figure
 
 TRIALS = 500
 
@@ -26,11 +25,7 @@ def reproduce(out: Path, *, trials: int | None = None, progress: bool = True) ->
     Each average is over `trials` simulated samples, 500 by default. The seeds are fixed.
     """
     count = TRIALS if trials is None else whole_number(trials, "trials", 2)
-    out = Path(out).expanduser()
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ValueError(f"cannot make the folder {out}: {error.strerror}") from error
+    out = made_folder(out)
     steps: list[tuple[str, Callable[[], pd.DataFrame]]] = [
         ("table-1", partial(experiments.schemes, count)),
         ("table-2", experiments.six_models),
@@ -38,17 +33,15 @@ def reproduce(out: Path, *, trials: int | None = None, progress: bool = True) ->
         ("motor-simulated", experiments.motor),
         *(("model-choice", partial(experiments.choices, count, case)) for case in _CHOICES),
     ]
-    console, parts = Console(stderr=True), dict[str, list[pd.DataFrame]]()
-    hidden = not (progress and (console.is_terminal or console.is_jupyter))
-    for name, step in track(steps, "Simulating", console=console, transient=True, disable=hidden):
+    parts: dict[str, list[pd.DataFrame]] = {}
+    for name, step in tracked(steps, len(steps), progress):
         parts.setdefault(name, []).append(step())
     tables = {name: pd.concat(frames, ignore_index=True) for name, frames in parts.items()}
     paths = [out / f"genov-atanasov-{name}.csv" for name in tables]
     for path, table in zip(paths, tables.values(), strict=True):
         write_table(table, path)
     paths.append(out / "genov-atanasov.png")
-    with atomic_path(paths[-1]) as scratch:
-        _figure(tables["table-1"], tables["losses"], count).savefig(scratch, dpi=150)
+    write_figure(_figure(tables["table-1"], tables["losses"], count), paths[-1], dpi=150)
     return paths
 
 

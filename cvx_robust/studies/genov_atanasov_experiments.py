@@ -33,6 +33,7 @@ MOTOR_MODELS = {
 _PAPER: dict[str, Any] = {"method": "mallows", "scale": "mad-centered"}
 _PER_DESIGN = 25  # trials
 _STOP, _MAX_PASSES = 1e-4, 100  # eq. 16
+_NEVER = 1e-300  # a tolerance at which the library does not stop before eq. 16 does
 
 
 def draw(random: np.random.Generator, size: int, interaction: float = 0.0) -> tuple[Floats, Floats]:
@@ -56,7 +57,7 @@ def iterated(X: Floats, Y: Floats, form: str, **options: Any) -> tuple[Floats, F
     """
     data = prepare(X, Y[0])
     coef, passes = METHODS["ols"](data, Y).coef, np.full(len(Y), np.nan)
-    plain = {"start": "ols", "accelerate": False, "tol": 1e-300}
+    plain = {"start": "ols", "accelerate": False, "tol": _NEVER}
     for count in range(1, _MAX_PASSES + 1):
         active = np.flatnonzero(np.isnan(passes))
         if not len(active):

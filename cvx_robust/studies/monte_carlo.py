@@ -1,20 +1,20 @@
 """Monte Carlo comparisons of estimators, with the error of the comparison itself."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import Executor
+from contextlib import closing
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from rich.console import Console
-from rich.progress import Progress
 
 from cvx_robust.data.validation import seed_from, whole_number
 from cvx_robust.numerics.arrays import Floats
+from cvx_robust.studies.output import tracked
 from cvx_robust.studies.scenarios import Scenario
-from cvx_robust.studies.trials import Outcome, Trials, checked, run_trials
+from cvx_robust.studies.trials import Measurements, Task, Trials, checked
 
 _PER_TASK = 100  # trials
 _TASK_ROWS = 1_000_000  # of all its trials together, which a task holds at once
@@ -70,23 +70,19 @@ def simulate(
     if not points or not all(isinstance(point, Scenario) for point in points):
         raise ValueError("scenarios must be a Scenario, or a list of at least one")
     trials, seed = whole_number(trials, "trials", 2), seed_from(rng)
-    plans = []
+    tasks, counts = [], []
     for index, point in enumerate(points):
         chosen = checked(estimators(point) if callable(estimators) else estimators)
-        plans.append(
-            [(point, chosen, [seed, index], part, flags) for part in _split(point, trials)]
-        )
-    tasks = [task for plan in plans for task in plan]
-    run: Any = map if executor is None else executor.map
-    frames, console = [], Console(stderr=True)
-    shown = progress and (console.is_terminal or console.is_jupyter)
+        parts = _split(point, trials)
+        tasks += [Task(point, chosen, [seed, index], part, flags) for part in parts]
+        counts.append(len(parts))
     # Tasks are handed out first: a process pool must not fork once the bar's thread runs.
-    results: Iterator[Trials] = run(run_trials, *zip(*tasks, strict=True))
-    with Progress(console=console, transient=True, disable=not shown) as bar:
-        results = iter(bar.track(results, len(tasks), description="Simulating"))
-        for index, (point, plan) in enumerate(zip(points, plans, strict=True)):
+    pending = map(Task.run, tasks) if executor is None else executor.map(Task.run, tasks)
+    frames = []
+    with closing(tracked(pending, len(tasks), progress)) as results:
+        for index, (point, count) in enumerate(zip(points, counts, strict=True)):
             numbered = {"scenario": index} if len(points) > 1 and not point.labels else {}
-            found = Trials.joined(list(islice(results, len(plan))))
+            found = Trials.joined(list(islice(results, count)))
             frames.append(_table(found, {**numbered, **point.labels}, flags))
     return pd.concat(frames, ignore_index=True)
 
@@ -100,8 +96,8 @@ def _split(scenario: Scenario, trials: int) -> list[range]:
 
 def _table(trials: Trials, labels: dict[str, Any], flags: bool) -> pd.DataFrame:
     frames = [
-        pd.DataFrame({"estimator": name} | _statistics(outcome, trials, flags))
-        for name, outcome in trials.outcomes.items()
+        pd.DataFrame({"estimator": name} | _statistics(measured, trials, flags))
+        for name, measured in trials.measured.items()
     ]
     table = pd.concat(frames, ignore_index=True)
     for position, (name, value) in enumerate(labels.items()):
@@ -111,26 +107,26 @@ def _table(trials: Trials, labels: dict[str, Any], flags: bool) -> pd.DataFrame:
     return table
 
 
-def _statistics(outcome: Outcome, trials: Trials, flags: bool) -> dict[str, Any]:
+def _statistics(measured: Measurements, trials: Trials, flags: bool) -> dict[str, Any]:
     """The errors of roots and ratios follow from the delta method."""
-    rmse, shares = _rms_and_shares(outcome.error)
+    rmse, shares = _rms_and_shares(measured.error)
     oracle, oracle_shares = _rms_and_shares(trials.oracle_error)
     ratio = rmse / np.where(oracle > 0, oracle, np.nan)
     columns = {
         "coefficient": np.arange(len(rmse)),
         "trials": len(shares),
-        "bias": outcome.error.mean(axis=0),
-        "bias_se": _error_of_mean(outcome.error),
+        "bias": measured.error.mean(axis=0),
+        "bias_se": _error_of_mean(measured.error),
         "rmse": rmse,
         "rmse_se": rmse * _error_of_mean(shares) / 2,
         "oracle_bound": np.sqrt(trials.oracle_variance.mean(axis=0)),
         "vs_oracle": ratio,
         "vs_oracle_se": ratio * _error_of_mean(shares - oracle_shares) / 2,
-        "converged": outcome.converged.mean(),
-        "n_iter": outcome.n_iter.mean(),
+        "converged": measured.converged.mean(),
+        "n_iter": measured.n_iter.mean(),
     }
     for name in ("false_flags", "missed") if flags else ():
-        known = pd.Series(getattr(outcome, name))  # a trial without outliers misses none
+        known = pd.Series(getattr(measured, name))  # a trial without outliers misses none
         columns |= {name: known.mean(), f"{name}_se": known.sem()}
     return columns
 

@@ -13,8 +13,9 @@ import pandas as pd
 from cvx_robust import bounds
 from cvx_robust.data.validation import whole_number
 from cvx_robust.numerics.arrays import Floats
-from cvx_robust.reading import atomic_path, write_table
+from cvx_robust.reading import write_table
 from cvx_robust.studies.monte_carlo import simulate
+from cvx_robust.studies.output import made_folder, write_figure
 from cvx_robust.studies.scenarios import Outliers, Scenario
 from cvx_robust.studies.schuster_plots import draw
 
@@ -105,19 +106,15 @@ def reproduce(out: Path, *, trials: int | None = None, progress: bool = True) ->
 
     `trials` is the number for each point, by default the paper's 1,000. Returns the files' paths.
     """
-    trials, out = whole_number(TRIALS if trials is None else trials, "trials", 2), Path(out)
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ValueError(f"cannot make the folder {out}: {error.strerror}") from error
+    trials = TRIALS if trials is None else whole_number(trials, "trials", 2)
+    out = made_folder(out)
     written = []
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for seed, (stem, experiment) in enumerate(experiments().items()):
             table = run(experiment, trials, rng=seed, executor=pool, progress=progress)
             numbers, picture = out / f"schuster-{stem}.csv", out / f"schuster-{stem}.png"
             write_table(table, numbers)
-            with atomic_path(picture) as scratch:
-                draw(table, f"{experiment.title} ({trials:,} trials)").savefig(scratch, dpi=110)
+            write_figure(draw(table, f"{experiment.title} ({trials:,} trials)"), picture, dpi=110)
             written += [numbers, picture]
     return written
 

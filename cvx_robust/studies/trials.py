@@ -1,6 +1,6 @@
 """One task of a simulation: a few trials of one scenario, fitted by every estimator."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +13,8 @@ from cvx_robust.estimators.fitting import METHODS, options_of
 from cvx_robust.numerics.arrays import Floats
 from cvx_robust.studies.scenarios import Sample, Scenario
 
-# A method's name, a name with options, or a function (X, y) -> coefficients or a fit.
-Estimator = str | tuple[str, Mapping[str, Any]] | Callable[[Floats, Floats], Any]
 
-
-class Outcome(NamedTuple):
+class Measurements(NamedTuple):
     """An estimator's results, with one entry or row for each trial. NaN stands for unknown."""
 
     error: Floats
@@ -28,18 +25,59 @@ class Outcome(NamedTuple):
 
 
 class Trials(NamedTuple):
-    """Each estimator's outcome, and the oracle's errors and variances on the same data."""
+    """Each estimator's measurements, and the oracle's errors and variances on the same data."""
 
-    outcomes: dict[str, Outcome]
+    measured: dict[str, Measurements]
     oracle_error: Floats
     oracle_variance: Floats
 
     @classmethod
     def joined(cls, parts: "list[Trials]") -> "Trials":
         """The trials of all parts, in order."""
-        outcomes, errors, variances = zip(*parts, strict=True)
-        by_name = {name: _joined([each[name] for each in outcomes]) for name in outcomes[0]}
+        measured, errors, variances = zip(*parts, strict=True)
+        by_name = {name: _joined([each[name] for each in measured]) for name in measured[0]}
         return cls(by_name, np.concatenate(errors), np.concatenate(variances))
+
+
+class Task(NamedTuple):
+    """Each trial has a generator of its own, so only the seed and its number set its data."""
+
+    scenario: Scenario
+    estimators: dict[str, Any]
+    seed: list[int]
+    numbers: range
+    flags: bool
+
+    def run(self) -> Trials:
+        scenario = self.scenario
+        samples = [scenario.draw(np.random.default_rng([*self.seed, i])) for i in self.numbers]
+        groups = [[sample] for sample in samples] if callable(scenario.X) else [samples]
+        measured = {
+            name: _joined([self._measure(name, group) for group in groups])
+            for name in self.estimators
+        }
+        errors, variances = zip(*(_oracle(each, scenario.sigma) for each in samples), strict=True)
+        return Trials(measured, np.array(errors), np.array(variances))
+
+    def _measure(self, name: str, samples: list[Sample]) -> Measurements:
+        """One estimator on samples that share their design."""
+        estimator, X = self.estimators[name], samples[0].X
+        fits: Any
+        if callable(estimator):
+            fits = [estimator(X.copy(), sample.y.copy()) for sample in samples]
+            coef = np.array([_coefficients(name, fit, X.shape[1]) for fit in fits])
+            converged = np.array([getattr(fit, "converged", np.nan) for fit in fits], dtype=float)
+            n_iter = np.array([getattr(fit, "n_iter", np.nan) for fit in fits], dtype=float)
+        else:
+            fits = _fit_all(X, np.array([sample.y for sample in samples]), *estimator)
+            coef, converged, n_iter = fits.coef, fits.converged * 1.0, fits.n_iter * 1.0
+        false_flags, missed = np.full((2, len(samples)), np.nan)
+        for i, fit in enumerate(fits if self.flags else ()):
+            if (flagged := getattr(fit, "is_outlier", None)) is not None:
+                bad = samples[i].delta != 0
+                false_flags[i], missed[i] = _share(flagged[~bad]), _share(~flagged[bad])
+        error = coef - np.asarray(self.scenario.coef)
+        return Measurements(error, converged, n_iter, false_flags, missed)
 
 
 def checked(estimators: Any) -> dict[str, Any]:
@@ -51,20 +89,6 @@ def checked(estimators: Any) -> dict[str, Any]:
     if not estimators:
         raise ValueError("estimators is empty: give at least one")
     return {name: _checked(name, estimator) for name, estimator in estimators.items()}
-
-
-def run_trials(
-    scenario: Scenario, estimators: dict[str, Any], seed: list[int], numbers: range, flags: bool
-) -> Trials:
-    """Each trial has a generator of its own, so only the seed and its number set its data."""
-    samples = [scenario.draw(np.random.default_rng([*seed, number])) for number in numbers]
-    groups = [[sample] for sample in samples] if callable(scenario.X) else [samples]
-    outcomes = {
-        name: _joined([_outcome(name, estimator, scenario, group, flags) for group in groups])
-        for name, estimator in estimators.items()
-    }
-    errors, variances = zip(*(_oracle(sample, scenario.sigma) for sample in samples), strict=True)
-    return Trials(outcomes, np.array(errors), np.array(variances))
 
 
 def _checked(name: str, estimator: Any) -> Any:
@@ -81,26 +105,6 @@ def _checked(name: str, estimator: Any) -> Any:
     raise ValueError(
         f"the estimator {name!r} must be a method's name, (name, options) or a function of X and y"
     )
-
-
-def _outcome(
-    name: str, estimator: Any, scenario: Scenario, samples: list[Sample], flags: bool
-) -> Outcome:
-    X, shares = samples[0].X, np.full((len(samples), 2), np.nan)
-    fits: Any
-    if callable(estimator):
-        fits = [estimator(X.copy(), sample.y.copy()) for sample in samples]
-        coef = np.array([_coefficients(name, fit, X.shape[1]) for fit in fits])
-        converged = np.array([getattr(fit, "converged", np.nan) for fit in fits], dtype=float)
-        n_iter = np.array([getattr(fit, "n_iter", np.nan) for fit in fits], dtype=float)
-    else:
-        fits = _fit_all(X, np.array([sample.y for sample in samples]), *estimator)
-        coef, converged, n_iter = fits.coef, fits.converged * 1.0, fits.n_iter * 1.0
-    for row, fit, sample in zip(shares, fits if flags else (), samples, strict=False):
-        if (flagged := getattr(fit, "is_outlier", None)) is not None:
-            bad = sample.delta != 0
-            row[:] = _share(flagged[~bad]), _share(~flagged[bad])
-    return Outcome(coef - np.asarray(scenario.coef), converged, n_iter, *shares.T)
 
 
 def _fit_all(X: Floats, Y: Floats, method: str, options: dict[str, Any]) -> Fits:
@@ -130,5 +134,5 @@ def _share(mask: Any) -> float:
     return float(mask.mean()) if len(mask) else np.nan
 
 
-def _joined(parts: list[Outcome]) -> Outcome:
-    return Outcome(*map(np.concatenate, zip(*parts, strict=True)))
+def _joined(parts: list[Measurements]) -> Measurements:
+    return Measurements(*map(np.concatenate, zip(*parts, strict=True)))

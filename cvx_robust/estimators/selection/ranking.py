@@ -1,10 +1,8 @@
 """`select`: the choice among models, after section III of Genov and Atanasov."""
 
-import math
 import textwrap
 import warnings
-from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,24 +14,17 @@ from cvx_robust.estimators.data import prepare
 from cvx_robust.estimators.fit import Fit
 from cvx_robust.estimators.fitting import fit_data, options_of
 from cvx_robust.estimators.inference.covariance import COVARIANCES, PENALTIES
-from cvx_robust.estimators.selection.contest import Contest
-from cvx_robust.estimators.selection.search import Cost, searched
+from cvx_robust.estimators.selection.comparison import FORMULAS, Comparison
+from cvx_robust.estimators.selection.search import searched
 from cvx_robust.estimators.selection.terms import Model, Pool
 from cvx_robust.estimators.weighting import Weighting
 from cvx_robust.numerics.arrays import is_dask, is_sparse
 from cvx_robust.problems.results import ConvergenceWarning, warn_collinear
-from cvx_robust.tables import Table, Tabular
+from cvx_robust.tables import Table, Tabular, plain_types
 
 METHODS = ("mm", "m", "mallows", "schweppe", "lad", "ols")
 
-# Each criterion is 2Σρ, averaged over the rows or not, plus a penalty in N and p.
-_CRITERIA: dict[str, tuple[bool, Callable[[float, int], float]]] = {
-    "bicr": (False, lambda n, p: p * math.log(n)),
-    "aicr-sum": (False, lambda n, p: 2 * p),
-    "aicr": (True, lambda n, p: 2 * p),
-    "aiccr": (True, lambda n, p: 2 * p + 2 * p * (p + 1) / (n - p - 1) if n > p + 1 else math.inf),
-}
-CRITERIA = (*_CRITERIA, "paper")
+CRITERIA = (*FORMULAS, "paper")
 
 _ROWS_PER_COEFFICIENT = 4  # with fewer, the scale of the model of all terms is unreliable
 _ROUNDS = 5
@@ -103,19 +94,15 @@ def select(
     n, largest = pool.given.rows.n_observations, _first_largest(pool)
     if criterion == "paper":
         criterion = "aiccr" if n / pool.size(largest) < 40 else "aicr"
+    screen = method == "mm" if screen is None else screen
     for _ in range(_ROUNDS):
-        contest = Contest(
-            pool, largest, method, options, method == "mm" if screen is None else screen
-        )
-        cost = _cost(contest, criterion)
-        models, how = (
-            (list(pool.listed.values()), "listed") if pool.listed else searched(contest, cost)
-        )
-        best = min(models, key=lambda model: cost(model, contest.entry(model).loss))
+        comparison = Comparison(pool, largest, method, options, screen)
+        models, how = searched(comparison, criterion)
+        best = min(models, key=partial(comparison.cost, criterion))
         if best <= largest or pool.size(largest | best) > n - 3:
             break
         largest |= best
-    return Selection(contest, models, how, criterion, options, cov)
+    return Selection(comparison, models, how, criterion, options, cov)
 
 
 def _first_largest(pool: Pool) -> Model:
@@ -131,10 +118,21 @@ def _first_largest(pool: Pool) -> Model:
     return largest
 
 
-def _cost(contest: Contest, criterion: str) -> Cost:
-    averaged, penalty = _CRITERIA[criterion]
-    n, size = contest.n, contest.pool.size
-    return lambda model, loss: 2 * loss / (n if averaged else 1) + penalty(n, size(model))
+def _record(comparison: Comparison, model: Model, label: str, delta: float) -> dict[str, Any]:
+    """A row of `Selection.table`."""
+    found, pool = comparison.candidate(model), comparison.pool
+    total = comparison.total + found.loss
+    return {
+        "model": label,
+        "terms": " + ".join(pool.ordered(model)) or "1",
+        "p": pool.size(model),
+        "LFR": total / comparison.n,
+        **{name.upper(): comparison.cost(name, model, total) for name in FORMULAS},
+        "delta": delta,
+        "DW": found.dw,
+        "DW_inliers": found.dw_inliers,
+        "converged": found.converged and comparison.fit.converged,
+    }
 
 
 class Selection(Tabular):
@@ -153,39 +151,28 @@ class Selection(Tabular):
 
     def __init__(
         self,
-        contest: Contest,
+        comparison: Comparison,
         models: list[Model],
         how: str,
         criterion: str,
         options: Any,
         cov: str,
     ) -> None:
-        pool, cost = contest.pool, _cost(contest, criterion)
-        self.criterion, self.scale, self.method = criterion, contest.scale, contest.fit.method
+        pool = comparison.pool
+        self.criterion, self.scale, self.method = criterion, comparison.scale, comparison.fit.method
         self._pool, self._how, self._options, self._cov = pool, how, options, cov
-        self._loss = contest.loss
-        aside = np.flatnonzero(contest.set_aside)
+        self._loss = comparison.loss
+        aside = np.flatnonzero(comparison.set_aside)
         self.set_aside = aside if pool.given.kept is None else pool.given.kept[aside]
 
-        costs = [cost(model, contest.entry(model).loss) for model in models]
+        costs = [comparison.cost(criterion, model) for model in models]
         order, labels = np.argsort(costs, kind="stable"), list(pool.listed)
         self._models = [models[i] for i in order]
-        self._coef = [contest.entry(model).coef for model in self._models]
-        self._records: list[dict[str, Any]] = []
-        for rank, (i, model) in enumerate(zip(order, self._models, strict=True), 1):
-            entry = contest.entry(model)
-            total = contest.total + entry.loss
-            self._records.append({
-                "model": labels[i] if labels else f"M{rank}",
-                "terms": " + ".join(pool.ordered(model)) or "1",
-                "p": pool.size(model),
-                "LFR": total / contest.n,
-                **{name.upper(): _cost(contest, name)(model, total) for name in _CRITERIA},
-                "delta": costs[i] - costs[order[0]],
-                "DW": entry.dw,
-                "DW_inliers": entry.dw_inliers,
-                "converged": entry.converged and contest.fit.converged,
-            })  # fmt: skip
+        self._coef = [comparison.candidate(model).coef for model in self._models]
+        self._records = []
+        for rank, i in enumerate(order, 1):
+            label = labels[i] if labels else f"M{rank}"
+            self._records.append(_record(comparison, models[i], label, costs[i] - costs[order[0]]))
         self.best = self.fit(0)
         if self.best.estimates.collinear:
             warn_collinear(self.best.estimates.collinear, self.best.names)
@@ -215,12 +202,8 @@ class Selection(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         """The result in plain types, ready for JSON."""
-
-        def plain(value: Any) -> Any:
-            return None if isinstance(value, float) and not math.isfinite(value) else value
-
         models = [
-            {name: plain(value) for name, value in record.items()} | {"coef": dict(coef)}
+            plain_types(record) | {"coef": dict(coef)}
             for record, coef in zip(self._records, self._coef, strict=True)
         ]
         best = {

@@ -1,21 +1,21 @@
-"""Which candidates `select` fits: all that the terms allow, or those of a stepwise search."""
+"""Which candidates `select` fits: those listed, all that the terms allow, or a stepwise few."""
 
 import functools
 from collections.abc import Callable
 
-from cvx_robust.estimators.selection.contest import Contest
+from cvx_robust.estimators.selection.comparison import Comparison
 from cvx_robust.estimators.selection.terms import Model, Pool
-
-Cost = Callable[[Model, float], float]  # the criterion of a model with this Σρ
 
 MAX_EXHAUSTIVE = 128
 _SHORTLIST = 12  # of a model's neighbours, those that get a robust fit
 
 
-def searched(contest: Contest, cost: Cost) -> tuple[list[Model], str]:
-    """The candidates, and "all" or "stepwise"."""
-    pool = contest.pool
-    most = max(pool.size(contest.largest), contest.n // 2)
+def searched(comparison: Comparison, criterion: str) -> tuple[list[Model], str]:
+    """The candidates, and "listed", "all" or "stepwise"."""
+    pool = comparison.pool
+    if pool.listed:
+        return list(pool.listed.values()), "listed"
+    most = max(pool.size(comparison.largest), comparison.n // 2)
 
     def allowed(model: Model) -> bool:
         return 0 < pool.size(model) <= most
@@ -26,10 +26,9 @@ def searched(contest: Contest, cost: Cost) -> tuple[list[Model], str]:
 
     @functools.cache
     def rough(model: Model) -> float:
-        return cost(model, contest.rough_loss(model))
+        return comparison.cost(criterion, model, comparison.rough_loss(model))
 
-    def exact(model: Model) -> float:
-        return cost(model, contest.entry(model).loss)
+    exact = functools.partial(comparison.cost, criterion)
 
     def neighbours(model: Model) -> list[Model]:
         moves = (
@@ -46,13 +45,13 @@ def searched(contest: Contest, cost: Cost) -> tuple[list[Model], str]:
             model = better
         return model
 
-    largest = contest.largest
+    largest = comparison.largest
     smaller = {name: pool.without(largest, name) for name in largest}
     needed = pool.closed([n for n, m in smaller.items() if not m or rough(m) > rough(largest)])
     starts = [needed, pool.linear] if len(pool.linear) <= 30 else [needed]
     found = [descend(start, rough) for start in starts if allowed(start)] or [largest]
     descend(min(found, key=exact), exact)
-    return list(contest.entries), "stepwise"
+    return list(comparison.candidates), "stepwise"
 
 
 def _all_models(pool: Pool) -> list[Model] | None:

@@ -79,6 +79,7 @@ class Pool:
 
     def __init__(self, given: Data, candidates: Any, is_formula: bool) -> None:
         self.given = given
+        self._room = min(MAX_COLUMNS, MAX_CELLS // max(given.rows.n, 1))
         first = int(given.intercept)
         own = given.terms or {name: [j] for j, name in enumerate(given.names) if j >= first}
         parents = given.encoder.design.parents() if is_formula else {}
@@ -132,16 +133,13 @@ class Pool:
         return replace(given, rows=rows, given_names=names, terms=positions, encoder=expansion)
 
     def _check_size(self, columns: int, advice: str) -> None:
-        if not self._has_room(columns):
+        if columns > self._room:
             problem = (
                 f"too many candidates: their terms make {columns:,} columns of "
                 f"{self.given.rows.n:,} rows, and the limits are {MAX_COLUMNS} columns and "
                 f"{MAX_CELLS:,} cells; "
             )
             raise ValueError(Message(problem, advice))
-
-    def _has_room(self, columns: int) -> bool:
-        return columns <= MAX_COLUMNS and columns * self.given.rows.n <= MAX_CELLS
 
     def _add_family(self, family: str | None) -> None:
         wanted = validation.one_of(family or "quadratic", "candidates", FAMILIES)
@@ -153,7 +151,7 @@ class Pool:
         pairs += [(name, name) for name in plain if wanted == "quadratic" and self._bends(name)]
         terms = {_joined(pair): self._product(pair) for pair in pairs}
         columns = self.size(self.terms) + sum(len(term.columns) for term in terms.values())
-        if family is None and not self._has_room(columns):
+        if family is None and columns > self._room:
             self.notes.append(f"linear terms only: with products there would be {columns} columns")
             return
         advice = Message("use ", Keyword("candidates", "="), "'linear', or list the candidates")
