@@ -1,29 +1,47 @@
-"""What every command shares: groups of options, one report on standard output, and the status."""
+"""What every command shares: options in groups, one report on standard output, and the status."""
 
 import contextlib
 import dataclasses
 import inspect
+import json
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from cvx_robust.cli.console import say, show
+from cvx_robust.cli.console import notify, show
 from cvx_robust.cli.wording import in_options
+from cvx_robust.data.messages import message_of
+from cvx_robust.tables import plain_types
 
 DONE, UNSETTLED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
 
-class Outcome(NamedTuple):
-    """The text for standard output, and whether all converged and agreed."""
+def option(text: str, metavar: str | None = None, *flags: str, panel: str | None = None) -> Any:
+    """An option whose help text itself tells the default."""
+    return typer.Option(
+        *flags, help=text, metavar=metavar or " ", show_default=False, rich_help_panel=panel
+    )
 
-    text: str
+
+AsJson = Annotated[bool, option("Print the report as JSON.", None, "--json")]
+
+
+class Report(NamedTuple):
+    """For standard output, text or the fields of JSON; and whether all converged and agreed."""
+
+    content: str | dict[str, Any]
     is_settled: bool = True
 
+    def __str__(self) -> str:
+        if isinstance(self.content, str):
+            return self.content
+        return json.dumps(plain_types(self.content), indent=2, allow_nan=False, default=str)
 
-def as_command(function: Callable[..., Outcome]) -> Callable[..., None]:
+
+def as_command(function: Callable[..., Report]) -> Callable[..., None]:
     """The function for Typer. A parameter that is a dataclass stands for its fields."""
     own = inspect.signature(function).parameters
     groups = {
@@ -45,13 +63,13 @@ def as_command(function: Callable[..., Outcome]) -> Callable[..., None]:
     return command
 
 
-def _run(function: Callable[..., Outcome], arguments: dict[str, Any]) -> int:
+def _run(function: Callable[..., Report], arguments: dict[str, Any]) -> int:
     said = set()
 
-    def warn(message: Warning | str, *_: Any, **__: Any) -> None:
+    def warn(message: Any, *_: Any, **__: Any) -> None:
         if str(message) not in said:
             said.add(str(message))
-            say(f"warning: {in_options(str(message))}")
+            notify(f"warning: {in_options(message_of(message))}")
 
     try:
         from cvx_robust.cli import compilation
@@ -63,15 +81,15 @@ def _run(function: Callable[..., Outcome], arguments: dict[str, Any]) -> int:
         ):
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = warn
-            outcome = function(**arguments)
-        show(outcome.text)
+            report = function(**arguments)
+        show(str(report))
     except (ValueError, OSError) as error:
-        say(f"error: {in_options(str(error))}")
+        notify(f"error: {in_options(message_of(error))}")
         return BAD_INPUT
     except MemoryError:
-        say("error: the data do not fit in memory; choose fewer columns or rows")
+        notify("error: the data do not fit in memory; choose fewer columns or rows")
         return BAD_INPUT
     except KeyboardInterrupt:
-        say("interrupted")
+        notify("interrupted")
         return INTERRUPTED
-    return DONE if outcome.is_settled else UNSETTLED
+    return DONE if report.is_settled else UNSETTLED

@@ -10,9 +10,8 @@ from typing import Annotated
 
 import typer
 
-from cvx_robust.cli.commands import Outcome
-from cvx_robust.cli.console import say
-from cvx_robust.cli.options import option
+from cvx_robust.cli.commands import Report, option
+from cvx_robust.cli.console import notify
 
 _STUDIES = {"schuster": "schuster", "genov-atanasov": "genov_atanasov"}
 
@@ -21,7 +20,7 @@ def reproduce(
     paper: Annotated[str, typer.Argument(help=f"{' or '.join(_STUDIES)}.", metavar="PAPER")],
     out: Annotated[Path | None, option("Where to write. Default: results/PAPER.", "FOLDER")] = None,
     trials: Annotated[int | None, option("Trials a point: fewer are quicker.", "N")] = None,
-) -> Outcome:
+) -> Report:
     """Run a paper's experiments again, and write its figures and tables.
 
     Examples:
@@ -32,7 +31,8 @@ def reproduce(
     from cvx_robust.data.validation import one_of, whole_number
 
     module = _STUDIES[one_of(paper.lower(), "paper", _STUDIES)]
-    trials = None if trials is None else whole_number(trials, "trials", 2)
+    if trials is not None:  # before the folder is made
+        whole_number(trials, "trials", 2)
     folder = Path(os.path.expanduser(out or Path("results", paper.lower())))
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -43,7 +43,7 @@ def reproduce(
         study = importlib.import_module(f"cvx_robust.studies.{module}")
         written = study.reproduce(Path(staging), trials=trials, progress=True)
         placed = [_place(path, folder / path.relative_to(staging)) for path in written]
-    return Outcome("\n".join(map(str, placed)))
+    return Report("\n".join(map(str, placed)))
 
 
 def _place(new: Path, target: Path) -> Path:
@@ -51,6 +51,6 @@ def _place(new: Path, target: Path) -> Path:
     if os.path.lexists(target) and not (target.is_file() and filecmp.cmp(new, target, False)):
         names = (target.with_stem(f"{target.stem}.old{i}") for i in itertools.count(1))
         spare = target.rename(next(name for name in names if not os.path.lexists(name)))
-        say(f"the earlier {target} is kept as {spare.name}")
+        notify(f"the earlier {target} is kept as {spare.name}")
     target.parent.mkdir(parents=True, exist_ok=True)
     return new.replace(target)

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations, product
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cvx_robust.data import validation
+from cvx_robust.data.messages import Keyword, Message, Wording
 from cvx_robust.estimators.data import Data
 from cvx_robust.numerics.arrays import Floats
 
@@ -23,7 +23,6 @@ MAX_CELLS = 2**28
 
 _LEAST_ROWS = 5  # a product that is nonzero on fewer rows would only serve to fit outliers
 _OFFSET = 20  # spreads from zero, beyond which a column is centred before it is multiplied
-_SQUARE = re.compile(r"I\((.+)\*\*\d+\)")
 
 
 class Term(NamedTuple):
@@ -52,12 +51,9 @@ class Expansion:
         return self.build(self.given.design(new_data))
 
     @property
-    def design(self) -> Any:
-        """The source columns, which plots read from an encoder."""
-        if self.given.encoder is not None:
-            return self.given.encoder.design
-        names = self.given.names[self.given.intercept :]
-        return SimpleNamespace(columns=[SimpleNamespace(name=name) for name in names])
+    def sources(self) -> list[str]:
+        given = self.given
+        return given.encoder.sources if given.encoder else list(given.names[given.intercept :])
 
     @property
     def origins(self) -> dict[str, Any]:
@@ -83,10 +79,12 @@ class Pool:
 
     def __init__(self, given: Data, candidates: Any, is_formula: bool) -> None:
         self.given = given
+        self._room = min(MAX_COLUMNS, MAX_CELLS // max(given.rows.n, 1))
         first = int(given.intercept)
         own = given.terms or {name: [j] for j, name in enumerate(given.names) if j >= first}
+        parents = given.encoder.design.parents() if is_formula else {}
         self.terms = {
-            name: Term(tuple((j,) for j in columns), _parents(name, own if is_formula else ()))
+            name: Term(tuple((j,) for j in columns), parents.get(name, frozenset()))
             for name, columns in own.items()
         }
         self.linear = frozenset(self.terms)
@@ -98,7 +96,8 @@ class Pool:
             self._add_family(candidates)
         else:
             self._add_listed(candidates)
-        self._check_size(self.size(self.terms), "list fewer terms in `candidates`")
+        fewer = Wording("list fewer terms in `candidates`", "list fewer terms with --candidates")
+        self._check_size(self.size(self.terms), Message(fewer))
         # Centring changes a model's fitted values unless it has the lower terms too.
         harmless = given.intercept and all(self.closed(m) == m for m in self.listed.values())
         sample = given.rows.sample(2000).X
@@ -134,15 +133,13 @@ class Pool:
         return replace(given, rows=rows, given_names=names, terms=positions, encoder=expansion)
 
     def _check_size(self, columns: int, advice: str) -> None:
-        if not self._has_room(columns):
-            raise ValueError(
+        if columns > self._room:
+            problem = (
                 f"too many candidates: their terms make {columns:,} columns of "
                 f"{self.given.rows.n:,} rows, and the limits are {MAX_COLUMNS} columns and "
-                f"{MAX_CELLS:,} cells; {advice}"
+                f"{MAX_CELLS:,} cells; "
             )
-
-    def _has_room(self, columns: int) -> bool:
-        return columns <= MAX_COLUMNS and columns * self.given.rows.n <= MAX_CELLS
+            raise ValueError(Message(problem, advice))
 
     def _add_family(self, family: str | None) -> None:
         wanted = validation.one_of(family or "quadratic", "candidates", FAMILIES)
@@ -154,10 +151,11 @@ class Pool:
         pairs += [(name, name) for name in plain if wanted == "quadratic" and self._bends(name)]
         terms = {_joined(pair): self._product(pair) for pair in pairs}
         columns = self.size(self.terms) + sum(len(term.columns) for term in terms.values())
-        if family is None and not self._has_room(columns):
+        if family is None and columns > self._room:
             self.notes.append(f"linear terms only: with products there would be {columns} columns")
             return
-        self._check_size(columns, "use candidates='linear', or list the candidates")
+        advice = Message("use ", Keyword("candidates", "="), "'linear', or list the candidates")
+        self._check_size(columns, advice)
         X, known = self.given.rows.X, [term.parents for term in self.terms.values()]
         for name, term in terms.items():
             counts = np.array([np.count_nonzero(X[:, i] * X[:, j]) for i, j in term.columns])
@@ -227,17 +225,13 @@ def _split(text: str, mark: str) -> list[str]:
 
 
 def _terms_of(text: str) -> list[str]:
-    """The terms on the right of a formula, where a*b stands for a + b + a:b."""
+    """The terms of a listed candidate, where a*b stands for a + b + a:b.
+
+    Formulaic cannot parse it: a^2 is a square here, and a name may hold spaces without backticks.
+    """
     parts = [part for part in _split(text.rpartition("~")[2], r"\+") if part != "1"]
     crossed = [_split(part, r"(?<!\*)\*(?!\*)") for part in parts]
     return [":".join(c) for f in crossed for k in range(len(f)) for c in combinations(f, k + 1)]
-
-
-def _parents(name: str, others: Iterable[str]) -> Model:
-    """The terms of a formula that its term a:b or I(a**2) builds on."""
-    power = _SQUARE.fullmatch(_bare(name))
-    factors = {power[1]} if power else set(_split(_bare(name), ":"))
-    return frozenset(o for o in others if o != name and set(_split(_bare(o), ":")) <= factors)
 
 
 def _centre(column: Floats) -> float:
