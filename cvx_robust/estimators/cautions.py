@@ -1,4 +1,4 @@
-"""Warnings about a fit that converged, and yet may not be what its user takes it for."""
+"""Warnings about a fit that may not be what its user takes it for."""
 
 import math
 import warnings
@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cvx_robust.data.rounding import near_resolution, often_exact
-from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.estimates import Estimates
 from cvx_robust.irls.categories import Category, categories_of
-from cvx_robust.numerics.arrays import Floats, is_sparse
+from cvx_robust.numerics.arrays import is_sparse
+from cvx_robust.problems.results import ConvergenceWarning
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit, Fits
@@ -30,13 +30,22 @@ def cautions_of(fit: "Fit") -> list[str]:
     return fit.breakdowns() if fit.scale else _exact_majority(fit)
 
 
+def warn_unconverged(estimates: Estimates, remedy: str = "raise max_iter") -> None:
+    """Tell the caller's caller how many of the fits did not converge."""
+    failed, total = np.count_nonzero(~estimates.converged), len(estimates.converged)
+    which = "the fit" if total == 1 else f"{failed} of {total} fits"
+    warnings.warn(f"{which} did not converge: {remedy}", ConvergenceWarning, stacklevel=3)
+
+
 def warn_of_fit(fit: "Fit", stacklevel: int) -> None:
     """Warn of each caution. A scale that the fit did not need is found only if it may be 0."""
-    rows, scale = fit.data.rows, fit.estimates.scale[fit.index]
-    if not math.isnan(scale):
+    rows, scale = fit.data.rows, fit.estimated_scale
+    if math.isnan(scale):
+        may_be_exact = not rows.is_dask and often_exact(rows.y, fit.scaled_residuals)
+        if not may_be_exact:
+            return
+    else:
         may_be_exact = near_resolution(rows.sample(1000).y if rows.is_dask else rows.y, scale)
-    elif not (may_be_exact := not rows.is_dask and often_exact(rows.y, fit.scaled_residuals)):
-        return
     for caution in cautions_of(fit) if may_be_exact else fit.breakdowns():
         warnings.warn(caution, FitWarning, stacklevel=stacklevel)
 
@@ -76,8 +85,9 @@ def _name(fit: "Fit", category: Category) -> str:
     return f"the reference level of {term}"
 
 
-def warn_of_fits(fits: "Fits", rows: Rows, Y: Floats, estimates: Estimates) -> None:
-    """Warn once of all the exact fits. Y has a response in each row."""
+def warn_of_fits(fits: "Fits") -> None:
+    """Warn once of all the exact fits."""
+    rows, Y, estimates = fits.data.rows, fits.Y, fits.estimates
     few = slice(None, None, (rows.n // 20) | 1)
     tiny = TINY * np.abs(Y[:, few]).max(axis=1)
     zeros = np.abs(Y[:, few] - estimates.coef @ rows.X[few].T) <= tiny[:, None]

@@ -1,14 +1,14 @@
 """The data of a fit: rows with the intercept added, and what they were called."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from cvx_robust.data import validation
-from cvx_robust.data.rows import Rows, divide_rows, owned
+from cvx_robust.data.rows import Rows, divide_rows, owned, take_rows
 from cvx_robust.estimators.weighting import NO_WEIGHTING, Weighting, encode_weighted
-from cvx_robust.numerics.arrays import Indices, Matrix, is_dask, is_sparse
+from cvx_robust.numerics.arrays import Floats, Indices, Matrix, is_dask, is_sparse
 
 
 @dataclass(slots=True, eq=False)
@@ -40,8 +40,9 @@ class Data:
     @classmethod
     def encoded(cls, rows: Rows, found: Any) -> "Data":
         """The validated rows of a `frames.Encoded`, with its labelling."""
-        labelling = found.target, found.labels, found.kept, found.n_dropped, found.terms
-        return cls(rows, found.intercept, found.names, *labelling, found.encoder)
+        shared = ("target", "labels", "kept", "n_dropped", "terms", "encoder")
+        labelling = {name: getattr(found, name) for name in shared}
+        return cls(rows, found.intercept, found.names, **labelling)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -50,6 +51,28 @@ class Data:
             return self.given_names
         columns = [f"x{j + 1}" for j in range(self.rows.p - self.intercept)]
         return ("Intercept", *columns) if self.intercept else tuple(columns)
+
+    def responses(self) -> Floats:
+        """The Y of a single fit. Dask rows keep their response to themselves."""
+        return np.empty((1, 0)) if self.rows.is_dask else np.array(self.rows.y, ndmin=2)
+
+    def rows_for(self, y: Floats) -> Rows:
+        """The rows with the response y, a row of Y."""
+        return self.rows if self.rows.is_dask else self.rows.with_response(y)
+
+    def refuse_dask(self, message: str) -> None:
+        """Raise a ValueError unless the rows are in memory."""
+        if self.rows.is_dask:
+            raise ValueError(message)
+
+    def resampled(self, index: Indices, counts: Floats | None) -> "Data":
+        """The rows at `index`, each seen `counts` times."""
+        rows, weights = self.rows, counts
+        if rows.weights is not rows.counts:
+            weights = rows.relative_weights[index] * (1.0 if counts is None else counts)
+        drawn = Rows(take_rows(rows.X, index), rows.y[index], weights, counts)
+        sigma = None if self.sigma is None else self.sigma[index]
+        return replace(self, rows=drawn, labels=None, kept=None, sigma=sigma)
 
     def undivided(self, values: Matrix) -> Matrix:
         """Responses, fitted values or residuals of `rows`, in the units of y."""
@@ -66,16 +89,27 @@ class Data:
     def design(self, X: Any) -> Matrix:
         """New rows, given as the fitted ones were, as a full design."""
         if is_dask(X):
-            from cvx_robust.estimators.lazy import dask_design
-
-            return dask_design(self, X)
+            return self._dask_design(X)
         if self.encoder is not None:
             return self.encoder.transform(X)
+        X = self._checked_width(_regressors(X, one_row=self.rows.p - self.intercept > 1))
+        return with_ones(X) if self.intercept else X
+
+    def _dask_design(self, X: Any) -> Matrix:
+        from cvx_robust.dask import preparation
+
+        if self.encoder is not None:
+            from cvx_robust.dask.frames import transform_dask
+
+            return transform_dask(self.encoder, X)
+        X = self._checked_width(preparation.regressors(X))
+        return preparation.with_ones(X) if self.intercept else X
+
+    def _checked_width(self, X: Matrix) -> Matrix:
         width = self.rows.p - self.intercept
-        X = _regressors(X, one_row=width > 1)
         if X.shape[1] != width:
             raise ValueError(f"X has {X.shape[1]} columns, but the fit was made with {width}")
-        return with_ones(X) if self.intercept else X
+        return X
 
 
 def prepare(
@@ -93,9 +127,7 @@ def prepare(
     if intercept not in (True, False):
         raise ValueError(f"intercept must be True or False, not {intercept!r}")
     if is_dask(X) or is_dask(y) or is_dask(data):
-        from cvx_robust.estimators.lazy import prepare_dask
-
-        return prepare_dask(X, y, data, weighting, intercept, missing)
+        return _prepare_dask(X, y, data, weighting, intercept, missing)
     if missing != "raise" or data is not None or _is_table(X) or _is_table(y):
         found, vectors = encode_weighted(X, y, data, weighting, intercept, missing)
         X = validation.design_matrix(found.X)
@@ -112,6 +144,23 @@ def prepare(
     if weighting.weights is None and weighting.counts is None and weighting.sigma is None:
         return plain
     return _weighted(plain, weighting.checked(len(y)), weighting)
+
+
+def _prepare_dask(
+    X: Any, y: Any, data: Any, weighting: Weighting, intercept: bool, missing: str
+) -> Data:
+    from cvx_robust.dask import preparation
+
+    validation.one_of(missing, "missing", ("raise", "drop"))
+    given = weighting.given()
+    if len(given) > 1:
+        raise ValueError(f"Dask data take only one of {' and '.join(given)}")
+    role, values = next(iter(given.items()), (None, None))
+    rows, encoded = preparation.validated(X, y, data, values, intercept, missing)
+    found = Data(rows, bool(intercept)) if encoded is None else Data.encoded(rows, encoded)
+    found.rows, found.sigma, found.weight_unit = preparation.weighted(rows, role)
+    found.weighted_by = weighting.sources()
+    return found
 
 
 def _weighted(data: Data, vectors: Weighting, given: Weighting) -> Data:

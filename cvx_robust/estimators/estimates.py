@@ -1,32 +1,55 @@
 """What a method hands to `Fit`: estimates for one or many responses, and how they weigh rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cvx_robust.data.rows import Rows
+from cvx_robust.irls.batch import CONVERGED, N_ITER, SCALE, Batch
 from cvx_robust.irls.categories import Category
 from cvx_robust.losses import Loss
 from cvx_robust.numerics.arrays import Floats, Indices, Mask
+from cvx_robust.numerics.whitening import Basis
 
-CovarianceKind = Literal["ols", "huber", "sandwich", "s-scale", "kept", "quantile"]
+if TYPE_CHECKING:
+    from cvx_robust.estimators.methods.base import Method
 
 
 @dataclass(slots=True, eq=False)
 class Score:
     """The estimating equations: Σ weights·prior·loss.weight(r/(scale·spread))·r·x = 0.
 
-    `prior` and `spread` are None where they are 1. `flags` says that the rows beyond the loss's
-    constant are the outliers, as the estimator itself has it.
+    `prior` and `spread` are None where they are 1.
     """
 
     loss: Loss
-    covariance: CovarianceKind
     prior: Floats | None = None
     spread: Floats | None = None
     tau: float = 0.5
-    flags: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether all rows enter alike."""
+        return self.prior is None and self.spread is None
+
+    @property
+    def is_l1(self) -> bool:
+        """Whether the loss is that of a quantile, which needs no scale and has no ψ′."""
+        return self.loss.name == "l1"
+
+    def factors(self) -> tuple[Any, Any]:
+        """`prior` and `spread`, with 1 for None."""
+        return (
+            1.0 if self.prior is None else self.prior,
+            1.0 if self.spread is None else self.spread,
+        )
+
+    def loss_weights(self, rows: Rows) -> Floats:
+        """What multiplies each ρ(r/(scale·spread)) in the sum whose gradient the equations are."""
+        prior, spread = self.factors()
+        return rows.whole().row_weights() * prior * spread**2
 
 
 @dataclass(slots=True, eq=False)
@@ -35,8 +58,8 @@ class Estimates:
 
     Attributes
     ----------
+    settings : the options in force, as the summary shows them.
     scale : NaN where it is to be taken from the residuals when asked for.
-    settings : the options in force, as the summary shows them and the exact twin needs them.
     parameter : the lam or k of each response.
     flagged : the outliers, where they do not follow from the final residuals.
     s_coef : the S-estimate that gave the scale.
@@ -44,18 +67,30 @@ class Estimates:
     categories : those of the design, if the method has looked for them.
     """
 
+    method: "Method"
+    score: Score
+    settings: dict[str, Any]
     coef: Floats
     scale: Floats
     converged: Mask
     n_iter: Indices
     collinear: Sequence[Sequence[int]]
-    score: Score
-    settings: dict[str, Any] = field(default_factory=dict)
     parameter: Floats | None = None
     flagged: Mask | None = None
     s_coef: Floats | None = None
     step: Floats | None = None
     categories: list[Category] | None = None
+
+    @classmethod
+    def of_batch(
+        cls, method: "Method", score: Score, settings: dict[str, Any], batch: Batch, basis: Basis
+    ) -> "Estimates":
+        """Those of each response's first candidate in a finished batch."""
+        coef, state = basis.T.dot(batch.b[:, 0].T).T, batch.state[:, 0].T
+        converged, n_iter = state[CONVERGED] > 0, state[N_ITER].astype(np.intp)
+        return cls(
+            method, score, settings, coef, state[SCALE], converged, n_iter, basis.collinear()
+        )
 
     def put(self, index: int, single: "Estimates") -> None:
         """Overwrite the entries of one response."""

@@ -3,24 +3,28 @@
 import math
 import operator
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cvx_robust.data.rounding import rounding_of
 from cvx_robust.data.rows import divide_rows
-from cvx_robust.data.validation import number_in, one_of
 from cvx_robust.estimators.cautions import category_cautions
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score
-from cvx_robust.estimators.inference import covariance, diagnostics, flags
+from cvx_robust.estimators.inference import covariance, diagnostics, flags, prediction
+from cvx_robust.estimators.inference.bootstrap import bootstrap
+from cvx_robust.estimators.inference.summary import summary
+from cvx_robust.estimators.mending import mended
 from cvx_robust.estimators.noise import Noise
 from cvx_robust.estimators.weighting import Weighting
 from cvx_robust.numerics.arrays import Floats, Indices, Mask, Matrix
-from cvx_robust.problems.scales import outlier_cutoff
 from cvx_robust.tables import Table, Tabular
+
+if TYPE_CHECKING:
+    from cvx_robust.estimators.methods.base import Method
 
 
 class Fit(Tabular):
@@ -34,28 +38,27 @@ class Fit(Tabular):
     converged : bool
     n_iter : int
     residuals : array of shape (N,)
-        Of the rows that were used. Like all per-row results, it stays lazy for Dask data.
+        Of the rows that were used. Like all per-row results, it is a Dask array for Dask data.
     scaled_residuals : array of shape (N,)
         The residuals over each row's `sigma`, if that was given.
     cov_type : "sandwich" or "classical"
     """
 
     def __init__(
-        self,
-        data: Data,
-        method: str,
-        options: dict[str, Any],
-        estimates: Estimates,
-        index: int = 0,
-        cov: str = "sandwich",
+        self, data: Data, estimates: Estimates, index: int = 0, cov: str = "sandwich"
     ) -> None:
-        self.data, self.method, self.options = data, method, options
-        self.estimates, self.index, self.cov_type = estimates, index, cov
+        self.data, self.estimates, self.index, self.cov_type = data, estimates, index, cov
+        self.estimator, self.method = estimates.method, estimates.method.name
+        self.estimated_scale = float(estimates.scale[index])  # NaN if the method needed none
         self.coef: Floats = estimates.coef[index]
         self.converged = bool(estimates.converged[index])
         self.n_iter = int(estimates.n_iter[index])
         self.scaled_residuals: Matrix = data.rows.residuals(self.coef)
         self.residuals: Matrix = data.undivided(self.scaled_residuals)
+
+    @staticmethod
+    def of(data: Data, method: "Method", cov: str = "sandwich") -> "Fit":
+        return mended(Fit(data, method.estimate(data, data.responses()), cov=cov))
 
     @property
     def names(self) -> list[str]:
@@ -79,18 +82,29 @@ class Fit(Tabular):
         """The number of rows left out for their missing values."""
         return self.data.n_dropped
 
+    @property
+    def options(self) -> dict[str, Any]:
+        """The options that differ from the method's defaults."""
+        values = ((field, getattr(self.estimator, field.name)) for field in fields(self.estimator))
+        return {field.name: value for field, value in values if value is not field.default}
+
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The options in force, those chosen from the data included."""
         if self.estimates.parameter is None:
             return self.estimates.settings
-        name = "k" if self.method == "l0" else "lam"
+        name = self.estimator.parameter_name
         return {name: self.estimates.parameter[self.index].item()} | self.estimates.settings
+
+    @property
+    def penalty(self) -> dict[str, Any]:
+        """The `settings` that bias the fit: any of `l1`, `l2` and `bounds`."""
+        return {name: self.settings[name] for name in covariance.PENALTIES if name in self.settings}
 
     @property
     def rank(self) -> float:
         """The number of coefficients that the data determine; under a penalty, the nonzero ones."""
-        if covariance.is_penalised(self):
+        if self.penalty:
             return min(int(np.count_nonzero(self.coef)), self.data.rows.n_observations / 2)
         return self.data.rows.p - len(self.estimates.collinear)
 
@@ -110,10 +124,10 @@ class Fit(Tabular):
 
     @cached_property
     def _scale_and_step(self) -> tuple[float, float]:
-        scale, steps = float(self.estimates.scale[self.index]), self.estimates.step
-        if math.isnan(scale):
-            return diagnostics.scale_from_residuals(self)
-        return scale, 0.0 if steps is None else float(steps[self.index])
+        if math.isnan(self.estimated_scale):
+            return self.estimator.residual_scale(self)
+        steps = self.estimates.step
+        return self.estimated_scale, 0.0 if steps is None else float(steps[self.index])
 
     @cached_property
     def median_residual(self) -> float:
@@ -128,7 +142,7 @@ class Fit(Tabular):
     @cached_property
     def inlier_noise(self) -> Noise:
         """The noise of a new inlier: `noise`, with a scale that outliers have not inflated."""
-        return flags.inlier_noise(self)
+        return prediction.inlier_noise(self)
 
     @cached_property
     def row_noise(self) -> Any:
@@ -145,10 +159,7 @@ class Fit(Tabular):
     @cached_property
     def score(self) -> Score:
         """The estimating equations, in units of `scale`."""
-        score = self.estimates.score
-        if self.method == "bpdn" and self.scale:
-            return replace(score, loss=replace(score.loss, c=self.settings["lam"] / self.scale))
-        return score
+        return self.estimator.score(self)
 
     @cached_property
     def standardized(self) -> Matrix:
@@ -159,12 +170,7 @@ class Fit(Tabular):
     @cached_property
     def weights(self) -> Matrix:
         """How much each row counts in the end, from 0 to 1, apart from the weight it was given."""
-        score, u = self.score, self.standardized
-        if self.estimates.flagged is not None and self.method != "rm":
-            return 1.0 - self.rejected
-        weigh = partial(diagnostics.robustness_weights, score.loss)
-        weights = self.data.rows.per_row(weigh, u if score.spread is None else u / score.spread)
-        return weights if score.prior is None else weights * score.prior
+        return self.estimator.weights(self)
 
     @property
     def cutoff(self) -> float:
@@ -172,9 +178,7 @@ class Fit(Tabular):
 
         For "ht" and "rm" it is their threshold, and otherwise √(2 log N), but at least 2.5.
         """
-        if self.score.flags and self.method != "l0":
-            return self.score.loss.c
-        return outlier_cutoff(self.data.rows.n_observations)
+        return self.estimator.cutoff(self)
 
     @cached_property
     def rejected(self) -> Mask:
@@ -216,10 +220,7 @@ class Fit(Tabular):
     @property
     def delta(self) -> Matrix:
         """The outlier vector δ: the `rejected` rows' residuals, soft-thresholded for "bpdn"."""
-        if self.method == "bpdn":
-            r, lam = self.scaled_residuals, self.settings["lam"]
-            return self.data.undivided(r - r.clip(-lam, lam))
-        return np.where(self.rejected, self.residuals, 0.0)
+        return self.estimator.delta(self)
 
     def breakdowns(self) -> list[str]:
         """A sentence on each category whose effect rests on a small part of its rows."""
@@ -229,8 +230,9 @@ class Fit(Tabular):
         """Each used row's fitted value, residual, weight and flag, under its label."""
         import pandas as pd
 
-        if self.data.rows.is_dask:
-            raise ValueError("to_frame would gather the Dask data: use the lazy per-row attributes")
+        self.data.refuse_dask(
+            "to_frame would gather the Dask data: use the lazy per-row attributes"
+        )
         columns = {"fitted": self.fitted, "residual": self.residuals, "weight": self.weights}
         return pd.DataFrame(columns | {"outlier": self.is_outlier}, index=self.data.labels)
 
@@ -256,8 +258,7 @@ class Fit(Tabular):
 
     def conf_int(self, level: float = 0.95) -> Floats:
         """Confidence intervals of the coefficients, of shape (p, 2)."""
-        share = number_in(level, "level", 0, 1)
-        return self.uncertainty.interval(self.coef, self.stderr, share, self.uncertainty.dof)
+        return self.uncertainty.interval(self.coef, self.stderr, level, self.uncertainty.dof)
 
     def predict(
         self,
@@ -276,24 +277,14 @@ class Fit(Tabular):
         """
         values, design = self._predict(X)
         if interval is not None:
-            error, centre = self.uncertainty.of_predictions(design), values
-            if one_of(interval, "interval", _INTERVALS) == "prediction":
-                noise, shift = flags.noise_at(self, X, values, Weighting(weights, None, sigma))
-                error, centre = np.hypot(error, noise), values + shift
-            share = number_in(level, "level", 0, 1)
-            ends = self.uncertainty.interval(centre, error, share, self.uncertainty.residual_dof)
-            values = np.stack([values, ends[:, 0], ends[:, 1]], axis=1)
-        if not hasattr(X, "iloc") or not isinstance(values, np.ndarray):
-            return values
-        import pandas as pd
-
-        if interval is None:
-            return pd.Series(values, index=X.index, name=self.data.target)
-        return pd.DataFrame(values, index=X.index, columns=["prediction", "lower", "upper"])
+            errors, given = self.uncertainty.of_predictions(design), Weighting(weights, None, sigma)
+            values = prediction.with_interval(self, X, values, errors, interval, level, given)
+        return prediction.labelled(values, X, self.data.target)
 
     def _predict(self, X: Any) -> tuple[Matrix, Matrix]:
-        design, sigma = self.data.rows.X if X is None else self.data.design(X), self.data.sigma
-        design = divide_rows(design, 1 / sigma) if X is None and sigma is not None else design
+        design = self.data.rows.X if X is None else self.data.design(X)
+        if X is None and self.data.sigma is not None:
+            design = divide_rows(design, 1 / self.data.sigma)
         return design @ self.coef, design
 
     @cached_property
@@ -302,7 +293,7 @@ class Fit(Tabular):
 
         For "quantile" it is Koenker and Machado's R¹.
         """
-        return diagnostics.r1(self) if self.method == "quantile" else diagnostics.r_squared(self)
+        return self.estimator.r_squared(self)
 
     def durbin_watson(self, robust: bool = False) -> diagnostics.DurbinWatson:
         """The test for first-order autocorrelation (Genov and Atanasov, eq. 13), with p-values.
@@ -316,15 +307,12 @@ class Fit(Tabular):
 
         Any `concurrent.futures` executor spreads the work, and does not change the result.
         """
-        from cvx_robust.estimators.inference.bootstrap import bootstrap
-
         return bootstrap(self, n_resamples, rng, executor)
 
     def refit(self, index: Indices, counts: Floats | None) -> "Fit":
         """The same method on the rows at `index`, each seen `counts` times."""
-        from cvx_robust.estimators.inference.bootstrap import refit
-
-        return refit(self, index, counts)
+        method = self.estimator.resampled(self, index)
+        return Fit.of(self.data.resampled(index, counts), method, self.cov_type)
 
     def verify(self, **options: Any) -> Any:
         """Check a convex fit against CVXPY at its final scale, and any other for stationarity.
@@ -337,8 +325,6 @@ class Fit(Tabular):
 
     def summary(self, level: float = 0.95) -> Table:
         """The coefficients with their inference and the diagnostics, for a terminal or notebook."""
-        from cvx_robust.estimators.inference.summary import summary
-
         return summary(self, level)
 
     def report(self) -> Table:
@@ -353,9 +339,6 @@ class Fit(Tabular):
     def __repr__(self) -> str:
         shown = np.array2string(self.coef, precision=6, threshold=12, separator=", ")
         return f"Fit(method={self.method!r}, coef={shown}, converged={self.converged})"
-
-
-_INTERVALS = ("confidence", "prediction")
 
 
 class Fits:
@@ -377,13 +360,11 @@ class Fits:
         estimates: Estimates,
         cov: str = "sandwich",
     ) -> None:
-        self._data, self._Y, self._estimates, self._cov = data, Y, estimates, cov
+        self.data, self.Y, self.estimates, self.cov_type = data, Y, estimates, cov
         self.method, self.options, self.names = method, options, list(data.names)
-        self.coef, self.converged, self.n_iter = (
-            estimates.coef,
-            estimates.converged,
-            estimates.n_iter,
-        )
+        self.coef = estimates.coef
+        self.converged = estimates.converged
+        self.n_iter = estimates.n_iter
 
     @cached_property
     def scale(self) -> Floats:
@@ -393,15 +374,15 @@ class Fits:
     @property
     def residuals(self) -> Floats:
         """The residuals, in the shape of Y."""
-        return self._data.undivided(self._Y - (self._data.rows.X @ self.coef.T).T).T
+        return self.data.undivided(self.Y - (self.data.rows.X @ self.coef.T).T).T
 
     def __len__(self) -> int:
         return len(self.coef)
 
     def __getitem__(self, index: int) -> Fit:
         index = operator.index(index)
-        data = replace(self._data, rows=self._data.rows.with_response(self._Y[index]))
-        return Fit(data, self.method, self.options, self._estimates, index, self._cov)
+        data = replace(self.data, rows=self.data.rows.with_response(self.Y[index]))
+        return Fit(data, self.estimates, index, self.cov_type)
 
     def __iter__(self) -> Iterator[Fit]:
         return (self[index] for index in range(len(self)))

@@ -1,45 +1,23 @@
 """`fit` and `fit_many`: from users' data and a method's name to a `Fit`."""
 
-import functools
-import inspect
 import os
-import warnings
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cvx_robust.data import validation
-from cvx_robust.data.refinement import refined, swamped
-from cvx_robust.data.rounding import coarse_step, mark_near_resolution, near_resolution, offset_of
 from cvx_robust.data.rows import Rows
-from cvx_robust.estimators import formulations, high_breakdown, thresholding
-from cvx_robust.estimators.cautions import TINY, warn_of_fit, warn_of_fits
+from cvx_robust.estimators.cautions import warn_of_fit, warn_of_fits, warn_unconverged
 from cvx_robust.estimators.data import Data, prepare
 from cvx_robust.estimators.estimates import Estimates, joined
 from cvx_robust.estimators.fit import Fit, Fits
-from cvx_robust.estimators.inference.covariance import COVARIANCES, is_penalised
-from cvx_robust.estimators.m_estimation import gm
+from cvx_robust.estimators.inference.covariance import COVARIANCES
+from cvx_robust.estimators.mending import mend_each
+from cvx_robust.estimators.methods import METHODS
 from cvx_robust.estimators.weighting import Weighting
 from cvx_robust.numerics.arrays import Floats, is_dask
-from cvx_robust.problems.results import ConvergenceWarning, warn_collinear
-
-METHODS: dict[str, Callable[..., Estimates]] = {
-    "ols": formulations.ols,
-    "lad": formulations.lad,
-    "quantile": formulations.quantile,
-    "bpdn": formulations.bpdn,
-    "l0": formulations.l0,
-    "ht": thresholding.ht,
-    "rm": thresholding.rm,
-    "m": functools.partial(gm, "m"),
-    "mallows": functools.partial(gm, "mallows"),
-    "schweppe": functools.partial(gm, "schweppe"),
-    "s": high_breakdown.s,
-    "mm": high_breakdown.mm,
-}
+from cvx_robust.problems.results import warn_collinear
 
 _GROUP_ENTRIES = 50_000  # of Y, for each task of `fit_many`
 
@@ -109,9 +87,13 @@ def fit(
     >>> line.coef.round(1), line.outliers
     (array([1., 2.]), array([ 3, 17]))
     """
-    weighting = _checked_call(method, options, cov, Weighting(weights, counts, sigma))
+    given = Weighting(weights, counts, sigma)
+    weighting = checked_call(options, options_of(method), f"the method {method!r}", cov, given)
     result = fit_data(prepare(X, y, data, weighting, intercept, missing), method, options, cov)
-    _warn(result.estimates, result.data)
+    if result.estimates.collinear:
+        warn_collinear(result.estimates.collinear, result.names)
+    if not result.converged:
+        warn_unconverged(result.estimates)
     warn_of_fit(result, stacklevel=3)
     return result
 
@@ -140,7 +122,8 @@ def fit_many(
     array([[ 1.,  2.],
            [ 3., -1.]])
     """
-    weighting = _checked_call(method, options, cov, Weighting(weights, counts, sigma))
+    given = Weighting(weights, counts, sigma)
+    weighting = checked_call(options, options_of(method), f"the method {method!r}", cov, given)
     if is_dask(X) or is_dask(Y):
         raise ValueError("fit_many is not supported on Dask data: call fit for each response")
     Y = validation.float_array(Y, "Y")
@@ -152,86 +135,28 @@ def fit_many(
         Y /= data.sigma
     if "rng" in options:  # every group must draw the same starts
         options["rng"] = validation.fixed_seed(options["rng"])
+
+    def fit_group(group: Floats) -> Estimates:
+        estimates = METHODS[method](data, group, **options)
+        mend_each(Fits(data, group, method, options, estimates))
+        return estimates
+
     size = max(1, _GROUP_ENTRIES // max(Y.shape[1], 1))
     groups = [Y[start : start + size] for start in range(0, len(Y), size)]
     threads = validation.whole_number(n_threads or os.cpu_count() or 1, "n_threads")
     with ThreadPoolExecutor(threads) as pool:
-        estimates = joined(list(pool.map(lambda Y: _fit_group(data, Y, method, options), groups)))
-    _warn(estimates, data)
-    fits = Fits(data, Y, method, options, estimates, cov)
-    warn_of_fits(fits, data.rows, Y, estimates)
+        fits = Fits(data, Y, method, options, joined(list(pool.map(fit_group, groups))), cov)
+    if fits.estimates.collinear:
+        warn_collinear(fits.estimates.collinear, fits.names)
+    if not fits.converged.all():
+        warn_unconverged(fits.estimates)
+    warn_of_fits(fits)
     return fits
 
 
 def fit_data(data: Data, method: str, options: dict[str, Any], cov: str = "sandwich") -> Fit:
     """`fit` on prepared data, without warnings."""
-    Y = _responses(data.rows)
-    found = Fit(data, method, options, METHODS[method](data, Y, **options), 0, cov)
-    plain = data.sigma is None and not data.rows.is_dask
-    if plain and not near_resolution(data.rows.y, found.estimates.scale[0]):
-        return _refined(found) if _is_swamped(found) else found
-    return _mended(found)
-
-
-def _fit_group(data: Data, Y: Floats, method: str, options: dict[str, Any]) -> Estimates:
-    """The estimates for the responses in the rows of Y, each mended as `fit` mends it."""
-    estimates = METHODS[method](data, Y, **options)
-    estimates.step = np.zeros(len(Y))
-    fits = Fits(data, Y, method, options, estimates)
-    peaks = np.abs(data.rows.X @ estimates.coef.T).max(axis=0)
-    lost = np.count_nonzero(np.abs(Y) < 1e-5 * peaks[:, None], axis=1)
-    suspect = 20 * lost > Y.shape[1]  # a wider net than `swamped`
-    mark_near_resolution(data.undivided(Y), estimates.scale * data.typical_sigma(), suspect)
-    for t in np.flatnonzero(suspect).tolist():
-        found = fits[t]
-        if (better := _mended(found)) is not found:
-            estimates.put(t, better.estimates)
-    return estimates
-
-
-def _mended(found: Fit) -> Fit:
-    """The fit itself, or a better one where rounding, of y or of its sums, has spoilt it."""
-    found = _precise(found)
-    scale = float(found.estimates.scale[found.index])
-    rule = found.settings.get("scale", found.settings.get("sigma"))
-    if isinstance(rule, float) or rule == "std":  # neither collapses
-        return found
-    step = coarse_step(found.data.rows, found.scaled_residuals, scale, found.data.sigma)
-    if not step:
-        return found
-    data, method, options = replace(found.data, step=step), found.method, found.options
-    estimates = METHODS[method](data, _responses(data.rows), **options)
-    estimates = _precise(Fit(data, method, options, estimates)).estimates
-    estimates.step = np.array([step])
-    return Fit(found.data, method, options, estimates, 0, found.cov_type)
-
-
-def _precise(found: Fit) -> Fit:
-    """The fit, refined if huge responses have swamped the others, or an offset the noise."""
-    scale = found.estimates.scale[found.index]
-    hidden = scale < TINY * offset_of(found.data.rows.sample(200).y) and not is_penalised(found)
-    return _refined(found) if hidden or _is_swamped(found) else found
-
-
-def _is_swamped(found: Fit) -> bool:
-    return swamped(found.data.rows, found.coef, found.scaled_residuals) and not is_penalised(found)
-
-
-def _refined(found: Fit) -> Fit:
-    """The fit, plus a fit of its own residuals."""
-    data, method, options = found.data, found.method, found.options
-    again = dict(options)
-    if np.ndim(again.get("start", 0)):  # such coefficients were a start for y, not for the rest
-        again["start"] = np.zeros(data.rows.p)
-
-    def refit(rest: Rows) -> tuple[Floats, Estimates]:
-        estimates = METHODS[method](replace(data, rows=rest), _responses(rest), **again)
-        return estimates.coef[0], estimates
-
-    base, last = refined(data.rows, found.coef, refit)
-    s_coef = None if last.s_coef is None else base + last.s_coef
-    estimates = replace(last, coef=base + last.coef, s_coef=s_coef)
-    return Fit(data, method, options, estimates, 0, found.cov_type)
+    return Fit.of(data, METHODS[method].with_options(options), cov)
 
 
 def fit_rows(rows: Rows, method: str, **options: Any) -> Fit:
@@ -239,30 +164,15 @@ def fit_rows(rows: Rows, method: str, **options: Any) -> Fit:
     return fit_data(Data(rows, intercept=False), method, options)
 
 
-@functools.cache
 def options_of(method: str) -> tuple[str, ...]:
     """The names of a method's options."""
-    parameters = inspect.signature(METHODS[method]).parameters.values()
-    return tuple(each.name for each in parameters if each.kind is each.KEYWORD_ONLY)
+    return METHODS[validation.one_of(method, "method", METHODS)].option_names()
 
 
-def _responses(rows: Rows) -> Floats:
-    """The Y of one response. Lazy rows keep theirs to themselves."""
-    return np.empty((1, 0)) if rows.is_dask else np.array(rows.y, ndmin=2)
-
-
-def _checked_call(method: str, options: dict[str, Any], cov: str, given: Weighting) -> Weighting:
+def checked_call(
+    options: dict[str, Any], valid: tuple[str, ...], owner: str, cov: str, given: Weighting
+) -> Weighting:
     """The weighting, less a `sigma` that is one number and so goes among the options."""
-    validation.one_of(method, "method", METHODS)
     validation.one_of(cov, "cov", COVARIANCES)
-    validation.check_options(options, options_of(method), f"the method {method!r}")
-    return given if given.sigma is None else given.less_number(options, options_of(method))
-
-
-def _warn(estimates: Estimates, data: Data) -> None:
-    if estimates.collinear:
-        warn_collinear(estimates.collinear, data.names)
-    if not all(estimates.converged):
-        failed, total = np.count_nonzero(~estimates.converged), len(estimates.converged)
-        which = "the fit" if total == 1 else f"{failed} of {total} fits"
-        warnings.warn(f"{which} did not converge: raise max_iter", ConvergenceWarning, stacklevel=3)
+    validation.check_options(options, valid, owner)
+    return given if given.sigma is None else given.less_number(options, valid)

@@ -1,126 +1,118 @@
-"""M and GM estimators, after Genov and Atanasov: "m", "mallows" and "schweppe"."""
+"""M-estimates as convex problems: the L1 loss and Huber's, and the search for their scale."""
 
-from typing import Any
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cvx_robust import losses
-from cvx_robust.data.validation import coefficients, number_in, one_of
+from cvx_robust.data.rows import Rows, divide_rows
 from cvx_robust.estimators.data import Data
-from cvx_robust.estimators.estimates import Estimates, Score
-from cvx_robust.estimators.formulations import lad, penalty_of
-from cvx_robust.estimators.high_breakdown import s_start
-from cvx_robust.estimators.leverage_weights import hat_weights, leverage_weights
-from cvx_robust.estimators.scale_search import solve_with_scale
-from cvx_robust.estimators.workspace import Workspace, workspace
-from cvx_robust.irls.batch import SCALE, TOL, Batch
-from cvx_robust.irls.linear_model import Rule, rule_of
+from cvx_robust.estimators.estimates import Estimates, Score, joined
+from cvx_robust.irls.convex import solve_convex
 from cvx_robust.numerics import loss_formulas
-from cvx_robust.numerics.arrays import Floats, is_sparse
-from cvx_robust.numerics.order import UNWEIGHTED
+from cvx_robust.numerics.arrays import Floats
 from cvx_robust.problems import scales
+from cvx_robust.problems.formulations import LAD, ConvexProblem, Huber
+
+if TYPE_CHECKING:
+    from cvx_robust.estimators.fit import Fit
+    from cvx_robust.estimators.methods.base import Method
 
 SCHEMES = ("weights", "residuals", "pseudo", "huber-kleiner")
 SCALES = ("mad", "mad-centered", "std", "proposal2")
 
+_ROUNDS = 200
+_SAME_SCALE = 1e-9  # relative; each solve is exact, so this is the whole error of the fit
 
-def gm(
-    form: str,
+
+def problem_at(rows: Rows, score: Score, scale: float, penalty: dict[str, Any]) -> ConvexProblem:
+    """The problem that an L1 or Huber fit of any form minimises at a fixed scale."""
+    if not score.is_plain:  # Σ v²·ρ(r/(s·v)) is Huber's sum for rows divided by v
+        X, y = rows.X, rows.y
+        if score.spread is not None:
+            X, y = divide_rows(X, score.spread), y / score.spread
+        rows = Rows(X, y, score.loss_weights(rows))
+    if score.is_l1:
+        return LAD(rows, None, **penalty)
+    return Huber(rows, None, score.loss.c * scale, **penalty)
+
+
+def equivalent_problem(fit: "Fit") -> ConvexProblem | None:
+    """The problem that an M-estimate minimises at its final scale, if it is one of ours."""
+    rows, score = fit.data.rows, fit.score
+    if score.is_l1 or score.loss.kind == loss_formulas.HUBER:
+        return problem_at(rows, score, fit.estimated_scale, fit.penalty)
+    # As the scale vanishes Fair's loss becomes L1, and a fit through every row suits any loss.
+    if not fit.scale and (score.loss.kind == loss_formulas.FAIR or not fit.is_outlier.any()):
+        return problem_at(rows, replace(score, loss=losses.get("l1")), 0.0, {})
+    return None
+
+
+def solve_with_scale(
+    method: "Method",
+    score: Score,
+    settings: dict[str, Any],
+    penalty: dict[str, Any],
     data: Data,
     Y: Floats,
-    *,
-    loss: str | losses.Loss = "huber",
-    c: Any = None,
-    efficiency: float | None = None,
-    scale: str | float | None = None,
-    scheme: str = "weights",
-    leverage: Any = None,
-    studentize: bool = False,
-    start: Any = None,
-    l1: Any = None,
-    l2: Any = None,
-    bounds: Any = None,
-    accelerate: bool = True,
-    tol: float = TOL,
-    n_starts: int | None = None,
-    rng: Any = None,
-    max_iter: int | None = None,
 ) -> Estimates:
-    """Solve XᵀWr = 0, where W is w(r/s), v·w(r/s) or w(r/(s·v)), according to the `form`."""
-    chosen = losses.get(loss, c, efficiency)
-    scale = _checked_scale(scale, one_of(scheme, "scheme", SCHEMES))
-    if scheme != "weights" and chosen.kind == loss_formulas.LP and chosen.c < 2:
+    """Solve exactly at a scale, and find the scale that its own residuals give back."""
+    if not score.is_l1 and score.loss.kind != loss_formulas.HUBER:
         raise ValueError(
-            f"the scheme {scheme!r} needs a bounded ψ′, which the {chosen.name} loss lacks: "
-            "use scheme='weights'"
+            f"l1, l2 and bounds need the loss 'huber' or 'l1', not {score.loss.name!r}"
         )
-    if isinstance(start, str):
-        one_of(start, "start", ("s", "lad", "ols"))
-    score = _score(form, data, chosen, leverage, studentize)
-    settings = {"loss": chosen, "scale": scale, "scheme": scheme}
-    penalty = penalty_of(data, l1, l2, bounds)
-    if penalty or chosen.name == "l1":
-        return solve_with_scale(data, Y, score, settings, penalty, max_iter)
-
-    def rule_for(total: float, dof: float) -> Rule:
-        return rule_of(chosen, scales.named(scale, chosen, dof), scheme != "weights")
-
-    if start is None and not chosen.convex:
-        start = "lad" if is_sparse(data.rows.X) else "s"
-    searched = isinstance(start, str) and start == "s"
-    space = workspace(data, Y, searched or not chosen.convex, max_iter)
-    batch = _start(space, data, start, rng, n_starts)
-    if isinstance(scale, float):
-        batch.state[..., SCALE] = scale
-    if score.prior is not None or score.spread is not None:
-        prior = UNWEIGHTED if score.prior is None else score.prior / max(score.prior.max(), 1.0)
-        spread = UNWEIGHTED if score.spread is None else score.spread
-        space.design = space.design._replace(prior=prior, spread=spread)
-    if accelerate and chosen.convex:
-        batch = space.warm_up(rule_for, batch)
-    batch = space.iterate(rule_for, batch, bool(accelerate), number_in(tol, "tol"))
-    return space.estimates(batch, score, settings)
-
-
-def _checked_scale(scale: Any, scheme: str) -> str | float:
-    if scheme == "huber-kleiner":
-        if scale not in (None, "proposal2", "std"):
-            raise ValueError(
-                f"'huber-kleiner' has its own scale, proposal 2: leave out scale={scale!r}"
-            )
-        return "proposal2"
-    if scale is None or isinstance(scale, str):
-        return "mad" if scale is None else one_of(scale, "scale", SCALES)
-    return number_in(scale, "scale")
+    data.refuse_dask("on Dask data, use method='lad' or 'bpdn' for the L1 loss and penalties")
+    if len(Y) > 1:
+        each = [solve_with_scale(method, score, settings, penalty, data, y[None]) for y in Y]
+        return joined(each)
+    rows, given = data.rows_for(Y[0]), settings["scale"]
+    n = rows.n_observations
+    dof = rows.total_weight * (1 - rows.p / n if n > rows.p and not penalty else 1.0)
+    rule = scales.named(given, score.loss, dof).on(rows, data.step)
+    spread, floor = _spread_and_floor(rows, data.step)
+    scale = given if isinstance(given, float) else spread
+    coef, n_iter, tried = None, 0, []
+    for _ in range(_ROUNDS):
+        answer = solve_convex(problem_at(rows, score, scale, penalty), method.max_iter, coef)
+        coef, n_iter = answer.coef, n_iter + answer.n_iter
+        found = max(scales.estimate(rule, rows.residuals(coef), rows.weights, scale), floor)
+        if score.is_l1:  # its minimiser does not depend on the scale
+            scale = found
+        settled = abs(found - scale) <= _SAME_SCALE * scale + floor
+        if settled or not answer.converged:
+            break
+        tried.append((math.log(scale), math.log(found / scale)))
+        scale = math.exp(_next_guess(tried))
+    return Estimates(
+        method,
+        score,
+        settings | penalty,
+        coef=answer.coef[None],
+        scale=np.array([scale]),
+        converged=np.array([settled and answer.converged]),
+        n_iter=np.array([n_iter]),
+        collinear=answer.collinear,
+    )
 
 
-def _score(form: str, data: Data, loss: losses.Loss, leverage: Any, studentize: bool) -> Score:
-    score = Score(loss, "huber")
-    if form == "m" and leverage is not None:
-        raise ValueError("leverage is an option of 'mallows' and 'schweppe', not of 'm'")
-    if form != "m":
-        v = leverage_weights(data.rows, "hat" if leverage is None else leverage)
-        score = Score(loss, "sandwich", *((v, None) if form == "mallows" else (None, v)))
-    if studentize:
-        score.spread = hat_weights(data.rows) * (1.0 if score.spread is None else score.spread)
-    return score
+def _spread_and_floor(rows: Rows, step: float) -> tuple[float, float]:
+    """The spread of y, from which the scale starts, and the scale that is only rounding error."""
+    sizes = np.abs(rows.y)
+    spread = scales.estimate(scales.Scale(scales.MAD_CENTERED), rows.y, rows.weights)
+    if spread < 1e-100:  # most responses are equal
+        spread = 1e-3 * sizes.mean()
+    spread = max(spread, step, 1e-100)
+    return spread, max(1e-13 * spread, 1e-15 * rows.quantile(sizes, 0.5))
 
 
-def _start(
-    space: Workspace,
-    data: Data,
-    start: Any,
-    rng: Any,
-    n_starts: int | None,
-) -> Batch:
-    if start is not None and not isinstance(start, str):
-        return space.starting_at(
-            np.tile(coefficients(start, data.rows.p, "start"), (len(space.Y), 1))
-        )
-    if start == "s":
-        batch = s_start(space, rng, n_starts)
-        batch.state[..., SCALE] = 0.0
-        return batch
-    if start == "lad":
-        return space.starting_at(lad(data, space.Y).coef)
-    return space.least_squares(tame=start is None)
+def _next_guess(tried: list[tuple[float, float]]) -> float:
+    """A secant step towards a zero excess, bisecting where that leaves the known bracket."""
+    (before, old), (now, excess) = tried[max(len(tried) - 2, 0)], tried[-1]
+    slope = (excess - old) / (now - before) if now != before else -1.0
+    guess = now + excess / min(max(-slope, 0.2), 1e3)
+    below = max((x for x, e in tried if e > 0), default=-math.inf)
+    above = min((x for x, e in tried if e < 0), default=math.inf)
+    bracketed = math.isfinite(below) and math.isfinite(above)
+    return (below + above) / 2 if bracketed and not below < guess < above else guess

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust.dask.rows import DaskRows
 from cvx_robust.data.rows import Block, Rows, stack
 from cvx_robust.data.sampling import spanning_sample
+from cvx_robust.estimators.leverage import squared_lengths
 from cvx_robust.estimators.workspace import RuleFor, Workspace
 from cvx_robust.irls.batch import N_ITER, SCALE, TOL, Batch, iterate, least_scale
 from cvx_robust.irls.linear_model import Rule
@@ -26,7 +26,7 @@ _FEW = 40  # rows, up to which a category may be mostly outliers by chance
 class PassWorkspace(Workspace):
     """`design` and `Y` are those of the sample; `rows` and the weights' totals are of all rows."""
 
-    def __init__(self, rows: DaskRows, resistant: bool, max_iter: int | None, step: float) -> None:
+    def __init__(self, rows: Rows, resistant: bool, max_iter: int | None, step: float) -> None:
         sample = spanning_sample(rows, _SAMPLE + 100 * rows.p)
         if resistant and len(sample.y) < rows.n_weighted:
             sample = _with_rare_rows(rows, sample)
@@ -35,7 +35,7 @@ class PassWorkspace(Workspace):
         )
         self.basis, self.design, self.Y = local.basis, local.design, local.Y
         self.rank, self.max_iter, self.step = local.rank, local.max_iter, step
-        self.rows: DaskRows = rows
+        self.rows: Any = rows
         self.total_weight = rows.total_weight
         self.row_weight = local.row_weight = rows.mean_weight
 
@@ -78,13 +78,13 @@ class PassWorkspace(Workspace):
         return batch
 
 
-def _with_rare_rows(rows: DaskRows, sample: Block) -> Block:
+def _with_rare_rows(rows: Rows, sample: Block) -> Block:
     """Where few sampled rows decide a coefficient, a pass finds more like them to outvote any
     outliers. They are drawn with chances in proportion to their leverage.
     """
     basis = basis_of(sample.X)
     least = len(sample.y) / _FEW
-    common = _lengths(basis, sample) <= least
+    common = squared_lengths(basis, sample) <= least
     if common.all():
         return sample
     count = min(2 * _FEW * rows.p, len(sample.y) // 10)
@@ -96,13 +96,8 @@ def _with_rare_rows(rows: DaskRows, sample: Block) -> Block:
 
 
 def _rare_rows(basis: Basis, least: float, count: int, block: Block) -> tuple[Block, Floats]:
-    lengths = _lengths(basis, block)
+    lengths = squared_lengths(basis, block)
     index = np.flatnonzero((lengths > least) & (block.row_weights() > 0))
     ranks = np.random.default_rng(len(index)).random(len(index)) / lengths[index]
     best = np.argsort(ranks)[:count]
     return block.take(index[best]), ranks[best]
-
-
-def _lengths(basis: Basis, block: Block) -> Floats:
-    Qt = basis.transposed(block.X)
-    return np.einsum("ji,ji->i", Qt, Qt)

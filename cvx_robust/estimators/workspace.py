@@ -1,13 +1,12 @@
 """A whitened design with its responses: where the reweighting estimators do their work."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cvx_robust.data.rows import Rows
 from cvx_robust.data.validation import seed_from, whole_number
-from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score
 from cvx_robust.irls import starts
 from cvx_robust.irls.batch import CONVERGED, MAX_ITER, N_ITER, SCALE, TOL, Batch, design_of, iterate
@@ -20,6 +19,11 @@ from cvx_robust.numerics.leverage import outlyingness, whiten_bulk
 from cvx_robust.numerics.whitening import whiten
 from cvx_robust.problems.formulations import require_dense
 from cvx_robust.problems.scales import FIXED, Scale
+
+if TYPE_CHECKING:
+    from cvx_robust.estimators.methods.base import Method
+
+_WARM_UP_TOL = 1e-3  # scales: less than a sample differs from all the rows
 
 # A rule for rows of some total weight and degrees of freedom, the latter in units of weight.
 RuleFor = Callable[[float, float], Rule]
@@ -38,7 +42,7 @@ class Workspace:
         self, rows: Rows, Y: Floats, resistant: bool, max_iter: int | None, step: float = 0.0
     ) -> None:
         self.rows, self.Y, self.step = rows, Y, step
-        self.max_iter = MAX_ITER if max_iter is None else whole_number(max_iter, "max_iter")
+        self.max_iter = max_iter or MAX_ITER
         if resistant and not is_sparse(rows.X):
             self.distance = outlyingness(rows.X)
             self.basis, Qt = whiten_bulk(rows.X, rows.weights, self.distance)
@@ -61,12 +65,14 @@ class Workspace:
         require_dense(self.rows, "a high-breakdown fit")
         categories = self.categories = categories_of(self.rows.X)
         count = starts.default_starts(self.rank, len(categories)) if n_starts is None else n_starts
-        effort = whole_number(count, "n_starts"), self.max_iter, 1, tol
+        count, seed = whole_number(count, "n_starts"), seed_from(rng)
 
         def on(part: Design) -> Rule:
             return self._rule(rule_for, float(part.weights.sum()), 0.0)
 
-        batch = starts.search(self.design, self.Y, on, self.distance, seed_from(rng), *effort)
+        batch = starts.search(
+            self.design, self.Y, on, self.distance, seed, count, self.max_iter, tol=tol
+        )
         if categories:
             whole, limits = on(self.design), (self.max_iter, tol)
             batch = settled(self.design, self.Y, whole, batch, categories, self.distance, limits)
@@ -96,37 +102,29 @@ class Workspace:
         """Bring a poor start near its fixed point on a sample, where there are many rows."""
         part = starts.sampled(self.design, self.Y)
         if part is not None:
-            rule = self._rule(rule_for, float(part[0].weights.sum()))
-            iterate(*part, rule, batch, self.max_iter, 1e-3).state[..., N_ITER] = 0
+            design, Y = part
+            rule = self._rule(rule_for, float(design.weights.sum()))
+            iterate(design, Y, rule, batch, self.max_iter, _WARM_UP_TOL).state[..., N_ITER] = 0
         return batch
 
     def coef(self, batch: Batch) -> Floats:
         """The coefficients of each response's first candidate."""
         return self.basis.T.dot(batch.b[:, 0].T).T
 
-    def estimates(self, batch: Batch, score: Score, settings: dict[str, Any]) -> Estimates:
+    def project(self, values: Floats) -> Floats:
+        """(HᵀH)⁻¹Hᵀ·values for each row of values, in whitened coordinates."""
+        Qt, weights = self.design.Qt, self.design.weights
+        return np.linalg.solve((Qt * weights) @ Qt.T, Qt @ (values * weights).T).T
+
+    def estimates(
+        self, method: "Method", score: Score, settings: dict[str, Any], batch: Batch
+    ) -> Estimates:
         """The result of a finished batch."""
-        state = batch.state[:, 0].T
-        outcome = state[SCALE], state[CONVERGED] > 0, state[N_ITER].astype(np.intp)
-        coef, collinear = self.coef(batch), self.basis.collinear()
-        return Estimates(coef, *outcome, collinear, score, settings, categories=self.categories)
+        estimates = Estimates.of_batch(method, score, settings, batch, self.basis)
+        estimates.categories = self.categories
+        return estimates
 
     def _rule(self, rule_for: RuleFor, total: float, step: float | None = None) -> Rule:
         rule = rule_for(total, max(total - self.rank * self.row_weight, 0.0))
         scale = rule.scale.on(self.rows, self.step if step is None else step)
-        return rule if scale is rule.scale else Rule(*rule[:2], scale, rule.fixed_gram)
-
-
-def workspace(data: Data, Y: Floats, resistant: bool, max_iter: int | None) -> Workspace:
-    """The workspace for these rows, which must outnumber the coefficients to give a scale."""
-    rows = data.rows
-    if rows.n_observations <= rows.p:
-        raise ValueError(
-            f"too few rows: a scale needs more than {rows.p}, the number of coefficients, "
-            f"but there are {rows.n_observations:g}"
-        )
-    if rows.is_dask:
-        from cvx_robust.estimators.pass_workspace import PassWorkspace
-
-        return PassWorkspace(cast(Any, rows), resistant, max_iter, data.step)
-    return Workspace(rows, Y, resistant, max_iter, data.step)
+        return rule if scale is rule.scale else rule._replace(scale=scale)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,14 @@ from cvx_robust.tables import Table, Tabular
 Verdict = Literal["agree", "disagree", "inconclusive"]
 
 _SAME_FIT = 1e-3  # robust scales; optimal fits that lie further apart are distinct minimisers
+_LEAST_UNIT = 1e6 * EPS  # of the fitted values, so that their rounding is no distance
+
+
+class Finding(NamedTuple):
+    """The result of one check. A mere remark agrees."""
+
+    verdict: Verdict = "agree"
+    note: str = ""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -134,25 +142,13 @@ def verify(
     """
     problem = require_problem(problem)
     tol = None if tol is None else number_in(tol, "tol", 0.0, 1.0)
-    notes: list[str] = []
+    remarks: list[Finding] = []
     if solvers is None:
-        solvers = _default_solvers(problem, notes)
-    solvers, options = [solvers] if isinstance(solvers, str) else solvers, options or {}
+        solvers, remarks = _default_solvers(problem)
+    solvers = [solvers] if isinstance(solvers, str) else solvers
     if not isinstance(candidates, Mapping | None):
         raise ValueError("candidates must map names to coefficients, such as {'mine': coef}")
-    if not isinstance(options, Mapping) or not all(
-        isinstance(own, Mapping) for own in options.values()
-    ):
-        raise ValueError("options must map solvers to options, such as {'irls': {'max_iter': 2}}")
-    if unused := [name for name in options if name not in solvers]:
-        raise ValueError(f"options are given for {unused}, but the solvers are {list(solvers)}")
-    solutions, collinear = {}, ()
-    for name in solvers:
-        proving = isinstance(problem, L0) and solver_name(problem, name, False, True) != "irls"
-        limit = {"time_limit": time_limit} if proving else {}
-        own = limit | dict(options.get(name, {}))
-        accelerate = bool(own.pop("accelerate", True))
-        solutions[name], collinear = solve_quietly(problem, name, accelerate, options=own)  # type: ignore[assignment]
+    solutions, collinear = _solutions(problem, solvers, options or {}, time_limit)
     for name, coef in (candidates or {}).items():
         if name in solutions:
             raise ValueError(f"the candidate {name!r} has the name of a solver")
@@ -162,15 +158,50 @@ def verify(
         raise ValueError("nothing to verify: give a solver or a candidate")
     if collinear:
         warn_collinear(collinear)
-    return compare(problem, solutions, tol, time_limit, notes)
+    return _compared(problem, solutions, tol, time_limit, remarks)
 
 
-def compare(
+def concluded(
+    title: str,
+    solutions: dict[str, Solution],
+    distances: dict[str, float],
+    findings: Sequence[Finding],
+    certificates: dict[str, Certificate] | None = None,
+    **figures: Any,
+) -> Verification:
+    """The verification whose verdict is the worst of the findings, and whose notes are theirs."""
+    verdict = worst(finding.verdict for finding in findings)
+    notes = tuple(finding.note for finding in findings if finding.note)
+    return Verification(title, verdict, solutions, certificates or {}, distances, notes, **figures)
+
+
+def _solutions(
+    problem: Problem, solvers: Sequence[str], options: Any, time_limit: float
+) -> tuple[dict[str, Solution], Sequence[Sequence[int]]]:
+    """Each solver's solution, and the groups of collinear columns."""
+    if not isinstance(options, Mapping) or not all(
+        isinstance(own, Mapping) for own in options.values()
+    ):
+        raise ValueError("options must map solvers to options, such as {'irls': {'max_iter': 2}}")
+    if unused := [name for name in options if name not in solvers]:
+        raise ValueError(f"options are given for {unused}, but the solvers are {list(solvers)}")
+    solutions = {}
+    collinear: Sequence[Sequence[int]] = ()
+    for name in solvers:
+        proving = isinstance(problem, L0) and solver_name(problem, name, False, True) != "irls"
+        limit = {"time_limit": time_limit} if proving else {}
+        own = limit | dict(options.get(name, {}))
+        accelerate = bool(own.pop("accelerate", True))
+        solutions[name], collinear = solve_quietly(problem, name, accelerate, options=own)
+    return solutions, collinear
+
+
+def _compared(
     problem: Problem,
     solutions: dict[str, Solution],
     tol: float | None,
     time_limit: float,
-    notes: list[str],
+    remarks: list[Finding],
 ) -> Verification:
     """Certify the solutions and give the verdict."""
     if isinstance(problem, L0):
@@ -187,18 +218,19 @@ def compare(
         for name, solution in solutions.items()
         if solution.raw_coef is not None
     }
-    verdicts = []
+    findings = list(remarks)
     for name, certificate in certificates.items():
         verdict, why = _verdict_on(solutions[name], certificate)
-        verdicts.append(verdict)
-        notes += [f"{name} {why}"] if why else []
-        notes += [f"{name}: {certificate.clipping}"] if certificate.violation else []
-    notes += sorted({each.redundancy for each in certificates.values() if each.redundant})
-    verdict = worst(verdicts)
-    if verdict == "agree" and tol is None and max(distances.values()) > _SAME_FIT:
-        notes.append("the minimiser is not unique: these fits differ, and each is optimal")
-    found = solutions, certificates, distances, tuple(notes)
-    return Verification(repr(problem), verdict, *found, raw_gaps=raw_gaps)
+        findings.append(Finding(verdict, why and f"{name} {why}"))
+        if certificate.violation:
+            findings.append(Finding(note=f"{name}: {certificate.clipping}"))
+    redundancies = sorted({certificate.redundancy for certificate in certificates.values()})
+    findings += [Finding(note=note) for note in redundancies]
+    agreed = all(finding.verdict == "agree" for finding in findings)
+    if agreed and tol is None and max(distances.values()) > _SAME_FIT:
+        note = "the minimiser is not unique: these fits differ, and each is optimal"
+        findings.append(Finding(note=note))
+    return concluded(repr(problem), solutions, distances, findings, certificates, raw_gaps=raw_gaps)
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
@@ -228,7 +260,7 @@ def distances_from_first(rows: Rows, solutions: Mapping[str, Solution]) -> dict[
     first = next(iter(solutions.values()))
     used = slice(None) if rows.weights is None else rows.weights > 0
     scale = residual_scale(rows, first.residuals)
-    rounding = 1e6 * EPS * float(np.median((abs(rows.X) @ np.abs(first.coef))[used]))
+    rounding = _LEAST_UNIT * float(np.median((abs(rows.X) @ np.abs(first.coef))[used]))
     unit = max(scale, rounding) or 1.0  # an exact fit has no scale
 
     def distance(coef: Floats) -> float:
@@ -237,16 +269,21 @@ def distances_from_first(rows: Rows, solutions: Mapping[str, Solution]) -> dict[
     return {name: distance(solution.coef) for name, solution in solutions.items()}
 
 
-def _default_solvers(problem: Problem, notes: list[str]) -> list[str]:
-    if problem.rows.is_dask:
-        raise ValueError("verify would gather the Dask array for CVXPY: use certify")
+def exact_solvers(problem: Problem) -> list[str]:
+    """The CVXPY solvers that check a problem by default."""
     if not isinstance(problem, L0):
-        return ["irls", "SCS", "OSQP"]
+        return ["SCS", "OSQP"]
     from cvx_robust.exact import MAX_SCIP_ROWS
 
-    if problem.rows.n <= MAX_SCIP_ROWS:
-        return ["irls", "SCIP"]
-    notes.append(
-        f"SCIP was left out: {problem.rows.n:,} rows are past its limit of {MAX_SCIP_ROWS}"
-    )
-    return ["irls"]
+    return ["SCIP"] if problem.rows.n <= MAX_SCIP_ROWS else []
+
+
+def _default_solvers(problem: Problem) -> tuple[list[str], list[Finding]]:
+    if problem.rows.is_dask:
+        raise ValueError("verify would gather the Dask array for CVXPY: use certify")
+    if exact := exact_solvers(problem):
+        return ["irls", *exact], []
+    from cvx_robust.exact import MAX_SCIP_ROWS
+
+    note = f"SCIP was left out: {problem.rows.n:,} rows are past its limit of {MAX_SCIP_ROWS}"
+    return ["irls"], [Finding(note=note)]

@@ -27,3 +27,11 @@ def test_given_starting_coefficients_survive_a_category_of_fill_values():
     y = np.where(category, 1e30, 1 + 2 * x + random.normal(size=60) / 10)
     found = cr.fit(np.column_stack([x, category]), y, "m", loss="tukey", start=[1, 2, 1e30])
     assert_allclose(found.coef, [1, 2, 1e30], rtol=0.05)
+
+
+@pytest.mark.parametrize("method", ["lad", "quantile"])
+def test_a_response_that_is_alone_in_its_group_gets_its_own_fit(method):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=30_000)
+    Y = np.outer(x, [1, 5]) + rng.normal(size=(30_000, 2))
+    np.testing.assert_allclose(cr.fit_many(x, Y, method).coef[:, 1], [1, 5], atol=0.05)

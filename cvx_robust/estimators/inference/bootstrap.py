@@ -1,16 +1,16 @@
 """The pairs bootstrap of a fit."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cvx_robust.data.rows import Rows, take_rows
 from cvx_robust.data.validation import number_in, seed_from, whole_number
-from cvx_robust.estimators.fit import Fit
-from cvx_robust.estimators.fitting import fit_data
-from cvx_robust.numerics.arrays import Floats, Indices, dense
+from cvx_robust.numerics.arrays import Floats, dense
+
+if TYPE_CHECKING:
+    from cvx_robust.estimators.fit import Fit
 
 _PER_TASK = 25
 _ONE_SIGMA = 0.6826894921370859
@@ -42,10 +42,9 @@ class Bootstrap:
         return f"Bootstrap({len(self.coef)} resamples, stderr={self.stderr})"
 
 
-def bootstrap(fit: Fit, n_resamples: int, rng: Any, executor: Any) -> Bootstrap:
+def bootstrap(fit: "Fit", n_resamples: int, rng: Any, executor: Any) -> Bootstrap:
     """Resample number i has a seed of its own, so no executor changes the result."""
-    if fit.data.rows.is_dask:
-        raise ValueError("the bootstrap is not supported on Dask data: use stderr")
+    fit.data.refuse_dask("the bootstrap is not supported on Dask data: use stderr")
     if executor is not None and not hasattr(executor, "map"):
         raise ValueError(f"executor must be a concurrent.futures executor, not {executor!r}")
     count = whole_number(n_resamples, "n_resamples", 2)
@@ -56,25 +55,7 @@ def bootstrap(fit: Fit, n_resamples: int, rng: Any, executor: Any) -> Bootstrap:
     return Bootstrap(coef, min(16 * fit.rounding, 1e-6 * fit.scale or np.inf) / sizes)
 
 
-def refit(fit: Fit, index: Indices, counts: Floats | None) -> Fit:
-    """The fit's method on the rows at `index`, with lam and k as they were chosen."""
-    rows, options = fit.data.rows, dict(fit.options)
-    options |= {name: fit.settings[name] for name in ("lam", "k") if name in fit.settings}
-    if "k" in options:
-        options["k"] = min(options["k"], len(index) - rows.p)
-    if "rng" in options:
-        options["rng"] = int(index.sum())
-    if np.ndim(options.get("leverage", 0)):
-        options["leverage"] = np.asarray(options["leverage"])[index]
-    weights, sigma = counts, None if fit.data.sigma is None else fit.data.sigma[index]
-    if rows.weights is not rows.counts:
-        weights = rows.relative_weights[index] * (1.0 if counts is None else counts)
-    drawn = Rows(take_rows(rows.X, index), rows.y[index], weights, counts)
-    data = replace(fit.data, rows=drawn, labels=None, kept=None, sigma=sigma)
-    return fit_data(data, fit.method, options, fit.cov_type)
-
-
-def _resample(fit: Fit, seed: int, numbers: range) -> Floats:
+def _resample(fit: "Fit", seed: int, numbers: range) -> Floats:
     rows, found = fit.data.rows, np.full((len(numbers), len(fit.coef)), np.nan)
     used = np.flatnonzero(rows.whole().row_weights())
     for coef, number in zip(found, numbers, strict=True):

@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from cvx_robust.data.validation import number_in
 from cvx_robust.estimators.cautions import FitWarning
-from cvx_robust.estimators.inference.classical import classical
-from cvx_robust.estimators.inference.quantiles import quantile_sandwich
-from cvx_robust.estimators.inference.sandwich import sandwich
 from cvx_robust.estimators.inference.sums import NoCovariance, Sums
 from cvx_robust.numerics.arrays import Floats, Mask, Matrix, dense
 
@@ -50,7 +48,7 @@ class Uncertainty(NamedTuple):
         """The two ends of Student's interval, as columns."""
         from scipy.special import stdtrit
 
-        half = stdtrit(dof, (1 + level) / 2) * error
+        half = stdtrit(dof, (1 + number_in(level, "level", 0, 1)) / 2) * error
         return np.stack([centre - half, centre + half], axis=1)
 
     def pvalues(self, coef: Floats, error: Floats) -> Floats:
@@ -63,7 +61,7 @@ class Uncertainty(NamedTuple):
 
 def uncertainty(fit: "Fit") -> Uncertainty:
     """The covariance that the fit asked for. It warns of any doubt, and of a collapse."""
-    if is_penalised(fit):
+    if fit.penalty:
         return _unknown(fit, "the usual ones are invalid under a penalty or bounds")
     try:
         found = _estimated(fit)
@@ -75,19 +73,13 @@ def uncertainty(fit: "Fit") -> Uncertainty:
     return found
 
 
-def is_penalised(fit: "Fit") -> bool:
-    """Whether a penalty or a bound biases the fit, so that no standard error is valid."""
-    return any(name in fit.settings for name in PENALTIES)
-
-
 def _estimated(fit: "Fit") -> Uncertainty:
     if fit.data.rows.n_observations <= fit.rank:
         raise NoCovariance("there are no more rows than coefficients")
-    if not fit.scale and fit.score.covariance != "quantile":
+    if not fit.scale and not fit.score.is_l1:
         raise NoCovariance("in an exact fit the residuals say nothing of the noise")
-    sums = Sums(fit)
-    default = quantile_sandwich if fit.score.covariance == "quantile" else sandwich
-    estimator = classical if fit.cov_type == "classical" else default
+    sums, method = Sums(fit), fit.estimator
+    estimator = method.classical_covariance if fit.cov_type == "classical" else method.covariance
     inner, dof, residual_dof, name, doubt = estimator(fit, sums)
     values, vectors = np.linalg.eigh((inner + inner.T) / 2)
     T = dense(sums.basis.T)

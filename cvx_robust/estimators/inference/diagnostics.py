@@ -7,7 +7,7 @@ import numpy as np
 
 from cvx_robust.data.rounding import RELATIVE_ERROR, SAMPLE, coarse_step
 from cvx_robust.data.rows import Block, Rows, totals
-from cvx_robust.losses import Loss
+from cvx_robust.estimators.data import Data
 from cvx_robust.numerics.arrays import Floats, Indices, Mask, dense
 from cvx_robust.numerics.order import quantile, spread_indices
 from cvx_robust.numerics.whitening import whiten
@@ -34,11 +34,6 @@ def standardise(coef: Floats, scale: float, rounding: float, block: Block, r: Fl
     return np.where(on_fit, 0.0, np.copysign(1e100, r))
 
 
-def robustness_weights(loss: Loss, block: Block, u: Floats) -> Floats:
-    """The loss's weights, which for Lp and L1 are cut off at 1."""
-    return np.minimum(loss.weight(u) / min(float(loss.weight(0.0)), 1.0), 1.0)
-
-
 def centre_of(fit: "Fit") -> float:
     """Where the residuals centre: at 0, but for a quantile other than the median."""
     rows = fit.data.rows
@@ -47,18 +42,10 @@ def centre_of(fit: "Fit") -> float:
     return rows.quantile(fit.scaled_residuals, 0.5, rows.mean_weight)
 
 
-def scale_from_residuals(fit: "Fit") -> tuple[float, float]:
-    """The scale of a method that needed none to find its coefficients, and the step in it."""
-    rows, r, n = fit.data.rows, fit.scaled_residuals, fit.data.rows.n_observations
-    if fit.method == "ols":
-        squares = sum(rows.map(lambda block, part: block.row_weights() @ part**2, r))
-        return math.sqrt(squares / rows.total_weight * n / (n - min(fit.rank, n - 1))), 0.0
-    if fit.method == "l0":  # its kept rows may be too few or too many
-        scale = inlier_scale(rows, r, min(fit.rank, n - 1))
-    else:
-        r = r - fit.median_residual if fit.median_residual else r
-        scale = scales.residual_scale(rows, r, fit.rank if n < 2 * rows.p else None)
-    if step := coarse_step(rows, r, scale, fit.data.sigma):
+def allowing_for_step(data: Data, r: Floats, scale: float) -> tuple[float, float]:
+    """The scale of r, raised if it has collapsed on rounded responses, and their step or 0."""
+    rows = data.rows
+    if step := coarse_step(rows, r, scale, data.sigma):
         scale = scales.rounded_scale(rows.sample_of(r, SAMPLE), rows.sample(SAMPLE).weights, step)
     return scale, step
 
@@ -86,12 +73,12 @@ def r1(fit: "Fit") -> float:
     return float(1 - own / null) if null > 0 else math.nan
 
 
-def r_squared(fit: "Fit") -> float:
+def r_squared(fit: "Fit", centred: bool) -> float:
     """1 − Σr²/Σ(y − ȳ)² over the rows that are no outliers, and for "ols" over all rows."""
-    data, rows, fit_all = fit.data, fit.data.rows, fit.method == "ols"
+    data, rows, fit_all = fit.data, fit.data.rows, not fit.estimator.resists_outliers
     # The median is near ȳ, so that the sums about it do not cancel.
     sampled = rows.sample(1000).y * data.sample_sigma(1000)
-    centre = float(np.median(sampled)) if data.intercept else 0.0
+    centre = float(np.median(sampled)) if centred else 0.0
 
     def sums(block: Block, r: Floats, flagged: Mask, sigma: Any = 1.0) -> tuple[Any, ...]:
         weights = block.row_weights() * (1.0 if fit_all else ~flagged) / sigma**2
@@ -100,7 +87,7 @@ def r_squared(fit: "Fit") -> float:
 
     vectors = [fit.residuals, fit.is_outlier, *([] if data.sigma is None else [data.sigma])]
     total, first, second, unexplained = totals(rows.map(sums, *vectors))
-    spread = second - first**2 / total if fit.data.intercept else second
+    spread = second - first**2 / total if centred else second
     return float(1 - unexplained / spread) if spread > 0 else math.nan
 
 
@@ -114,8 +101,7 @@ def durbin_watson(fit: "Fit", robust: bool) -> DurbinWatson:
     from scipy.special import betainc
 
     rows = fit.data.rows
-    if rows.is_dask:
-        raise ValueError("Durbin-Watson is not supported on Dask data")
+    fit.data.refuse_dask("Durbin-Watson is not supported on Dask data")
     used = (rows.whole().row_weights() > 0) & ~(fit.is_outlier & robust)
     index, r = np.flatnonzero(used), fit.scaled_residuals[used] - fit.median_residual
     if not r.any() or not (fit.scale or (fit.is_outlier & used).any()):

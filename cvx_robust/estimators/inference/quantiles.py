@@ -15,6 +15,7 @@ from cvx_robust.estimators.inference.sums import (
     Covariance,
     NoCovariance,
     Sums,
+    epanechnikov,
     hall_sheather,
     inverse_of,
     leverage_excess,
@@ -24,8 +25,10 @@ from cvx_robust.numerics.arrays import Matrix
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
 
+_ON_FIT = 1e-9  # scales by which the solver may miss the rows that it passes through
 
-class Window(NamedTuple):
+
+class Neighbours(NamedTuple):
     """The residuals from `low` to `high`: `rows` of them beside the fit, and `ties` more on it.
 
     The p rows that any fit passes through do not count. `density` is that of the others.
@@ -43,52 +46,51 @@ def quantile_sandwich(fit: "Fit", sums: Sums) -> Covariance:
     score, n, p = fit.score, sums.n, sums.rank
     levels = fit.row_noise / fit.scale if fit.scale else 1.0
     z = fit.scaled_residuals / levels
-    on = abs(fit.scaled_residuals) <= min(
-        16 * fit.rounding + 1e-9 * fit.scale, fit.scale / 100 or np.inf
-    )
-    window = _window(fit, sums, z, on)
-    step = _step(fit) if window.ties else 0.0
-    beside = min((end for end in (window.high, -window.low) if end > 0), default=np.inf)
-    if window.ties > max(window.rows, n / 10) and not (fit.scale and beside <= 3 * step):
+    slack = min(16 * fit.rounding + _ON_FIT * fit.scale, fit.scale / 100 or np.inf)
+    on = abs(fit.scaled_residuals) <= slack
+    near = _neighbours(fit, sums, z, on)
+    step = _step(fit) if near.ties else 0.0
+    beside = min((end for end in (near.high, -near.low) if end > 0), default=np.inf)
+    if near.ties > max(near.rows, n / 10) and not (fit.scale and beside <= 3 * step):
         raise NoCovariance(TIED_QUANTILE)
 
-    reach = 1.2 * max(window.high, -window.low)
-    kernel = sums.each(lambda t: 1 - np.minimum(t * t, 1.0), z / reach)
+    reach = 1.2 * max(near.high, -near.low)
+    kernel = sums.each(epanechnikov, z / reach)
     total, count = sums.means(kernel * ~on, ~on * 1.0)
     own = np.where(on, 1.0, kernel * count / total) if total else kernel * 0 + 1.0
     # The fewer rows like it lie in the window, the more a row's density is the average one.
-    plain = inverse_of(sums.grams(1.0)[0])
-    share = (window.rows + window.ties) / (n - p)
-    leverage = sums.leverage(plain, own * 0 + sums.again)
+    plain = inverse_of(sums.gram(1.0))
+    share = (near.rows + near.ties) / (n - p)
+    leverage = sums.distances(plain)
     trust = share / (share + leverage)
-    densities = (trust * own + 1 - trust) * window.density / levels
+    densities = (trust * own + 1 - trust) * near.density / levels
 
-    say = (1.0 if score.prior is None else score.prior) * (
-        1.0 if score.spread is None else score.spread
-    )
+    prior, spread = score.factors()
+    factor = prior * spread
     # Uneven noise that went unseen matters most where few columns decide the leverage.
     power = max(3 - 4 * p / n, 1) if np.isscalar(levels) else 1
     excess = leverage_excess(1 - leverage, 1 - p / n) ** power
     excess = np.where(leverage < 0.99, excess, 1.0)  # alone in a category, it lies no further out
-    terms = score.tau * (1 - score.tau) * sums.again * say**2 * excess
-    bread, meat = sums.grams(densities * say, terms)
+    squares = score.tau * (1 - score.tau) * factor**2 * excess
+    bread, meat = sums.bread_and_meat(densities * factor, squares)
     inverse = inverse_of(bread)
     inner = inverse @ meat @ inverse
     # On ties the fit sticks to a recorded value, which is off by its rounding however many agree.
-    inner += window.ties / (window.ties + p) * step**2 / 12 * n / p * plain
+    inner += near.ties / (near.ties + p) * step**2 / 12 * n / p * plain
 
-    doubts = 0.6 * sums.means((own - 1) ** 2)[0] * trust**2
-    concentration = sums.concentration(inverse, own * 0 + sums.again * say**2, doubts)
+    doubts = 0.6 * sums.mean((own - 1) ** 2) * trust**2
+    concentration = sums.concentration(inverse, factor**2, doubts)
     # A quantile with few rows beyond it has a skewed error, which heavier tails make up for.
     skew = min(0.4 * (1 - 2 * score.tau) ** 2 / (n * min(score.tau, 1 - score.tau)), 0.5)
-    dof = 1 / (concentration + 0.7 / (window.rows + window.ties) + skew)
-    return Covariance(inner, dof, n - p, "from local densities", _doubt(fit, sums, window))
+    dof = 1 / (concentration + 0.7 / (near.rows + near.ties) + skew)
+    return Covariance(inner, dof, n - p, "from local densities", _doubt(fit, sums, near))
 
 
-def _window(fit: "Fit", sums: Sums, z: Matrix, on: Matrix) -> Window:
+def _neighbours(fit: "Fit", sums: Sums, z: Matrix, on: Matrix) -> Neighbours:
     rows, tau, n, p = sums.rows, fit.score.tau, sums.n, sums.rank
-    vectors = on * 1.0, (z < 0) * ~on * 1.0, on / np.maximum(sums.again, 1e-100)
-    zeros, below, count = (n * mean for mean in sums.means(*vectors))
+    observations = on / np.maximum(sums.relative_weights, 1e-100)
+    shares = sums.means(on * 1.0, (z < 0) * ~on * 1.0, observations)
+    zeros, below, count = (n * share for share in shares)
     ties = zeros * (1 - p / count) if count > p + 0.5 else 0.0
     # Where the minimiser is not unique, as in a category of even size, it may lie between rows.
     missed = max(p - count, 0.0)
@@ -109,7 +111,7 @@ def _window(fit: "Fit", sums: Sums, z: Matrix, on: Matrix) -> Window:
     bend = normal.pdf(normal.inv_cdf(tau)) * span / (upper + lower)
     rows_beside = max(down + up - missed, 1.0)
     density = bend * (rows_beside + ties + 1) / (n - p) / (high - low)
-    return Window(low, high, rows_beside, ties, density)
+    return Neighbours(low, high, rows_beside, ties, density)
 
 
 def _step(fit: "Fit") -> float:
@@ -119,7 +121,7 @@ def _step(fit: "Fit") -> float:
     return rounding.grid_of(sample, data.rows.sample_counts(size)).step / data.typical_sigma()
 
 
-def _doubt(fit: "Fit", sums: Sums, window: Window) -> str:
+def _doubt(fit: "Fit", sums: Sums, near: Neighbours) -> str:
     tau = fit.score.tau
     beyond = sums.n * min(tau, 1 - tau)
     if beyond < sums.rank:
@@ -127,6 +129,6 @@ def _doubt(fit: "Fit", sums: Sums, window: Window) -> str:
             f"the intervals are unreliable: only about {beyond:.2g} of the rows lie beyond this "
             f"quantile, for {sums.rank} coefficients"
         )
-    if window.ties > window.rows:
+    if near.ties > near.rows:
         return "the intervals are rough: the quantile lies on tied responses, and moves in jumps"
     return ""

@@ -10,13 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.estimators.inference.sums import (
-    Covariance,
-    Sums,
-    inverse_of,
-    leverage_excess,
-    loss_of,
-)
+from cvx_robust.estimators.inference.sums import Covariance, Sums, inverse_of, leverage_excess
 from cvx_robust.losses import Loss
 from cvx_robust.numerics.arrays import Floats, Matrix
 
@@ -29,7 +23,7 @@ _FEWEST = 5  # rows beyond the coefficients, among which an outlier can stand ou
 _LEAST_BREAD = 0.3  # of its expected value, to which a few rows on a falling ψ can bring it
 
 
-class _Caution(NamedTuple):
+class Caution(NamedTuple):
     """The powers of a row's excess leverage, and the factors on two other doubts."""
 
     even_power: int
@@ -38,20 +32,18 @@ class _Caution(NamedTuple):
     rejections: float
 
 
-_SMOOTH = _Caution(3, 2, 0.3, 2.0)
-_HARD = _Caution(5, 3, 0.7, 6.0)  # a threshold follows a far row or drops it, which hides its noise
+SMOOTH = Caution(3, 2, 0.3, 2.0)
+HARD = Caution(5, 3, 0.7, 6.0)  # a threshold follows a far row or drops it, which hides its noise
 
 
-def sandwich(fit: "Fit", sums: Sums) -> Covariance:
+def sandwich(fit: "Fit", sums: Sums, caution: Caution = SMOOTH) -> Covariance:
     """The sandwich of a loss that has a ψ′."""
-    score, loss, n, p = fit.score, loss_of(fit), sums.n, sums.rank
-    caution = _HARD if score.flags else _SMOOTH
-    prior = 1.0 if score.prior is None else score.prior
-    spread = 1.0 if score.spread is None else score.spread
-    u, levels, weights = fit.standardized / spread, fit.row_noise / fit.scale, fit.weights
+    loss, (prior, spread) = fit.score.loss, fit.score.factors()
+    n, p, weights = sums.n, sums.rank, fit.weights
+    u, levels = fit.standardized / spread, fit.row_noise / fit.scale
     psi, own = sums.each(loss.psi, u) * spread, _slopes(loss, sums, u, levels) * prior
     # `distance` is the variance of a row's fitted value over that of the noise.
-    distance = sums.leverage(inverse_of(sums.grams(weights)[0]), weights * 0 + sums.again)
+    distance = sums.distances(inverse_of(sums.gram(weights)))
     leverage = np.minimum(distance * weights, 1.0)
     free, is_even = np.maximum(1 - leverage, 1e-8), np.isscalar(levels)
     # What ψ′ and ψ² should be, up to a factor, and how far that is to stand in for the row's ψ².
@@ -76,18 +68,18 @@ def sandwich(fit: "Fit", sums: Sums) -> Covariance:
     terms = np.where(tied, np.maximum(terms, leverage * seen), terms)
     if not loss.convex:
         terms = terms + caution.rejections * _doubtful_rejections(u, weights / prior, distance)
-    meat = sums.grams(terms * prior**2 * sums.again)[0]
+    meat = sums.meat(terms * prior**2)
 
     # Huber's correction: p rows' worth of ψ′ go to the fit itself, and not p rows of average ψ′.
     ratio = max(n * mean_own - p * mean_own / mean_weight, 1) / max(n * mean_own - p, 1)
     inner = fit.scale**2 * np.clip(ratio**0.5, 1.0, _MOST_CORRECTION) * inverse @ meat @ inverse
 
-    slope_noise = sums.means((own - slope) ** 2)[0] / max(mean_own, 0.1) ** 2
+    slope_noise = sums.mean((own - slope) ** 2) / max(mean_own, 0.1) ** 2
     if not is_even:  # the noisiest rows have the least slope, and the least sure one
         slope_noise = slope_noise * np.minimum(mean_own / np.maximum(slope, 1e-9), 10)
     doubts = 0.6 * (1 - pooling) ** 2 + caution.slope_noise * slope_noise * free**2
     rest = max(n * (1.0 if loss.convex else kept) - p, 1.0)
-    concentration = sums.concentration(inverse, square * prior**2 * sums.again, doubts)
+    concentration = sums.concentration(inverse, square * prior**2, doubts)
     dof = 1 / np.maximum(concentration + p / n / rest, 1 / rest)
     return Covariance(inner, dof, rest, "corrected for leverage", _doubt(fit, sums))
 
@@ -102,13 +94,11 @@ def _at_least(matrix: Floats, floor: Floats) -> Floats:
 
 
 def _slopes(loss: Loss, sums: Sums, u: Matrix, levels: Any) -> Matrix:
-    """ψ′ as a difference, which also sees the jumps of ψ."""
+    """Each row's ψ′, smoothed over a part of its noise."""
     if loss.name == "lp" and loss.c == 2:
         return u * 0 + 1.0
-    half = 1.5 * sums.n ** (-1 / 3) * levels
-    half = half if loss.convex else np.minimum(half, loss.c / 2)
-    change = sums.each(loss.psi, u + half) - sums.each(loss.psi, u - half)
-    return np.where(abs(u) < 1e6, change / (2 * half), 0.0)
+    half = sums.bandwidth * levels
+    return sums.secant(loss, u, half if loss.convex else np.minimum(half, loss.c / 2))
 
 
 def _expected(loss: Loss, sums: Sums, levels: Matrix, counted: Any) -> tuple[Matrix, Matrix]:

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cvx_robust.estimators.cautions import cautions_of
-from cvx_robust.estimators.inference.covariance import is_penalised
 from cvx_robust.tables import Table
 
 if TYPE_CHECKING:
@@ -22,14 +21,17 @@ def summary(fit: "Fit", level: float) -> Table:
     title = [f"Fit of {data.target} by {fit.method!r} on {data.rows.n:,} rows{dropped}"]
     header = ["", "coef", "std err", "t", "p", f"{50 - 50 * level:.4g}%", f"{50 + 50 * level:.4g}%"]
     with np.errstate(divide="ignore", invalid="ignore"):
-        columns = [fit.coef, fit.stderr, fit.coef / fit.stderr, fit.pvalues, *ends.T]
-    formats = [".6g", ".4g", ".2f", ".2g", ".6g", ".6g"]
-    cells = [
-        [_number(x, form) for x in column] for column, form in zip(columns, formats, strict=True)
+        t = fit.coef / fit.stderr
+    columns = [
+        fit.names,
+        [_number(x, ".6g") for x in fit.coef],
+        [_number(x, ".4g") for x in fit.stderr],
+        [_number(x, ".2f") for x in t],
+        [_pvalue(x) for x in fit.pvalues],
+        *([_number(x, ".6g") for x in end] for end in ends.T),
     ]
-    cells[3] = [_pvalue(value) for value in columns[3]]
-    rows = [list(row) for row in zip(fit.names, *cells, strict=True)]
-    if is_penalised(fit):
+    rows = [list(row) for row in zip(*columns, strict=True)]
+    if fit.penalty:
         header, rows = header[:2], [row[:2] for row in rows]
     return Table([*title, settings] if settings else title, header, rows, _notes(fit))
 
@@ -37,8 +39,8 @@ def summary(fit: "Fit", level: float) -> Table:
 def _notes(fit: "Fit") -> list[str]:
     steps = f"{fit.n_iter} iteration{'' if fit.n_iter == 1 else 's'}"
     outcome = f"converged in {steps}" if fit.converged else f"NOT CONVERGED after {steps}"
-    kind = {"ols": "R²", "quantile": "Koenker and Machado's R¹"}.get(fit.method, "robust R²")
-    notes = [f"scale {fit.scale:.5g}, {kind} {_number(fit.r_squared, '.4f')}, {outcome}"]
+    r_squared = f"{fit.estimator.r_squared_name} {_number(fit.r_squared, '.4f')}"
+    notes = [f"scale {fit.scale:.5g}, {r_squared}, {outcome}"]
     notes += [*_noise_notes(fit), _outlier_note(fit), *_durbin_watson_notes(fit)]
     notes += [fit.uncertainty.note, *cautions_of(fit)]
     notes += [f"collinear: {', '.join(fit.names[j] for j in g)}" for g in fit.estimates.collinear]
@@ -63,7 +65,7 @@ def _noise_notes(fit: "Fit") -> list[str]:
 def _outlier_note(fit: "Fit") -> str:
     count = int(fit.is_outlier.sum())
     note = f"{count:,} outlier{'' if count == 1 else 's'}"
-    if fit.method != "l0":
+    if fit.estimator.has_cutoff:
         unit = "scales" if fit.noise.is_even else "times their noise"
         note += f" beyond {fit.cutoff:.2f} {unit}" if fit.scale else " off the exact fit"
     if count and not fit.data.rows.is_dask:
@@ -73,7 +75,7 @@ def _outlier_note(fit: "Fit") -> str:
 
 
 def _durbin_watson_notes(fit: "Fit") -> list[str]:
-    if fit.data.rows.is_dask or fit.method == "quantile":
+    if fit.data.rows.is_dask or not fit.estimator.shows_durbin_watson:
         return []
     tests = [("", fit.durbin_watson())]
     if fit.is_outlier.any():

@@ -1,14 +1,14 @@
 """Sums over a fit's rows, from which its covariance is built."""
 
-from dataclasses import replace
 from functools import partial
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.data.rows import Block, Rows, totals
+from cvx_robust.data.rows import Block, totals
 from cvx_robust.data.sampling import spanning_sample
+from cvx_robust.estimators.leverage import squared_lengths
 from cvx_robust.losses import Loss
 from cvx_robust.numerics.arrays import Floats, Indices, Matrix, is_sparse
 from cvx_robust.numerics.linear import weighted_gram
@@ -17,6 +17,9 @@ from cvx_robust.numerics.whitening import Basis, basis_of
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
 
+_FAR = 1e6  # scales, beyond which a difference of ψ is only rounding error
+_RARE = 0.099  # the leverage of a row in a group of at most ten
+_SINGULAR = 1e-12  # an eigenvalue over the largest, under which it may be rounding error
 
 TIED_QUANTILE = (
     "the responses around this quantile are all equal, so they have no density: "
@@ -39,56 +42,91 @@ class Covariance(NamedTuple):
 
 
 class Sums:
-    """Passes over a fit's rows, in a basis of the rows that it did not reject."""
+    """Passes over a fit's rows, in a basis q of the rows that it did not reject.
+
+    A factor is a number, or one value for each row.
+    """
 
     def __init__(self, fit: "Fit") -> None:
         self.fit, self.rows = fit, fit.data.rows
         self.n, self.row_weight = self.rows.n_observations, self.rows.mean_weight
-        # A count repeats a row of the meat, but a weight enters it again.
-        self.again = self.rows.relative_weights
+        self.relative_weights = self.rows.relative_weights
+        self.bandwidth = 1.5 * self.n ** (-1 / 3)  # in scales, of the differences that smooth ψ′
         self.basis = _basis(fit)
         self.rank = self.basis.T.shape[1]
 
     def grams(self, *factors: Any) -> list[Floats]:
-        """Σ weight·factor·qqᵀ for each factor, a number or a value per row."""
-        vectors = [
-            self.fit.residuals * 0 + factor if np.isscalar(factor) else factor for factor in factors
-        ]
-        return totals(self.rows.map(partial(_grams, self.basis, self.row_weight), *vectors))
+        """Σ weight·factor·qqᵀ for each factor."""
+        return self._totals(partial(_grams, self.basis, self.row_weight), *factors)
 
-    def moments(self, *factors: Matrix) -> list[Floats]:
+    def gram(self, factor: Any) -> Floats:
+        """`grams` for one factor."""
+        return self.grams(factor)[0]
+
+    def meat(self, squares: Any) -> Floats:
+        """The variance of the estimating equations, from the square of each row's score.
+
+        A count repeats a row of this sum, but a weight enters it twice.
+        """
+        return self.gram(squares * self.relative_weights)
+
+    def bread_and_meat(self, slopes: Any, squares: Any) -> list[Floats]:
+        """The `gram` of the slopes and the `meat` of the squares, in one pass."""
+        return self.grams(slopes, squares * self.relative_weights)
+
+    def moments(self, *factors: Any) -> list[Floats]:
         """Σ weight·factor·q for each factor."""
-        return totals(self.rows.map(partial(_moments, self.basis, self.row_weight), *factors))
+        return self._totals(partial(_moments, self.basis, self.row_weight), *factors)
 
-    def means(self, *factors: Matrix) -> list[float]:
+    def means(self, *factors: Any) -> list[float]:
         """The weighted mean of each factor."""
-        return [total / self.rows.total_weight for total in totals(self.rows.map(_sums, *factors))]
+        return [total / self.rows.total_weight for total in self._totals(_sums, *factors)]
+
+    def mean(self, factor: Any) -> float:
+        """`means` for one factor."""
+        return self.means(factor)[0]
 
     def each(self, function: Any, u: Matrix) -> Matrix:
         """A function of each row's value."""
         return self.rows.per_row(lambda _, part: function(part), u)
 
-    def leverage(self, inverse: Floats, weights: Matrix) -> Matrix:
-        """weights·qᵀ·inverse·q for each row."""
-        return self.rows.per_row(partial(_leverage, self.basis, inverse), weights)
+    def secant(self, loss: Loss, u: Matrix, half: Any) -> Matrix:
+        """ψ′ as a difference over u ± half, which also sees the jumps of ψ."""
+        change = self.each(loss.psi, u + half) - self.each(loss.psi, u - half)
+        return np.where(abs(u) < _FAR, change / (2 * half), 0.0)
 
-    def concentration(self, inverse: Floats, squares: Matrix, doubts: Matrix) -> Floats:
+    def distances(self, inverse: Floats) -> Matrix:
+        """qᵀ·inverse·q times the weight of one observation, for each row."""
+        lengths = self.rows.per_row(partial(squared_lengths, self.basis, inverse=inverse))
+        return lengths * self.relative_weights
+
+    def concentration(self, inverse: Floats, squares: Any, doubts: Matrix) -> Floats:
         """For each coefficient, Σ doubt·v²/(Σ v)², where v is a row's term of its variance."""
         to_coef = np.asarray(self.basis.T @ inverse)
         to_coef /= np.maximum(np.abs(to_coef).max(axis=1, initial=0.0), 1e-300)[:, None]
         sums = partial(_variance_terms, self.basis, to_coef, self.row_weight)
-        once, twice = totals(self.rows.map(sums, squares, squares * self.again * doubts))
+        terms = squares * self.relative_weights
+        once, twice = self._totals(sums, terms, terms * self.relative_weights * doubts)
         return twice / np.maximum(once**2, 1e-300)
 
     def in_rare_category(self) -> Matrix:
         """Whether the 0/1 columns put a row in a group of at most ten."""
-        excess = totals(self.rows.map(_distance_from_binary))[0]
-        binary = np.flatnonzero(excess == 0)
+        binary = np.flatnonzero(self._totals(_distance_from_binary)[0] == 0)
         if len(binary) <= self.fit.data.intercept:
             return self.fit.residuals * 0 > 0
-        gram = totals(self.rows.map(partial(_gram_of, binary)))[0] / self.row_weight
-        inverse = np.linalg.pinv(gram, 1e-12, hermitian=True)
-        return self.rows.per_row(partial(_leverage_of, binary, inverse), self.fit.residuals) > 0.099
+        gram = sum(self.rows.map(partial(_gram_of, binary))) / self.row_weight
+        inverse: Any = np.linalg.pinv(gram, _SINGULAR, hermitian=True)
+        return self.rows.per_row(partial(_leverage_of, binary, inverse)) > _RARE
+
+    def _totals(self, function: Any, *factors: Any) -> list[Any]:
+        vectors = [self.fit.residuals * 0 + each if np.isscalar(each) else each for each in factors]
+        return totals(self.rows.map(function, *vectors))
+
+
+def sandwich_of(bread: Floats, meat: Floats) -> Floats:
+    """B⁻¹MB⁻¹."""
+    inverse = inverse_of(bread)
+    return inverse @ meat @ inverse
 
 
 def inverse_of(gram: Floats) -> Floats:
@@ -102,7 +140,7 @@ def inverse_of(gram: Floats) -> Floats:
 def is_positive(gram: Floats) -> bool:
     """Whether the matrix is positive definite beyond its rounding error."""
     values = np.linalg.eigvalsh(gram)
-    return not len(values) or bool(values[0] > 1e-12 * values[-1])
+    return not len(values) or bool(values[0] > _SINGULAR * values[-1])
 
 
 def leverage_excess(free: Matrix, typical: float) -> Matrix:
@@ -110,12 +148,9 @@ def leverage_excess(free: Matrix, typical: float) -> Matrix:
     return np.minimum(typical / np.maximum(free, 1e-8), 4.0)
 
 
-def loss_of(fit: "Fit") -> Loss:
-    """The fit's loss. That of "l0" ends at the largest residual that it keeps."""
-    if fit.method != "l0":
-        return fit.score.loss
-    largest = float(np.abs(fit.standardized * ~fit.rejected).max())
-    return replace(fit.score.loss, c=max(largest * (1 + 1e-9), 0.1))
+def epanechnikov(t: Matrix) -> Matrix:
+    """The kernel, with a peak of 1."""
+    return 1 - np.minimum(t * t, 1.0)
 
 
 def hall_sheather(tau: float, n: float) -> float:
@@ -125,15 +160,16 @@ def hall_sheather(tau: float, n: float) -> float:
 
 
 def _basis(fit: "Fit") -> Basis:
-    rows: Rows = fit.data.rows
+    rows, convex = fit.data.rows, fit.score.loss.convex
     many = rows.n > 100_000 + 500 * rows.p and not is_sparse(rows.X)
-    if rows.is_dask or (many and not fit.score.loss.convex):
-        sample = spanning_sample(rows, 20_000 + 100 * rows.p)
+    sampled = rows.is_dask or (many and not convex)
+    sample = spanning_sample(rows, 20_000 + 100 * rows.p) if sampled else rows.whole()
+    if convex or is_sparse(sample.X):
+        return basis_of(sample.X, sample.weights)
+    if sampled:
         far = np.abs(sample.y - sample.X @ fit.coef) > fit.cutoff * fit.scale + 16 * fit.rounding
     else:
-        sample, far = rows.whole(), None if fit.score.loss.convex else fit.rejected
-    if fit.score.loss.convex or far is None or is_sparse(sample.X):
-        return basis_of(sample.X, sample.weights)
+        far = fit.rejected
     # Rejected rows may lie far out, so each is shrunk to the size of the kept ones.
     reach = np.abs(sample.X[~far]).max(axis=0, initial=0.0)
     size = (np.abs(sample.X[far]) / np.where(reach > 0, reach, np.inf)).max(axis=1, initial=1.0)
@@ -159,17 +195,8 @@ def _moments(basis: Basis, row_weight: float, block: Block, *factors: Floats) ->
 
 
 def _sums(block: Block, *factors: Floats) -> list[float]:
-    return [
-        float(np.sum(factor if block.weights is None else factor * block.weights))
-        for factor in factors
-    ]
-
-
-def _leverage(basis: Basis, inverse: Floats, block: Block, weights: Floats) -> Floats:
-    Qt = basis.transposed(block.X)
-    if is_sparse(Qt):
-        return np.asarray(Qt.T.multiply(Qt.T @ inverse).sum(axis=1)) * weights
-    return np.einsum("ji,ji->i", inverse @ Qt, Qt) * weights
+    weights = block.weights
+    return [float(np.sum(factor if weights is None else factor * weights)) for factor in factors]
 
 
 def _variance_terms(
@@ -189,10 +216,10 @@ def _distance_from_binary(block: Block) -> tuple[Floats]:
     return (found,)
 
 
-def _gram_of(columns: Indices, block: Block) -> tuple[Floats]:
-    return (weighted_gram(block.X[:, columns], block.row_weights()),)
+def _gram_of(columns: Indices, block: Block) -> Floats:
+    return weighted_gram(block.X[:, columns], block.row_weights())
 
 
-def _leverage_of(columns: Indices, inverse: Floats, block: Block, _: Floats) -> Floats:
+def _leverage_of(columns: Indices, inverse: Floats, block: Block) -> Floats:
     X = block.X[:, columns]
     return np.asarray((X * (X @ inverse)).sum(axis=1))

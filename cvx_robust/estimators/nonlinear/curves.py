@@ -86,13 +86,18 @@ class Curve(Rows):
         validation.check_finite(values, "f(x, *p0)")
         validation.check_finite(self.jacobian(p0, values), "the Jacobian at p0")
 
+    @property
+    def dof(self) -> float:
+        """The residuals' degrees of freedom, in units of weight."""
+        return self.total_weight * (1 - self.p / self.n_observations)
+
     def changed(self, **fields: Any) -> Self:
         """A copy with other fields."""
-        twin = copy.copy(self)
+        changed = copy.copy(self)
         for derived in ("mean_weight", "relative_weights") if "weights" in fields else ():
-            twin.__dict__.pop(derived, None)
-        twin.__dict__.update(fields, steps=self.steps.copy())
-        return twin
+            changed.__dict__.pop(derived, None)
+        changed.__dict__.update(fields, steps=self.steps.copy())
+        return changed
 
     def divided(self, sigma: Floats) -> Self:
         """A copy whose rows are divided by their noise levels."""

@@ -1,8 +1,6 @@
 """`curve_fit`: robust fits of y = s(n, θ) + noise + outliers (Schuster, eq. 1)."""
 
 import copy
-import math
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -10,41 +8,31 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust import losses
 from cvx_robust.data import validation
-from cvx_robust.estimators.cautions import warn_of_fit
+from cvx_robust.estimators import verification
+from cvx_robust.estimators.cautions import warn_of_fit, warn_unconverged
 from cvx_robust.estimators.data import Data
-from cvx_robust.estimators.estimates import Estimates, Score
+from cvx_robust.estimators.estimates import Estimates
 from cvx_robust.estimators.fit import Fit
-from cvx_robust.estimators.formulations import SKIP
+from cvx_robust.estimators.fitting import checked_call
 from cvx_robust.estimators.inference import diagnostics, flags
-from cvx_robust.estimators.inference.covariance import COVARIANCES
-from cvx_robust.estimators.m_estimation import SCALES
+from cvx_robust.estimators.methods import METHODS
+from cvx_robust.estimators.methods.base import Method
 from cvx_robust.estimators.noise import Noise
 from cvx_robust.estimators.nonlinear.curves import Curve, as_points, rounding_errors
-from cvx_robust.estimators.nonlinear.search import Start, search, thresholding
-from cvx_robust.estimators.nonlinear.steps import STATIONARY, Linearised, Reweighted, Steps
+from cvx_robust.estimators.nonlinear.plans import CURVE_METHODS
+from cvx_robust.estimators.nonlinear.search import Start, search, start_near
+from cvx_robust.estimators.nonlinear.steps import STATIONARY, Steps
 from cvx_robust.estimators.nonlinear.stretches import stretch_caution
-from cvx_robust.estimators.thresholding import RANDOM_MODEL
 from cvx_robust.estimators.weighting import Weighting
 from cvx_robust.numerics.arrays import Floats, Indices
 from cvx_robust.numerics.whitening import basis_of
-from cvx_robust.problems import scales
-from cvx_robust.problems.results import ConvergenceWarning, Solution, warn_collinear
-from cvx_robust.problems.status import Status
-from cvx_robust.solving.thresholds import default_threshold, least_scale
-from cvx_robust.solving.verification import Verdict, Verification
+from cvx_robust.problems.results import warn_collinear
+from cvx_robust.solving.verification import Verification
 
-_SEARCH = ("n_starts", "rng")
-_OPTIONS = {
-    "ols": (),
-    "lad": _SEARCH,
-    "bpdn": ("lam", *_SEARCH),
-    "ht": ("sigma", *_SEARCH),
-    "rm": ("sigma", *_SEARCH),
-    "m": ("loss", "c", "efficiency", "scale", *_SEARCH),
-}
-_HUBER = losses.get("huber")
+_MAX_ITER = 500
+_N_STARTS = 12
+_WRONG_JAC = 0.01  # of a column's size: far more than differences can be off
 
 
 class CurveFit(Fit):
@@ -59,16 +47,9 @@ class CurveFit(Fit):
     """
 
     def __init__(
-        self,
-        data: Data,
-        method: str,
-        options: dict[str, Any],
-        estimates: Estimates,
-        cov: str,
-        steps: Steps,
-        noise: Noise | None,
+        self, data: Data, estimates: Estimates, cov: str, steps: Steps, noise: Noise | None
     ) -> None:
-        super().__init__(data, method, options, estimates, 0, cov)
+        super().__init__(data, estimates, cov=cov)
         curve = data.rows
         assert isinstance(curve, Curve)
         self._curve, self._steps, self._noise = curve, steps, noise
@@ -96,9 +77,7 @@ class CurveFit(Fit):
 
     @cached_property
     def r_squared(self) -> float:
-        centred = copy.copy(self)
-        centred.data = replace(self.data, intercept=True)
-        return diagnostics.r_squared(centred)
+        return diagnostics.r_squared(self, centred=True)
 
     def _predict(self, X: Any) -> tuple[Floats, Floats]:
         curve = self._curve.changed(x=self.x if X is None else as_points(X), sigma=None)
@@ -108,30 +87,23 @@ class CurveFit(Fit):
     def refit(self, index: Indices, counts: Floats | None) -> "CurveFit":
         """The same method from `coef`. The rows outside `index` stay, with a weight of 0."""
         counts = np.bincount(index, counts, len(self.y)).astype(float)
-        options = self.options | {"trust_p0": True, "lam": self.settings.get("lam")}
         curve = self._curve.changed(weights=counts * self._curve.relative_weights, counts=counts)
-        return _fit(replace(self.data, rows=curve), self.coef, self.method, options, self.cov_type)
+        method = self.estimator.resampled(self, index)
+        start = start_near(curve, self.coef) if method.resists_outliers else Start(curve, self.coef)
+        return _fit(self.data, method, start, self.cov_type)
 
     def verify(self, **options: Any) -> Verification:
         """Check that the fit is stationary. A nonlinear model has no proof of a global optimum."""
         validation.check_options(options, (), "the verification of a curve")
         steps = copy.copy(self._steps)
         steps.curve = self._curve.changed(jac=None)  # so that a wrong `jac` shows
-        movement = steps.run(self.coef, float(self.estimates.scale[0]), 0).movement
-        verdict: Verdict = "inconclusive" if movement <= 10 * STATIONARY else "disagree"
-        notes = (
-            f"one more step would move the fit by {movement:.1e} scales",
-            "the fit is stationary; the model is nonlinear, so that is no proof of a global optimum"
-            if verdict == "inconclusive"
-            else "the fit is not stationary",
-        )
-        u = self.scaled_residuals / (self.scale or math.inf)
-        objective = float(self._curve.whole().row_weights() @ self.score.loss.rho(u))
-        outcome = self.converged, self.n_iter, 0.0, "irls"
-        status = (Status.CONVERGED if self.converged else Status.NOT_CONVERGED).value
-        own = Solution(self.coef, objective, self.residuals, None, *outcome, status)
-        title = f"{self.method!r} with {self.score.loss} at scale {self.scale:.6g}"
-        return Verification(title, verdict, {"irls": own}, {}, {"irls": 0.0}, notes, movement)
+        movement = steps.run(self.coef, self.estimated_scale, 0).movement
+        finding = verification.NOT_STATIONARY
+        if movement <= 10 * STATIONARY:
+            finding = verification.only_stationary("the model is nonlinear")
+        found = verification.by_stationarity(self, "step", movement, finding, {})
+        found.solutions["irls"].residuals = self.residuals
+        return found
 
 
 def curve_fit(
@@ -185,10 +157,10 @@ def curve_fit(
     >>> fit.names, fit.coef.round(1), fit.outliers
     (['height', 'rate'], array([5. , 1.5]), array([ 2, 30]))
     """
-    valid = (*_OPTIONS[validation.one_of(method, "method", _OPTIONS)], "max_iter")
-    validation.check_options(options, valid, f"curve_fit's method {method!r}")
-    validation.one_of(cov, "cov", COVARIANCES)
-    weighting = Weighting(weights, counts, sigma).less_number(options, valid)
+    searching = METHODS[validation.one_of(method, "method", CURVE_METHODS)].resists_outliers
+    valid = (*CURVE_METHODS[method].options, *("n_starts", "rng") * searching, "max_iter")
+    owner = f"curve_fit's method {method!r}"
+    weighting = checked_call(options, valid, owner, cov, Weighting(weights, counts, sigma))
     p0 = np.atleast_1d(validation.float_array(p0, "p0"))
     if p0.ndim != 1 or not len(p0) or not np.isfinite(p0).all():
         raise ValueError(f"p0 must hold one finite number for each parameter, not {p0}")
@@ -199,82 +171,49 @@ def curve_fit(
     target = str(y.name) if labelled and y.name is not None else "y"
     data = Data(curve, False, curve.names, target, y.index if labelled else None)
     data.weighted_by, data.weight_unit = weighting.sources(), curve.weight_unit
-    result = _fit(data, p0, method, {k: v for k, v in options.items() if v is not None}, cov)
+    given = {name: value for name, value in options.items() if value is not None}
+    n_starts, rng = given.pop("n_starts", _N_STARTS), given.pop("rng", None)
+    estimator = METHODS[method].with_options(given)
+    fixed_scale = {"sigma", "lam"} & given.keys() or not isinstance(given.get("scale", ""), str)
+    # Convex losses start there too: a curve can bend to one wild row, and they would let it.
+    start = search(curve, p0, n_starts, rng, not fixed_scale) if searching else Start(curve, p0)
+    result = _fit(data, estimator, start, cov)
     if result.estimates.collinear:
         warn_collinear(result.estimates.collinear, curve.names)
     if not result.converged:
-        message = "the fit did not converge: try another p0, give bounds, or raise max_iter"
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warn_unconverged(result.estimates, "try another p0, give bounds, or raise max_iter")
     warn_of_fit(result, stacklevel=3)
     return result
 
 
-def _fit(data: Data, p0: Floats, method: str, options: dict[str, Any], cov: str) -> CurveFit:
-    curve = data.rows
-    assert isinstance(curve, Curve)
-    limit = validation.whole_number(options.get("max_iter", 500), "max_iter")
-    # Convex losses start there too: a curve can bend to one wild row, and they would let it.
-    curve, p0, found, noise = (
-        Start(curve, p0, 0.0) if method == "ols" else search(curve, p0, options)
-    )
-    steps, score, settings, scale = _plan(curve, p0, method, options)
-    scale = scale or found
-    outcome = steps.run(p0, scale, limit)
-    coef, rows = outcome.coef, curve.at(outcome.coef)
+def _fit(data: Data, method: Method, start: Start, cov: str) -> CurveFit:
+    curve = start.curve
+    plan = CURVE_METHODS[method.name].plan(method, curve, start.coef)
+    reached = plan.steps.run(start.coef, plan.scale or start.scale, method.max_iter or _MAX_ITER)
+    coef, rows = reached.coef, curve.at(reached.coef)
     if ((coef == curve.low) | (coef == curve.high)).any():
-        settings["bounds"] = curve.low, curve.high
+        plan.settings["bounds"] = curve.low, curve.high
     # Where a parameter has lost all effect, the iteration stopped on a plateau, not at an optimum.
-    converged = outcome.movement <= STATIONARY and rows.X.any(axis=0).all()
-    per_fit = (np.array([value]) for value in (coef, outcome.scale, converged, outcome.n_iter))
-    collinear = basis_of(rows.X, rows.weights).collinear()
-    estimates = Estimates(*per_fit, collinear, score, settings)  # type: ignore[call-arg, arg-type]
-    estimates.step, data = np.array([curve.step]), replace(data, rows=rows, sigma=curve.sigma)
-    return CurveFit(data, method, options, estimates, cov, steps, noise)
-
-
-def _plan(
-    curve: Curve, p0: Floats, method: str, options: dict[str, Any]
-) -> tuple[Steps, Score, dict[str, Any], float]:
-    """A method's steps, estimating equations and settings, and its scale if given, or else 0."""
-    dof = curve.total_weight * (1 - curve.p / curve.n_observations)
-    steps: Steps
-    if method == "ols":
-        rule = scales.Scale(scales.STD, 0.0, dof)
-        return Reweighted(curve, None, rule), Score(losses.get("lp", c=2), "ols"), {}, 0.0
-    if method == "bpdn":
-        lam = options.get("lam")
-        if lam is None:
-            lam = default_threshold(curve, Linearised(curve, None).run(p0, 0.0, 100).coef)
-            lam = max(lam, _HUBER.c * curve.least_scale)  # LAD ties with most low counts
-        lam = validation.number_in(lam, "lam")
-        # A lam as small as rounding error would only push an exact fit off its rows.
-        steps = Linearised(curve, lam if lam > 2 * least_scale(curve) else None)
-        return steps, Score(_HUBER, "huber"), {"lam": lam}, 0.0
-    if method in ("ht", "rm"):
-        known = "sigma" in options
-        given = {"sigma": validation.number_in(options["sigma"], "sigma")} if known else {}
-        loss = thresholding(curve, SKIP if method == "ht" else RANDOM_MODEL, known)[0]
-        steps = Reweighted(curve, loss, scales.Scale(scales.FIXED))
-        return steps, Score(loss, "kept", flags=True), given, given.get("sigma", 0.0)
-    name = "l1" if method == "lad" else options.get("loss", "huber")
-    loss, scale = (
-        losses.get(name, options.get("c"), options.get("efficiency")),
-        options.get("scale", "mad"),
+    converged = reached.movement <= STATIONARY and rows.X.any(axis=0).all()
+    estimates = Estimates(
+        method,
+        plan.score,
+        plan.settings,
+        coef=np.array([coef]),
+        scale=np.array([reached.scale]),
+        converged=np.array([converged]),
+        n_iter=np.array([reached.n_iter]),
+        collinear=basis_of(rows.X, rows.weights).collinear(),
+        step=np.array([curve.step]),
     )
-    if loss.name == "l1":
-        return Linearised(curve, None), Score(loss, "quantile"), {}, 0.0
-    if isinstance(scale, str):
-        fixed, scale = 0.0, validation.one_of(scale, "scale", SCALES)
-    else:
-        fixed = scale = validation.number_in(scale, "scale")
-    steps = Reweighted(curve, loss, scales.named(scale, loss, dof))
-    return steps, Score(loss, "huber"), {"loss": loss, "scale": scale}, fixed
+    data = replace(data, rows=rows, sigma=curve.sigma)
+    return CurveFit(data, estimates, cov, plan.steps, start.noise)
 
 
 def _check_jac(curve: Curve, p0: Floats) -> None:
     given, measured = curve.at(p0).X, curve.changed(jac=None).at(p0).X
-    wrong = np.abs(given - measured).max(axis=0) > 0.01 * np.abs(measured).max(axis=0) + 1e-300
-    wrong &= measured.any(axis=0)
+    sizes = np.abs(measured).max(axis=0)
+    wrong = (np.abs(given - measured).max(axis=0) > _WRONG_JAC * sizes) & (sizes > 0)
     if wrong.any():
         name = curve.names[np.argmax(wrong)]
         raise ValueError(f"jac is not the derivative of f: its column for {name} differs at p0")

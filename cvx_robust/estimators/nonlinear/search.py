@@ -9,18 +9,23 @@ import numpy as np
 from cvx_robust import losses
 from cvx_robust.data import rounding, validation
 from cvx_robust.estimators import noise as noises
-from cvx_robust.estimators.formulations import SKIP
 from cvx_robust.estimators.noise import Judged, Noise, Residuals, Tail
 from cvx_robust.estimators.nonlinear.curves import Curve
-from cvx_robust.estimators.nonlinear.steps import Outcome, Point, Reweighted, least_squares
+from cvx_robust.estimators.nonlinear.steps import RCOND, Point, Reached, Reweighted, least_squares
 from cvx_robust.estimators.nonlinear.stretches import rejected_stretch
-from cvx_robust.estimators.thresholding import SCALE_WINDOW, threshold_rule, universal_threshold
+from cvx_robust.estimators.thresholding import (
+    SCALE_WINDOW,
+    SKIP,
+    threshold_rule,
+    universal_threshold,
+)
 from cvx_robust.numerics.arrays import Floats
 from cvx_robust.problems import scales
 
-_MAD, _FIXED = scales.Scale(scales.MAD), scales.Scale(scales.FIXED)
+_FIXED = scales.Scale(scales.FIXED)
 _APPROACHES = losses.get("huber"), losses.get("geman-mcclure", 2)  # two ways from p0 to a start
-_ROUGH = 30, 1e-2  # the iterations and the tolerance of a start
+_ROUGH_ITER = 30
+_ROUGH_TOL = 1e-2  # scales: a start only has to tell the rows apart
 _ROUNDS = 8  # of fitting the curve and its noise in turn
 _GENTLE = 2  # of those rounds, in which no row is rejected yet
 _DRAWS = 300  # sets of rows for a linearised search, and the rows that it looks at
@@ -32,7 +37,7 @@ class Start(NamedTuple):
 
     curve: Curve
     coef: Floats
-    scale: float
+    scale: float = 0.0
     noise: Noise | None = None
 
 
@@ -45,49 +50,52 @@ def thresholding(
     return threshold_rule(loss, n, curve.p, curve.mean_weight, known, z)
 
 
-def search(curve: Curve, p0: Floats, options: dict[str, Any]) -> Start:
+def search(curve: Curve, p0: Floats, n_starts: int, rng: Any, may_grow: bool) -> Start:
     """The best hard-thresholded fit. Its noise is constant unless the evidence is clear."""
-    if options.get("trust_p0"):
-        return _finished(curve, _settled(curve, p0))
-    count = validation.whole_number(options.get("n_starts", 12), "n_starts", 0)
-    random = np.random.default_rng(validation.seed_from(options.get("rng")))
+    count = validation.whole_number(n_starts, "n_starts", 0)
+    random = np.random.default_rng(validation.seed_from(rng))
     even = _finished(curve, _best_of_many(curve, p0, count, random))
-    fixed = {"sigma", "lam"} & options.keys() or not isinstance(options.get("scale", ""), str)
-    if fixed:
+    if not may_grow:
         return even
     evidence, better = _Evidence(curve), None
     step = curve.coarse_step(even.coef, even.scale)
     if step or _is_suspect(even, p0, evidence):
-        better = _second_opinion(even, p0, evidence, random)
+        better = _likelier_fit(even, p0, evidence, random)
     if better is not None and not better.noise.is_even:
         divided, scale = _divided(curve, better.coef, better.noise)
         return Start(divided.changed(least_scale=scale), better.coef, scale, better.noise)
     if step:
         curve = curve.changed(step=step, least_scale=scales.LEAST_IN_STEPS * step)
-        return _finished(curve, _settled(curve, (better or even).coef))
+        return start_near(curve, (better or even).coef)
     if better is None:
         return even
     if even.scale <= evidence.least:  # it has collapsed on ties, as it would again
-        curve = curve.changed(least_scale=better.noise.level(0.0))
-        return _finished(curve, _settled(curve, better.coef))
-    found = _finished(curve, _settled(curve, better.coef))
+        return start_near(curve.changed(least_scale=better.noise.level(0.0)), better.coef)
+    found = start_near(curve, better.coef)
     return found if found.scale <= 1.5 * even.scale else even
 
 
-def _settled(curve: Curve, coef: Floats) -> Outcome:
+def start_near(curve: Curve, coef: Floats) -> Start:
+    """The hard-thresholded fit to which `coef` leads."""
+    return _finished(curve, _settled(curve, coef))
+
+
+def _settled(curve: Curve, coef: Floats) -> Reached:
     scale = max(scales.residual_scale(curve, curve.residuals(coef)), curve.least_scale)
-    return Reweighted(curve, *_narrow(curve)).run(coef, scale, *_ROUGH)
+    return _narrow(curve).run(coef, scale, _ROUGH_ITER, _ROUGH_TOL)
 
 
-def _finished(curve: Curve, found: Outcome) -> Start:
-    return Start(curve, *Reweighted(curve, *_narrow(curve)).run(found.coef, found.scale, 100)[:2])
+def _finished(curve: Curve, found: Reached) -> Start:
+    reached = _narrow(curve).run(found.coef, found.scale, 100)
+    return Start(curve, reached.coef, reached.scale)
 
 
-def _narrow(curve: Curve) -> tuple[losses.Loss, scales.Scale]:
-    return thresholding(curve, SKIP, widest=SCALE_WINDOW)
+def _narrow(curve: Curve) -> Reweighted:
+    loss, rule = thresholding(curve, SKIP, widest=SCALE_WINDOW)
+    return Reweighted(curve, loss, rule)
 
 
-def _best_of_many(curve: Curve, p0: Floats, count: int, random: np.random.Generator) -> Outcome:
+def _best_of_many(curve: Curve, p0: Floats, count: int, random: np.random.Generator) -> Reached:
     """Fits are compared by Σ min(r², threshold²), not by their best half.
 
     Half of a decay or of a peak is flat, and any curve fits that.
@@ -97,9 +105,11 @@ def _best_of_many(curve: Curve, p0: Floats, count: int, random: np.random.Genera
     def cost(coef: Floats, scale: float) -> float:
         return 2 * float(weights @ loss.rho(curve.residuals(coef) / scale))
 
-    mad = _MAD._replace(target=curve.total_weight)
-    rough = [Reweighted(curve, each, mad).run(p0, 0.0, *_ROUGH).coef for each in _APPROACHES]
-    found = [_settled(curve, coef) for coef in rough]
+    mad = scales.Scale(scales.MAD, target=curve.total_weight)
+    found = []
+    for approach in _APPROACHES:
+        rough = Reweighted(curve, approach, mad).run(p0, 0.0, _ROUGH_ITER, _ROUGH_TOL)
+        found.append(_settled(curve, rough.coef))
     scale, drawn = min(each.scale for each in found), _fits_to_few_rows(curve, p0, count, random)
     drawn.sort(key=lambda coef: scales.residual_scale(curve, curve.residuals(coef)))
     drawn[1:] = sorted(drawn[1:], key=lambda coef: cost(coef, 3 * scale))
@@ -125,7 +135,7 @@ def _fits_to_few_rows(
     return fits
 
 
-class _Opinion(NamedTuple):
+class _Candidate(NamedTuple):
     """A fit with the noise that suits it best, and the cost of both."""
 
     coef: Floats
@@ -149,11 +159,11 @@ class _Evidence:
     def at(self, coef: Floats) -> tuple[Residuals, Floats]:
         """The residuals and the Jacobian, whose leverages stand in for a rank."""
         curve, values = self.curve, self.curve.values(coef)
-        rest = self.counts, curve.relative_weights, 0.0, self.least, self.tail
-        found = Residuals(curve.y - values, values, *rest)
+        r, weights = curve.y - values, curve.relative_weights
+        found = Residuals(r, values, self.counts, weights, 0.0, self.least, self.tail)
         return found.at(self.used), curve.jacobian(coef, values)[self.used]
 
-    def judged(self, coef: Floats, noise: Noise | None, lenient: bool = False) -> _Opinion:
+    def judged(self, coef: Floats, noise: Noise | None, lenient: bool = False) -> _Candidate:
         """The noise that suits a fit, which was made under `noise` or else is only a guess.
 
         While the fit is rough, be `lenient`: growth is free of charge.
@@ -167,7 +177,7 @@ class _Evidence:
 
         even = priced(noises.even_noise(free))
         grown = map(priced, noises.growing_noises(free) if self.curve.sigma is None else [])
-        return _Opinion(coef, *noises.likeliest(even, grown, self.charge / 2), even.cost)
+        return _Candidate(coef, *noises.likeliest(even, grown, self.charge / 2), even.cost)
 
 
 def _is_suspect(even: Start, p0: Floats, evidence: _Evidence) -> bool:
@@ -197,9 +207,9 @@ def _may_grow(found: Residuals) -> bool:
     return least < noises.even_noise(found).cost + noises.charge(found.counts.sum()) / 4
 
 
-def _second_opinion(
+def _likelier_fit(
     even: Start, p0: Floats, evidence: _Evidence, random: np.random.Generator
-) -> _Opinion | None:
+) -> _Candidate | None:
     """The likeliest fit under any noise, if it is clearly likelier than the even one.
 
     That one may have thrown the signal away, so p0 and least squares are starts too.
@@ -213,11 +223,11 @@ def _second_opinion(
     quiet = rough.noise._replace(slope=rough.noise.slope / 16)
     starts = _through_few_rows(evidence, rough.coef, quiet, random), even.coef, p0
     guesses = [(rough.coef, rough.noise), *((start, quiet) for start in starts)]
-    opinions = [_alternate(evidence, *guess, _ROUNDS) for guess in guesses]
+    candidates = [_alternate(evidence, *guess, _ROUNDS) for guess in guesses]
     # A few outliers on a sharp peak pass for noise, unless constant noise gets its best fit too.
     constant = Noise(max(even.scale, evidence.least))
-    rival = _through_few_rows(evidence, min(opinions, key=_COST).coef, constant, random)
-    best = min(*opinions, evidence.judged(_settled(even.curve, rival).coef, constant), key=_COST)
+    rival = _through_few_rows(evidence, min(candidates, key=_COST).coef, constant, random)
+    best = min(*candidates, evidence.judged(_settled(even.curve, rival).coef, constant), key=_COST)
     margin = evidence.charge if best.noise.is_even else 0.0
     return best if best.cost + margin < evidence.judged(even.coef, constant).even_cost else None
 
@@ -236,7 +246,7 @@ def _through_few_rows(
     moves = np.einsum("kij,kj->ki", np.linalg.pinv(Q[sets]), r[sets])
     costs = np.minimum(np.abs(r - moves @ Q.T), 3.0) ** 2 @ found.counts[rows]
     units = np.abs(R).max(axis=0) + 1e-300
-    step = np.linalg.lstsq(R / units, moves[costs.argmin()], rcond=1e-9)[0] / units
+    step = np.linalg.lstsq(R / units, moves[costs.argmin()], rcond=RCOND)[0] / units
     moved = np.clip(coef + step, curve.low, curve.high)
     # Far from where it was linearised, f may do anything.
     miss = curve.values(moved)[evidence.used] - found.fitted - J @ step
@@ -251,14 +261,14 @@ def _tame_least_squares(curve: Curve, p0: Floats) -> Floats:
     return least_squares(curve, point, point.r, weights / weights.sum())
 
 
-def _alternate(evidence: _Evidence, coef: Floats, noise: Noise, rounds: int) -> _Opinion:
+def _alternate(evidence: _Evidence, coef: Floats, noise: Noise, rounds: int) -> _Candidate:
     """Fit the curve and the noise in turn: first by a gentle loss, then by thresholding."""
     curve, before = evidence.curve, math.inf
     for turn in range(rounds):
         gentle = turn < _GENTLE
         loss = losses.get("cauchy") if gentle else thresholding(curve, SKIP)[0]
         divided, scale = _divided(curve, coef, noise)
-        coef = Reweighted(divided, loss, _FIXED).run(coef, scale, 6, 1e-2).coef
+        coef = Reweighted(divided, loss, _FIXED).run(coef, scale, 6, _ROUGH_TOL).coef
         found = evidence.judged(coef, noise, lenient=gentle)
         if not gentle and abs(found.cost - before) < 0.1:
             break

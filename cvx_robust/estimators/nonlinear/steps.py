@@ -17,9 +17,10 @@ from cvx_robust.problems.formulations import LAD, ConvexProblem, Huber
 
 STATIONARY = 1e-6  # scales by which one more step may move a converged fit
 
-_TOL = 1e-8
+_TOL = 1e-8  # scales: about what a Jacobian from differences can resolve
+RCOND = 1e-9  # singular values under this share of the largest are the differences' error
 _NEAR = 1e-2  # scales within which a Gauss-Newton step needs no safeguard
-_FAR = 1e3  # scales beyond which a residual's pull is kept, but not its size
+_FAR = 1e3  # scales beyond which a residual's gradient is kept, but not its size
 
 
 class Point(NamedTuple):
@@ -40,7 +41,7 @@ class Point(NamedTuple):
         return cls(coef, values, curve.y - values, J, rounding_errors(coef, values, J))
 
 
-class Outcome(NamedTuple):
+class Reached(NamedTuple):
     """Where an iteration ended. `movement` is what one more step would do, in scales."""
 
     coef: Floats
@@ -59,11 +60,11 @@ class Steps:
         self.curve, self.weights = curve, curve.whole().row_weights()
         self.weights /= curve.total_weight
 
-    def run(self, coef: Floats, scale: float, max_iter: int, tol: float = _TOL) -> Outcome:
+    def run(self, coef: Floats, scale: float, max_iter: int, tol: float = _TOL) -> Reached:
         """Iterate from `coef`. A `scale` of 0 is estimated first."""
         self.tol, self.movement, self.coef, self.last = tol, math.inf, coef, coef
         _, n_iter, scale, _ = reweight(self, np.zeros(1), scale, max_iter, tol, False)
-        return Outcome(self.last, scale, n_iter, self.movement)
+        return Reached(self.last, scale, n_iter, self.movement)
 
     def measure(
         self, b: Floats, scale: float, refresh: bool, step: Floats
@@ -92,7 +93,7 @@ class Reweighted(Steps):
         scale = max(scales.estimate(self.rule, point.r, self.curve.weights, scale), floor)
         r, weights = point.r, self.weights
         if self.loss is not None:
-            # A nearer row with the same pull keeps a sum of squares from being swamped.
+            # A nearer row with the same gradient leaves a sum of squares its precision.
             r = r.clip(-_FAR * scale, _FAR * scale)
             excess = np.maximum(np.abs(point.r) / (_FAR * scale), 1.0)
             weights = weights * self.loss.weight(point.r / scale) * excess
@@ -152,9 +153,8 @@ class Linearised(Steps):
             "l2": damping * curve.total_weight * slope / scale,
             "bounds": ((curve.low - point.coef) * units, (curve.high - point.coef) * units),
         }
-        rows = Rows(
-            np.ascontiguousarray(without_underflow(point.J / units)), point.r, curve.weights
-        )
+        J = np.ascontiguousarray(without_underflow(point.J / units))
+        rows = Rows(J, point.r, curve.weights)
         problem: ConvexProblem = LAD(rows, None, **penalty)
         if self.threshold is not None:
             problem = Huber(rows, None, self.threshold, **penalty)
@@ -162,8 +162,8 @@ class Linearised(Steps):
         return problem, answer.coef / units, answer.converged
 
     def _gain(self, problem: ConvexProblem, r: Floats, change: Floats) -> float:
-        """The fall in the mean loss, row by row so that a huge residual cannot swamp it."""
-        reach = np.abs(change) + problem.shape.softness
+        """The fall in the mean loss, row by row so that a huge residual cannot hide it."""
+        reach = np.abs(change) + (self.threshold or 0.0)
         with np.errstate(all="ignore"):
             r = r.clip(-reach, reach)
             return float(self.weights @ (problem.loss(r) - problem.loss(r - change)))
@@ -223,7 +223,7 @@ def _gauss_newton(curve: Curve, point: Point, r: Floats, weights: Floats) -> Flo
     size = _rms(r, weights) or 1.0
     A, target, units = point.J / units * root[:, None], r * root / size, size / units
     low, high = (curve.low - point.coef) / units, (curve.high - point.coef) / units
-    step = np.linalg.lstsq(A, target, rcond=1e-9)[0]
+    step = np.linalg.lstsq(A, target, rcond=RCOND)[0]
     if (step < low).any() or (step > high).any():
         from scipy.optimize import lsq_linear
 

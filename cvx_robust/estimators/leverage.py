@@ -1,17 +1,26 @@
-"""The weights by which GM-estimators hold back leverage points."""
+"""Leverage, and the weights by which GM-estimators hold it back."""
 
 from typing import Any
 
 import numpy as np
 
-from cvx_robust.data.rows import Rows
+from cvx_robust.data.rows import Block, Rows
 from cvx_robust.data.validation import check_finite, one_of, row_vector
-from cvx_robust.numerics.arrays import Floats, dense
+from cvx_robust.numerics.arrays import Floats, dense, is_sparse
 from cvx_robust.numerics.distances import robust_distances
-from cvx_robust.numerics.whitening import whiten
+from cvx_robust.numerics.whitening import Basis, whiten
 from cvx_robust.problems.formulations import require_dense
 
-_LEAST = 1e-6  # a row that alone fixes a coefficient has h = 1, and must keep its say
+_LEAST = 1e-6  # a row that alone fixes a coefficient has h = 1, and must still count
+
+
+def squared_lengths(basis: Basis, block: Block, inverse: Floats | None = None) -> Floats:
+    """qᵀq, or qᵀ·inverse·q, for each row q of the block in the basis."""
+    Qt = basis.transposed(block.X)
+    image = Qt if inverse is None else inverse @ Qt
+    if is_sparse(Qt):
+        return np.asarray(Qt.multiply(image).sum(axis=0))
+    return np.einsum("ji,ji->i", image, Qt)
 
 
 def hat_weights(rows: Rows) -> Floats:
@@ -23,7 +32,8 @@ def hat_weights(rows: Rows) -> Floats:
 
 
 def leverage_weights(rows: Rows, leverage: Any) -> Floats:
-    """The weights of "hat" or "robust", or the user's own, checked."""
+    """The weights of "hat", which is the default, or "robust", or the user's own, checked."""
+    leverage = "hat" if leverage is None else leverage
     if rows.is_dask:
         require_dense(rows, "weighting by leverage")
     if not isinstance(leverage, str):
