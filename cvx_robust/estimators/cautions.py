@@ -19,6 +19,7 @@ TINY = 1e-11  # a scale under this share of y may be rounding error
 
 _SAMPLE = 20_000
 _LISTED = 5
+_ZERO_SCALE = 1e-140  # above the least scale of any method, which y = 0 gives
 
 
 class FitWarning(UserWarning):
@@ -92,7 +93,7 @@ def warn_of_fits(fits: "Fits") -> None:
     tiny = TINY * np.abs(Y[:, few]).max(axis=1)
     zeros = np.abs(Y[:, few] - estimates.coef @ rows.X[few].T) <= tiny[:, None]
     unknown = np.isnan(estimates.scale) & (zeros.mean(axis=1) > 1 / 3 + rows.p / rows.n)
-    suspects = np.flatnonzero(unknown | (estimates.scale <= tiny + 1e-140))
+    suspects = np.flatnonzero(unknown | (estimates.scale <= tiny + _ZERO_SCALE))
     exact = [t for t in suspects.tolist() if not fits[t].scale and fits[t].rejected.any()]
     if exact:
         first = f"in column {exact[0]}, {_exact_majority(fits[exact[0]])[0]}"

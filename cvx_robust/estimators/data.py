@@ -40,9 +40,17 @@ class Data:
     @classmethod
     def encoded(cls, rows: Rows, found: Any) -> "Data":
         """The validated rows of a `frames.Encoded`, with its labelling."""
-        shared = ("target", "labels", "kept", "n_dropped", "terms", "encoder")
-        labelling = {name: getattr(found, name) for name in shared}
-        return cls(rows, found.intercept, found.names, **labelling)
+        return cls(
+            rows,
+            found.intercept,
+            given_names=found.names,
+            target=found.target,
+            labels=found.labels,
+            kept=found.kept,
+            n_dropped=found.n_dropped,
+            terms=found.terms,
+            encoder=found.encoder,
+        )
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -58,6 +58,7 @@ class Fit(Tabular):
 
     @staticmethod
     def of(data: Data, method: "Method", cov: str = "sandwich") -> "Fit":
+        """The method's fit of prepared data, mended where rounding has spoilt it."""
         return mended(Fit(data, method.estimate(data, data.responses()), cov=cov))
 
     @property
@@ -93,8 +94,8 @@ class Fit(Tabular):
         """The options in force, those chosen from the data included."""
         if self.estimates.parameter is None:
             return self.estimates.settings
-        name = self.estimator.parameter_name
-        return {name: self.estimates.parameter[self.index].item()} | self.estimates.settings
+        parameter = self.estimates.parameter[self.index].item()
+        return {self.estimator.parameter_name: parameter} | self.estimates.settings
 
     @property
     def penalty(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from cvx_robust import losses
 from cvx_robust.data.rows import Rows, divide_rows
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score, joined
+from cvx_robust.estimators.limits import LEAST_FACTOR
 from cvx_robust.irls.convex import solve_convex
 from cvx_robust.numerics import loss_formulas
 from cvx_robust.numerics.arrays import Floats
@@ -25,6 +26,7 @@ SCALES = ("mad", "mad-centered", "std", "proposal2")
 
 _ROUNDS = 200
 _SAME_SCALE = 1e-9  # relative; each solve is exact, so this is the whole error of the fit
+_LEAST_OF_SPREAD, _LEAST_OF_SIZE = 1e-13, 1e-15  # of y: the rounding error of a residual
 
 
 def problem_at(rows: Rows, score: Score, scale: float, penalty: dict[str, Any]) -> ConvexProblem:
@@ -101,10 +103,10 @@ def _spread_and_floor(rows: Rows, step: float) -> tuple[float, float]:
     """The spread of y, from which the scale starts, and the scale that is only rounding error."""
     sizes = np.abs(rows.y)
     spread = scales.estimate(scales.Scale(scales.MAD_CENTERED), rows.y, rows.weights)
-    if spread < 1e-100:  # most responses are equal
+    if spread < LEAST_FACTOR:  # most responses are equal, and any small start will do
         spread = 1e-3 * sizes.mean()
-    spread = max(spread, step, 1e-100)
-    return spread, max(1e-13 * spread, 1e-15 * rows.quantile(sizes, 0.5))
+    spread = max(spread, step, LEAST_FACTOR)
+    return spread, max(_LEAST_OF_SPREAD * spread, _LEAST_OF_SIZE * rows.quantile(sizes, 0.5))
 
 
 def _next_guess(tried: list[tuple[float, float]]) -> float:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cvx_robust.estimators.limits import LEAST_DIVISOR, LEAST_FACTOR, LEAST_SCALE, MOST_SCALES
 from cvx_robust.numerics.arrays import Floats, Indices, Mask, Matrix
 from cvx_robust.numerics.compiling import kernel
 from cvx_robust.numerics.order import quantile
@@ -25,6 +26,10 @@ _HINT = 2.75  # standard errors of a rise in the residuals, from which a model i
 _CLEAR = 6.0  # the gain in −2 log likelihood that a model needs beyond log N
 _FAR = 4.0  # noise levels, beyond which a residual is surely an outlier
 _SPARE = 6  # rows beyond the coefficients, with fewer of which the noise is taken as constant
+_NO_SPREAD = 1e-9  # a spread, in units of its terms, that is only rounding error
+_COLLINEAR = 1e-12  # of Σ g²: with less variance, g cannot be told from the floor
+_LEAST_VARIANCE = 1e-30  # in squared scales: about the square of the rounding error
+_SETTLED = 1e-3  # relative: far less than the sampling error of a variance
 
 
 class Growth(NamedTuple):
@@ -38,8 +43,8 @@ class Growth(NamedTuple):
     def of(self, fitted: Matrix, weights: Any) -> Matrix:
         """g for each row. `weights` are relative to the mean."""
         if self.power < 0:
-            return fitted * 0 + 1 / np.maximum(weights, 1e-100)
-        size = np.minimum(abs(fitted - self.origin) / self.unit, 1e50)
+            return fitted * 0 + 1 / np.maximum(weights, LEAST_FACTOR)
+        size = np.minimum(abs(fitted - self.origin) / self.unit, MOST_SCALES)
         return np.maximum(size**self.power - self.least, 0.0)
 
 
@@ -76,7 +81,7 @@ class Noise(NamedTuple):
             return "constant noise"
         if self.growth.power < 0:
             return "noise whose variance grows with 1/weight"
-        power, origin = self.growth[:2]
+        power, origin = self.growth.power, self.growth.origin
         size = f"|fitted {'-+'[origin < 0]} {abs(origin):.4g}|" if origin else "|fitted|"
         return f"noise whose variance grows with {size}{'²' * (power == 2)}"
 
@@ -92,7 +97,7 @@ class Tail(NamedTuple):
 
     def cores(self, r: Floats) -> Floats:
         """The squared number of noise levels from which each residual is likelier an outlier."""
-        z = (np.log(np.abs(r) + 1e-300) - self.centre) / self.spread
+        z = (np.log(np.abs(r) + LEAST_DIVISOR) - self.centre) / self.spread
         side = np.where(r > 0, self.above, 1 - self.above)
         alike = side * np.exp(-(z**2) / 2) / (self.spread * math.sqrt(2 * math.pi))
         # Most outliers resemble those that were seen, and the others may have any size.
@@ -119,7 +124,8 @@ class Residuals(NamedTuple):
     def at(self, rows: Mask) -> "Residuals":
         """Some of the rows."""
         weights = self.weights if np.isscalar(self.weights) else self.weights[rows]
-        return Residuals(self.r[rows], self.fitted[rows], self.counts[rows], weights, *self[4:])
+        r, fitted, counts = self.r[rows], self.fitted[rows], self.counts[rows]
+        return self._replace(r=r, fitted=fitted, counts=counts, weights=weights)
 
 
 class Judged(NamedTuple):
@@ -131,9 +137,8 @@ class Judged(NamedTuple):
 
 def uneven_noise(found: Residuals) -> Noise | None:
     """The best model in which the noise grows, if it is clearly better than constant noise."""
-    noise = likeliest(
-        even_noise(found), growing_noises(found), charge(found.counts.sum()) / 2
-    ).noise
+    head_start = charge(found.counts.sum()) / 2
+    noise = likeliest(even_noise(found), growing_noises(found), head_start).noise
     return None if noise.is_even else noise
 
 
@@ -207,7 +212,9 @@ def _basis(J: Floats, counts: Floats, levels: Floats) -> Floats:
 
 
 def _typical(found: Residuals) -> float:
-    return max(quantile(np.abs(found.r), 0.5, found.counts) / NORMAL_MAD, found.resolution, 1e-150)
+    return max(
+        quantile(np.abs(found.r), 0.5, found.counts) / NORMAL_MAD, found.resolution, LEAST_SCALE
+    )
 
 
 def _hinted(found: Residuals) -> list[Growth]:
@@ -217,7 +224,7 @@ def _hinted(found: Residuals) -> list[Growth]:
         return []
     low, high = float(fitted.min()), float(fitted.max())
     growths = [] if np.isscalar(found.weights) else [Growth(-1)]
-    if high - low > 1e-9 * max(abs(low), abs(high)):
+    if high - low > _NO_SPREAD * max(abs(low), abs(high)):
         growths += [Growth(1, origin, high - low) for origin in (0.0, low, high)]
     sizes, n, hinted = np.abs(found.r) / _typical(found), counts.sum(), []
     # Far rows may be the loud ones, or outliers that hide the rise: look with them and without.
@@ -238,8 +245,8 @@ def _hinted(found: Residuals) -> list[Growth]:
 def _judged(found: Residuals, growth: Growth) -> Judged:
     """The best of the local optima from quiet starts and loud ones."""
     r, counts, scale = found.r, found.counts, _typical(found)
-    least, n = max((found.resolution / scale) ** 2, 1e-30), float(counts.sum())
-    squares = np.minimum(np.abs(r) / scale, 1e50) ** 2 + least / 2  # spread over their step
+    least, n = max((found.resolution / scale) ** 2, _LEAST_VARIANCE), float(counts.sum())
+    squares = np.minimum(np.abs(r) / scale, MOST_SCALES) ** 2 + least / 2  # spread over their step
     loud = max(quantile(squares, 0.9, counts), 1.0)
     g, starts = np.zeros(len(r)), [(1.0, 0.0), (loud, 0.0)]
     if growth.power:
@@ -247,7 +254,7 @@ def _judged(found: Residuals, growth: Growth) -> Judged:
         quiet, top = g <= quantile(g, 0.2, counts), g > 0.25 * g.max()
         upper = g >= quantile(g, 0.5, counts)
         floor = quantile(squares[quiet], 0.5, counts[quiet]) / NORMAL_MAD**2
-        ratios = squares / np.maximum(g, 1e-100) / NORMAL_MAD**2
+        ratios = squares / np.maximum(g, LEAST_FACTOR) / NORMAL_MAD**2
         starts = [
             (floor, quantile(ratios[rows], 0.5, counts[rows]))
             for rows in (top, upper & (g > 0))
@@ -275,7 +282,7 @@ def _rise(g: Floats, order: Indices, values: Floats, counts: Floats) -> float:
         i = order[k]
         below, lack = below + counts[i], lack + counts[i] * (total / n - values[i])
         spread = variance * below * (1 - below / n)
-        if g[order[k + 1]] > g[i] and spread > 1e-9:
+        if g[order[k + 1]] > g[i] and spread > _NO_SPREAD:
             most = max(most, lack / math.sqrt(spread))
     return most
 
@@ -303,12 +310,15 @@ def _settle(
         if not s0 > 0:
             break
         spread = s2 - s1 * s1 / s0
-        new_slope = max((t1 - s1 * t0 / s0) / spread, slope / 4) if spread > 1e-12 * s2 else slope
+        new_slope = (
+            max((t1 - s1 * t0 / s0) / spread, slope / 4) if spread > _COLLINEAR * s2 else slope
+        )
         new_floor = (t0 - new_slope * s1) / s0
         if new_floor < max(floor / 4, least):
             new_floor = max(floor / 4, least)
             new_slope = max((t1 - new_floor * s1) / s2, slope / 4) if s2 > 0 else slope
-        moved = abs(new_floor - floor) > 1e-3 * floor or abs(new_slope - slope) > 1e-3 * slope
+        moved = abs(new_floor - floor) > _SETTLED * floor
+        moved |= abs(new_slope - slope) > _SETTLED * slope
         floor, slope = new_floor, new_slope
         if not moved:
             break

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from cvx_robust.estimators.limits import LEAST_SCALE, ROUNDING_MARGIN
 from cvx_robust.estimators.workspace import Workspace
 from cvx_robust.irls.batch import CONVERGED, N_ITER, SCALE, TOL, Batch
 from cvx_robust.losses import Loss
@@ -89,4 +90,4 @@ def _first_scale(space: Workspace, r: Floats) -> float:
 
 
 def _rounding(b: Floats) -> Floats:
-    return 16 * EPS * np.abs(b).sum(axis=1) + 1e-150
+    return ROUNDING_MARGIN * EPS * np.abs(b).sum(axis=1) + LEAST_SCALE

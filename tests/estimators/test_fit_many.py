@@ -34,4 +34,4 @@ def test_a_response_that_is_alone_in_its_group_gets_its_own_fit(method):
     rng = np.random.default_rng(0)
     x = rng.normal(size=30_000)
     Y = np.outer(x, [1, 5]) + rng.normal(size=(30_000, 2))
-    np.testing.assert_allclose(cr.fit_many(x, Y, method).coef[:, 1], [1, 5], atol=0.05)
+    assert_allclose(cr.fit_many(x, Y, method).coef[:, 1], [1, 5], atol=0.05)

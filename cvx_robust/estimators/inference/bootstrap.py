@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cvx_robust.data.validation import number_in, seed_from, whole_number
+from cvx_robust.estimators.limits import LEAST_SCALE, ROUNDING_MARGIN
 from cvx_robust.numerics.arrays import Floats, dense
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
 
-_PER_TASK = 25
-_ONE_SIGMA = 0.6826894921370859
+_PER_TASK = 25  # resamples
+_MOST_ROUNDING = 1e-6  # scales: a larger spread is real, whatever the offset of y
+_ONE_SIGMA = 0.6826894921370859  # P(|Z| ≤ 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +53,9 @@ def bootstrap(fit: "Fit", n_resamples: int, rng: Any, executor: Any) -> Bootstra
     tasks = [range(start, min(start + _PER_TASK, count)) for start in range(0, count, _PER_TASK)]
     run = map if executor is None else executor.map
     coef = np.concatenate(list(run(partial(_resample, fit, seed_from(rng)), tasks)))
-    sizes = np.maximum(dense(abs(fit.data.rows.X).max(axis=0)).ravel(), 1e-140)
-    return Bootstrap(coef, min(16 * fit.rounding, 1e-6 * fit.scale or np.inf) / sizes)
+    sizes = np.maximum(dense(abs(fit.data.rows.X).max(axis=0)).ravel(), LEAST_SCALE)
+    rounding = min(ROUNDING_MARGIN * fit.rounding, _MOST_ROUNDING * fit.scale or np.inf)
+    return Bootstrap(coef, rounding / sizes)
 
 
 def _resample(fit: "Fit", seed: int, numbers: range) -> Floats:

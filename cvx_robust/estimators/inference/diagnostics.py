@@ -1,4 +1,4 @@
-"""What a fit's residuals say: their scale, the rows' weights, R² and Durbin-Watson."""
+"""What a fit's residuals say: their scale, R² and Durbin-Watson."""
 
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,6 +8,7 @@ import numpy as np
 from cvx_robust.data.rounding import RELATIVE_ERROR, SAMPLE, coarse_step
 from cvx_robust.data.rows import Block, Rows, totals
 from cvx_robust.estimators.data import Data
+from cvx_robust.estimators.limits import ROUNDING_MARGIN
 from cvx_robust.numerics.arrays import Floats, Indices, Mask, dense
 from cvx_robust.numerics.order import quantile, spread_indices
 from cvx_robust.numerics.whitening import whiten
@@ -15,6 +16,9 @@ from cvx_robust.problems import scales
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
+
+_OFF_THE_FIT = 1e100  # scales, beyond any cutoff, with a finite square
+_NO_VARIANCE = 1e-12  # of Durbin and Watson's statistic, with one residual degree of freedom
 
 
 class DurbinWatson(NamedTuple):
@@ -30,8 +34,9 @@ def standardise(coef: Floats, scale: float, rounding: float, block: Block, r: Fl
     """r/scale. An exact fit has no scale, so there each row is on the fit or far from it."""
     if scale:
         return r / scale
-    on_fit = np.abs(r) <= 16 * (rounding + RELATIVE_ERROR * (abs(block.X) @ np.abs(coef)))
-    return np.where(on_fit, 0.0, np.copysign(1e100, r))
+    error = rounding + RELATIVE_ERROR * (abs(block.X) @ np.abs(coef))
+    on_fit = np.abs(r) <= ROUNDING_MARGIN * error
+    return np.where(on_fit, 0.0, np.copysign(_OFF_THE_FIT, r))
 
 
 def centre_of(fit: "Fit") -> float:
@@ -108,7 +113,7 @@ def durbin_watson(fit: "Fit", robust: bool) -> DurbinWatson:
         return DurbinWatson(*[math.nan] * 4)
     statistic = durbin_watson_statistic(r)
     mean, variance = _null_moments(rows.X[_runs(index, rows.p)], len(r))
-    if not variance > 1e-12:
+    if not variance > _NO_VARIANCE:
         return DurbinWatson(statistic, *[math.nan] * 3)
     size = mean * (4 - mean) / variance - 1
     below = float(betainc(size * mean / 4, size * (1 - mean / 4), statistic / 4))

@@ -8,6 +8,7 @@ import numpy as np
 from cvx_robust.data import rounding
 from cvx_robust.estimators import noise as noises
 from cvx_robust.estimators.leverage import squared_lengths
+from cvx_robust.estimators.limits import LEAST_SCALE
 from cvx_robust.estimators.noise import Noise, Residuals
 from cvx_robust.numerics.arrays import Matrix
 from cvx_robust.numerics.order import quantile
@@ -57,7 +58,7 @@ def _unweighted_ratio(found: Residuals, centre: float) -> float:
     width = counts.sum() / 4  # a mean over the middle ranks is continuous in the weights
     weights = counts * found.weights * (counts.sum() / (counts @ found.weights))
     plain, weighted = (quantile(sizes, 0.6, each, width) for each in (counts, weights))
-    return max(plain / max(weighted, found.resolution, 1e-150), 1.0)
+    return max(plain / max(weighted, found.resolution, LEAST_SCALE), 1.0)
 
 
 def _shows_in_kept_rows(noise: Noise, found: Residuals, limit: float) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from cvx_robust.data.rows import Block, totals
 from cvx_robust.data.validation import one_of
+from cvx_robust.estimators.limits import LEAST_DIVISOR
 from cvx_robust.estimators.noise import Noise
 from cvx_robust.estimators.weighting import Weighting, per_row
 from cvx_robust.numerics.arrays import Floats, Matrix, is_dask
@@ -49,10 +50,10 @@ def inlier_noise(fit: "Fit") -> Noise:
         return noise._replace(scale=fit.scale) if fit.cov_type == "classical" else noise
     rule = scales.inliers(3.0, fit.rank * rows.mean_weight).on(rows, fit.step)
     r, scale = fit.scaled_residuals - fit.median_residual, noise.scale
-    relative = np.maximum(rows.relative_weights + 0 * r, 1e-300)  # every observation counts alike
+    relative = np.maximum(rows.relative_weights + 0 * r, LEAST_DIVISOR)
     for _ in range(3):
-        sums = totals(rows.map(partial(_scale_sums, rule, scale), r, relative))
-        scale = scales.next_scale(rule, scale, *sums)
+        first, second = totals(rows.map(partial(_scale_sums, rule, scale), r, relative))
+        scale = scales.next_scale(rule, scale, first, second)
     return noise._replace(scale=scale)
 
 
@@ -82,4 +83,5 @@ def _noise_at(fit: "Fit", X: Any, values: Matrix, given: Weighting) -> tuple[Any
 def _scale_sums(
     rule: scales.Scale, scale: float, block: Block, r: Floats, relative: Floats
 ) -> tuple[float, float]:
+    """Those in which every observation counts alike."""
     return scales.scale_sums(rule, np.array(r), block.row_weights() / relative, scale)

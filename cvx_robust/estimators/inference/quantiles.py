@@ -20,6 +20,7 @@ from cvx_robust.estimators.inference.sums import (
     inverse_of,
     leverage_excess,
 )
+from cvx_robust.estimators.limits import LEAST_FACTOR, ROUNDING_MARGIN
 from cvx_robust.numerics.arrays import Matrix
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def quantile_sandwich(fit: "Fit", sums: Sums) -> Covariance:
     score, n, p = fit.score, sums.n, sums.rank
     levels = fit.row_noise / fit.scale if fit.scale else 1.0
     z = fit.scaled_residuals / levels
-    slack = min(16 * fit.rounding + _ON_FIT * fit.scale, fit.scale / 100 or np.inf)
+    slack = min(ROUNDING_MARGIN * fit.rounding + _ON_FIT * fit.scale, fit.scale / 100 or np.inf)
     on = abs(fit.scaled_residuals) <= slack
     near = _neighbours(fit, sums, z, on)
     step = _step(fit) if near.ties else 0.0
@@ -88,7 +89,7 @@ def quantile_sandwich(fit: "Fit", sums: Sums) -> Covariance:
 
 def _neighbours(fit: "Fit", sums: Sums, z: Matrix, on: Matrix) -> Neighbours:
     rows, tau, n, p = sums.rows, fit.score.tau, sums.n, sums.rank
-    observations = on / np.maximum(sums.relative_weights, 1e-100)
+    observations = on / np.maximum(sums.relative_weights, LEAST_FACTOR)
     shares = sums.means(on * 1.0, (z < 0) * ~on * 1.0, observations)
     zeros, below, count = (n * share for share in shares)
     ties = zeros * (1 - p / count) if count > p + 0.5 else 0.0

@@ -10,7 +10,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.estimators.inference.sums import Covariance, Sums, inverse_of, leverage_excess
+from cvx_robust.estimators.inference.sums import (
+    LEAST_EIGENVALUE,
+    LEAST_FREE,
+    Covariance,
+    Sums,
+    inverse_of,
+    leverage_excess,
+)
+from cvx_robust.estimators.limits import ROUNDING_MARGIN
 from cvx_robust.losses import Loss
 from cvx_robust.numerics.arrays import Floats, Matrix
 
@@ -18,7 +26,8 @@ if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
 
 _CLEAR = 7.0  # standard deviations, beyond which a rejected row is surely an outlier
-_MOST_CORRECTION = 1.6
+_MOST_CORRECTION = 1.6  # for p/n, whose formula fails where few rows have curvature
+_MOST_DISTANCE = 1e6  # beyond which a row adds nothing, and its square could overflow
 _FEWEST = 5  # rows beyond the coefficients, among which an outlier can stand out
 _LEAST_BREAD = 0.3  # of its expected value, to which a few rows on a falling ψ can bring it
 
@@ -45,7 +54,7 @@ def sandwich(fit: "Fit", sums: Sums, caution: Caution = SMOOTH) -> Covariance:
     # `distance` is the variance of a row's fitted value over that of the noise.
     distance = sums.distances(inverse_of(sums.gram(weights)))
     leverage = np.minimum(distance * weights, 1.0)
-    free, is_even = np.maximum(1 - leverage, 1e-8), np.isscalar(levels)
+    free, is_even = np.maximum(1 - leverage, LEAST_FREE), np.isscalar(levels)
     # What ψ′ and ψ² should be, up to a factor, and how far that is to stand in for the row's ψ².
     if is_even:
         slope, square, pooling = weights, (weights / prior) ** 2, leverage**8
@@ -64,7 +73,7 @@ def sandwich(fit: "Fit", sums: Sums, caution: Caution = SMOOTH) -> Covariance:
     excess = excess ** (caution.even_power if is_even else caution.uneven_power)
     terms = (1 - pooling) * psi**2 / free * excess + pooling * square * seen / expected
     # Rows that tie on the fit, such as a category of zeros, do not show that they have no noise.
-    tied = abs(fit.scaled_residuals) <= 16 * fit.rounding
+    tied = abs(fit.scaled_residuals) <= ROUNDING_MARGIN * fit.rounding
     terms = np.where(tied, np.maximum(terms, leverage * seen), terms)
     if not loss.convex:
         terms = terms + caution.rejections * _doubtful_rejections(u, weights / prior, distance)
@@ -87,7 +96,7 @@ def sandwich(fit: "Fit", sums: Sums, caution: Caution = SMOOTH) -> Covariance:
 def _at_least(matrix: Floats, floor: Floats) -> Floats:
     """The matrix, raised to `floor` in each direction in which it is less."""
     values, vectors = np.linalg.eigh(floor)
-    root = np.sqrt(np.maximum(values, 1e-15 * values.max(initial=0.0)))
+    root = np.sqrt(np.maximum(values, LEAST_EIGENVALUE * values.max(initial=0.0)))
     ratios, turn = np.linalg.eigh((vectors / root).T @ matrix @ (vectors / root))
     directions = (vectors * root) @ turn
     return matrix + (directions * np.maximum(1 - ratios, 0.0)) @ directions.T
@@ -117,7 +126,7 @@ def _doubtful_rejections(u: Matrix, weights: Matrix, distance: Matrix) -> Matrix
 
     It is about the squared move of the fit if it did, and vanishes as the rows become many.
     """
-    distance = np.minimum(distance, 1e6)
+    distance = np.minimum(distance, _MOST_DISTANCE)
     t = np.minimum(abs(u) / np.sqrt(1 + distance), _CLEAR)
     doubt = ((1 - weights) * (1 - (t / _CLEAR) ** 2) * distance / (1 + distance)) ** 2
     return doubt * t**2 / (1 + distance)

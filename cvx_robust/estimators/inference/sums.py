@@ -9,6 +9,7 @@ import numpy as np
 from cvx_robust.data.rows import Block, totals
 from cvx_robust.data.sampling import spanning_sample
 from cvx_robust.estimators.leverage import squared_lengths
+from cvx_robust.estimators.limits import LEAST_DIVISOR, LEAST_FACTOR, MOST_SCALES, ROUNDING_MARGIN
 from cvx_robust.losses import Loss
 from cvx_robust.numerics.arrays import Floats, Indices, Matrix, is_sparse
 from cvx_robust.numerics.linear import weighted_gram
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 
 _FAR = 1e6  # scales, beyond which a difference of ψ is only rounding error
 _RARE = 0.099  # the leverage of a row in a group of at most ten
+LEAST_EIGENVALUE = 1e-15  # relative: the rounding error of a symmetric eigenproblem
+LEAST_FREE = 1e-8  # of 1 − h, which rounding can make negative
+_REMOTE_WEIGHT = 1e-12  # lets a remote row span a direction that no other row does, and no more
 _SINGULAR = 1e-12  # an eigenvalue over the largest, under which it may be rounding error
 
 TIED_QUANTILE = (
@@ -103,11 +107,11 @@ class Sums:
     def concentration(self, inverse: Floats, squares: Any, doubts: Matrix) -> Floats:
         """For each coefficient, Σ doubt·v²/(Σ v)², where v is a row's term of its variance."""
         to_coef = np.asarray(self.basis.T @ inverse)
-        to_coef /= np.maximum(np.abs(to_coef).max(axis=1, initial=0.0), 1e-300)[:, None]
+        to_coef /= np.maximum(np.abs(to_coef).max(axis=1, initial=0.0), LEAST_DIVISOR)[:, None]
         sums = partial(_variance_terms, self.basis, to_coef, self.row_weight)
         terms = squares * self.relative_weights
         once, twice = self._totals(sums, terms, terms * self.relative_weights * doubts)
-        return twice / np.maximum(once**2, 1e-300)
+        return twice / np.maximum(once**2, LEAST_DIVISOR)
 
     def in_rare_category(self) -> Matrix:
         """Whether the 0/1 columns put a row in a group of at most ten."""
@@ -131,10 +135,10 @@ def sandwich_of(bread: Floats, meat: Floats) -> Floats:
 
 def inverse_of(gram: Floats) -> Floats:
     """The inverse, huge in any direction that no row informs."""
-    sizes = np.sqrt(np.maximum(np.diag(gram), 1e-100))
+    sizes = np.sqrt(np.maximum(np.diag(gram), LEAST_FACTOR))
     values, vectors = np.linalg.eigh(gram / np.outer(sizes, sizes))
     vectors = vectors / sizes[:, None]
-    return (vectors / np.maximum(values, 1e-15)) @ vectors.T
+    return (vectors / np.maximum(values, LEAST_EIGENVALUE)) @ vectors.T
 
 
 def is_positive(gram: Floats) -> bool:
@@ -145,7 +149,7 @@ def is_positive(gram: Floats) -> bool:
 
 def leverage_excess(free: Matrix, typical: float) -> Matrix:
     """The typical 1 − h over a row's own. As in HC4, its powers guard against noisy far rows."""
-    return np.minimum(typical / np.maximum(free, 1e-8), 4.0)
+    return np.minimum(typical / np.maximum(free, LEAST_FREE), 4.0)
 
 
 def epanechnikov(t: Matrix) -> Matrix:
@@ -167,14 +171,15 @@ def _basis(fit: "Fit") -> Basis:
     if convex or is_sparse(sample.X):
         return basis_of(sample.X, sample.weights)
     if sampled:
-        far = np.abs(sample.y - sample.X @ fit.coef) > fit.cutoff * fit.scale + 16 * fit.rounding
+        limit = fit.cutoff * fit.scale + ROUNDING_MARGIN * fit.rounding
+        far = np.abs(sample.y - sample.X @ fit.coef) > limit
     else:
         far = fit.rejected
     # Rejected rows may lie far out, so each is shrunk to the size of the kept ones.
     reach = np.abs(sample.X[~far]).max(axis=0, initial=0.0)
     size = (np.abs(sample.X[far]) / np.where(reach > 0, reach, np.inf)).max(axis=1, initial=1.0)
     weights = sample.row_weights()
-    weights[far] *= np.where(size > 10, 1e-12, 1.0) / size**2
+    weights[far] *= np.where(size > 10, _REMOTE_WEIGHT, 1.0) / size**2
     return basis_of(sample.X, weights)
 
 
@@ -202,7 +207,7 @@ def _sums(block: Block, *factors: Floats) -> list[float]:
 def _variance_terms(
     basis: Basis, to_coef: Floats, row_weight: float, block: Block, once: Floats, twice: Floats
 ) -> tuple[Floats, Floats]:
-    squares = np.minimum(np.abs(basis.transposed(block.X).T @ to_coef.T), 1e50) ** 2
+    squares = np.minimum(np.abs(basis.transposed(block.X).T @ to_coef.T), MOST_SCALES) ** 2
     weights = block.row_weights() / row_weight * once
     return weights @ squares, (weights * twice) @ squares**2
 

@@ -1,4 +1,4 @@
-"""What a method must say, and what it gets for free."""
+"""The base of all methods, and the options that several share."""
 
 import functools
 import inspect

@@ -23,6 +23,8 @@ from cvx_robust.solving.thresholds import default_threshold, is_wide
 
 L1, HUBER, SQUARE = losses.get("l1"), losses.get("huber"), losses.get("lp", c=2)
 
+_BEYOND = 1e12  # times the largest response, which no residual reaches
+
 
 class Convex(Penalised):
     """A method that needs no scale to find its coefficients."""
@@ -147,4 +149,4 @@ class BasisPursuit(Convex):
 def least_squares_problem(rows: Rows, penalty: dict[str, Any]) -> Huber:
     """Least squares, ½ Σ r²: Huber's loss with a threshold far beyond any residual."""
     largest = max(rows.map(lambda block: np.abs(block.y).max(initial=0.0)))
-    return Huber(rows, None, 1e12 * (float(largest) or 1.0), **penalty)
+    return Huber(rows, None, _BEYOND * (float(largest) or 1.0), **penalty)

@@ -30,6 +30,7 @@ from cvx_robust.problems.formulations import L0, Problem, require_dense
 from cvx_robust.problems.scales import FADE
 
 _START_TOL = 1e-2  # scales: the trimmed fit only has to tell the rows apart
+_JUST_OVER = 1e-9  # so that rounding cannot put a number on the wrong side of an edge
 
 
 class Rejecting(RandomStarts):
@@ -105,7 +106,7 @@ class HardThreshold(Rejecting):
 
         def rule_for(total: float, dof: float) -> Rule:
             half = (total / row_weight + p) / 2
-            half = half if n % 1 else math.floor(half + 0.5 + 1e-9)
+            half = half if n % 1 else math.floor(half + 0.5 + _JUST_OVER)
             return trimming_rule(min(half * row_weight, total))
 
         batch = space.search(rule_for, self.rng, self.n_starts, _START_TOL)
@@ -176,7 +177,7 @@ class LeastTrimmed(Rejecting):
     def score(self, fit: Fit) -> Score:
         """Its loss ends just beyond the largest residual that it keeps."""
         largest = float(np.abs(fit.standardized * ~fit.rejected).max())
-        return Score(replace(SKIP, c=max(largest * (1 + 1e-9), 0.1)))
+        return Score(replace(SKIP, c=max(largest * (1 + _JUST_OVER), 0.1)))
 
     def problem(self, fit: Fit) -> Problem:
         return L0(fit.data.rows, None, fit.settings["k"])

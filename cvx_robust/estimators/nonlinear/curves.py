@@ -10,6 +10,7 @@ import numpy as np
 
 from cvx_robust.data import rounding, validation
 from cvx_robust.data.rows import Rows, owned
+from cvx_robust.estimators.limits import LEAST_DIVISOR, LEAST_SCALE, ROUNDING_MARGIN
 from cvx_robust.estimators.weighting import Weighting
 from cvx_robust.numerics.arrays import EPS, Floats, Mask, is_dask
 from cvx_robust.numerics.compiling import kernel
@@ -18,6 +19,7 @@ from cvx_robust.problems.penalties import checked_penalty
 _FIRST_STEP = EPS ** (1 / 3)  # of a parameter's size
 _STRAIGHT = 1e-4  # the bend over the change within a difference; the error is its square
 _CLEAR = 1e9  # rounding errors by which a difference should change the values
+_FLAT = 1e-3  # of their size: values that vary less are an offset and little more
 
 
 class Curve(Rows):
@@ -143,7 +145,7 @@ class Curve(Rows):
     def _slope(self, coef: Floats, values: Floats, j: int, again: bool = True) -> Floats:
         """A difference whose step suits the function, whatever the parameter's unit or offset."""
         defined = np.isfinite(values)  # a prediction may be asked for outside f's domain
-        noise, least = EPS * _largest(values, defined) + 1e-300, 8 * EPS * abs(coef[j])
+        noise, least = EPS * _largest(values, defined) + LEAST_DIVISOR, 8 * EPS * abs(coef[j])
         step, growths = max(self.steps[j], least), 8
         best, least_error = np.full(len(values), np.nan), math.inf
         for _ in range(24):
@@ -152,7 +154,7 @@ class Curve(Rows):
             error = min(bend / (change + noise), 1.0) ** 2 + noise / (change + noise)
             if error < least_error:
                 best, least_error, self.steps[j] = slope, error, step
-            if not bend <= _STRAIGHT * change + 16 * noise and step > 16 * least:
+            if not bend <= _STRAIGHT * change + ROUNDING_MARGIN * noise and step > 16 * least:
                 step, growths = step / 16, 0
             elif change < _CLEAR * noise and growths:
                 step, growths = step * 256, growths - 1
@@ -200,9 +202,9 @@ def rounding_errors(coef: Floats, values: Floats, J: Floats) -> Floats:
     """A bound on the rounding error of each residual."""
     sizes = np.abs(values)
     low = sizes.min()
-    offset = 2 * low if sizes.max() - low < 1e-3 * low else 0.0  # in the values and in the terms
+    offset = 2 * low if sizes.max() - low < _FLAT * low else 0.0  # in the values and in the terms
     terms = sizes + np.maximum(np.abs(J) @ np.abs(coef), offset / 2)
-    return rounding.rounding_error(terms, offset, rounding.RELATIVE_ERROR) + 1e-150
+    return rounding.rounding_error(terms, offset, rounding.RELATIVE_ERROR) + LEAST_SCALE
 
 
 def as_points(x: Any) -> Any:

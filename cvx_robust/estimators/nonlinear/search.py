@@ -9,6 +9,7 @@ import numpy as np
 from cvx_robust import losses
 from cvx_robust.data import rounding, validation
 from cvx_robust.estimators import noise as noises
+from cvx_robust.estimators.limits import LEAST_DIVISOR
 from cvx_robust.estimators.noise import Judged, Noise, Residuals, Tail
 from cvx_robust.estimators.nonlinear.curves import Curve
 from cvx_robust.estimators.nonlinear.steps import RCOND, Point, Reached, Reweighted, least_squares
@@ -29,6 +30,7 @@ _ROUGH_TOL = 1e-2  # scales: a start only has to tell the rows apart
 _ROUNDS = 8  # of fitting the curve and its noise in turn
 _GENTLE = 2  # of those rounds, in which no row is rejected yet
 _DRAWS = 300  # sets of rows for a linearised search, and the rows that it looks at
+_WILD = 1e3  # median residuals at p0
 _COST = attrgetter("cost")
 
 
@@ -126,7 +128,7 @@ def _fits_to_few_rows(
     """Least squares from p0 on random sets of p + 1 rows, some of which hold no outlier."""
     point, used, fits = Point.of(curve, p0), np.flatnonzero(curve.whole().row_weights()), []
     # A set with a wild response would only drive f to wild parameters.
-    wild = 1e3 * curve.quantile(np.abs(point.r), 0.5)
+    wild = _WILD * curve.quantile(np.abs(point.r), 0.5)
     for _ in range(count):
         weights, size = np.zeros(curve.n), min(curve.p + 1, len(used))
         weights[random.choice(used, size, replace=False)] = 1 / size
@@ -177,7 +179,8 @@ class _Evidence:
 
         even = priced(noises.even_noise(free))
         grown = map(priced, noises.growing_noises(free) if self.curve.sigma is None else [])
-        return _Candidate(coef, *noises.likeliest(even, grown, self.charge / 2), even.cost)
+        best = noises.likeliest(even, grown, self.charge / 2)
+        return _Candidate(coef, best.noise, best.cost, even.cost)
 
 
 def _is_suspect(even: Start, p0: Floats, evidence: _Evidence) -> bool:
@@ -216,14 +219,14 @@ def _likelier_fit(
     """
     starts = even.coef, p0, _tame_least_squares(even.curve, p0)
     guesses = [(start, evidence.judged(start, None, lenient=True).noise) for start in starts]
-    rough = min((_alternate(evidence, *guess, _GENTLE) for guess in guesses), key=_COST)
+    rough = min((_alternate(evidence, coef, noise, _GENTLE) for coef, noise in guesses), key=_COST)
     # Rows that not even growing noise explains show what outliers are like in these data.
     evidence.tail = noises.tail_of(evidence.at(rough.coef)[0], rough.noise)
     # A rough fit's errors make the noise look loud, and loud noise would keep outliers for good.
     quiet = rough.noise._replace(slope=rough.noise.slope / 16)
     starts = _through_few_rows(evidence, rough.coef, quiet, random), even.coef, p0
-    guesses = [(rough.coef, rough.noise), *((start, quiet) for start in starts)]
-    candidates = [_alternate(evidence, *guess, _ROUNDS) for guess in guesses]
+    candidates = [_alternate(evidence, rough.coef, rough.noise, _ROUNDS)]
+    candidates += [_alternate(evidence, start, quiet, _ROUNDS) for start in starts]
     # A few outliers on a sharp peak pass for noise, unless constant noise gets its best fit too.
     constant = Noise(max(even.scale, evidence.least))
     rival = _through_few_rows(evidence, min(candidates, key=_COST).coef, constant, random)
@@ -245,7 +248,7 @@ def _through_few_rows(
     sets = random.choice(len(rows), (_DRAWS, curve.p), p=leverage[rows] / leverage[rows].sum())
     moves = np.einsum("kij,kj->ki", np.linalg.pinv(Q[sets]), r[sets])
     costs = np.minimum(np.abs(r - moves @ Q.T), 3.0) ** 2 @ found.counts[rows]
-    units = np.abs(R).max(axis=0) + 1e-300
+    units = np.abs(R).max(axis=0) + LEAST_DIVISOR
     step = np.linalg.lstsq(R / units, moves[costs.argmin()], rcond=RCOND)[0] / units
     moved = np.clip(coef + step, curve.low, curve.high)
     # Far from where it was linearised, f may do anything.

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cvx_robust.data.rows import Rows
+from cvx_robust.estimators.limits import LEAST_SCALE
 from cvx_robust.estimators.nonlinear.curves import Curve, rounding_errors, without_underflow
 from cvx_robust.irls.convex import solve_convex
 from cvx_robust.irls.loop import reweight
@@ -21,6 +22,10 @@ _TOL = 1e-8  # scales: about what a Jacobian from differences can resolve
 RCOND = 1e-9  # singular values under this share of the largest are the differences' error
 _NEAR = 1e-2  # scales within which a Gauss-Newton step needs no safeguard
 _FAR = 1e3  # scales beyond which a residual's gradient is kept, but not its size
+_FIRST_DAMPING, _LEAST_DAMPING = 1e-4, 1e-9  # under the least, a step is as good as undamped
+_ENOUGH_GAIN = 1e-3  # relative: the weights change after each solve, so it need not be exact
+_EXACT = 1e-14  # for those of SciPy's tests that are not to stop it early
+_LEAST_BOX = 1e-12  # SciPy refuses bounds that rounding has made equal
 
 
 class Point(NamedTuple):
@@ -139,9 +144,9 @@ class Linearised(Steps):
             gain = self._gain(problem, point.r, self.curve.values(coef) - point.values)
             if gain >= 0.25 * promised - noise * (self.threshold or 1.0) / 16:
                 if gain >= 0.75 * promised:
-                    self.damping = self.damping / 4 if self.damping > 1e-9 else 0.0
+                    self.damping = self.damping / 4 if self.damping > _LEAST_DAMPING else 0.0
                 return scale, movement, coef
-            self.damping = 4 * self.damping or 1e-4
+            self.damping = 4 * self.damping or _FIRST_DAMPING
         return scale, movement, point.coef
 
     def _solve(
@@ -185,7 +190,7 @@ def least_squares(
 
     def residuals(z: Floats) -> Floats:
         values = latest[0] = curve.values(parameters(z))
-        if not np.abs(values).max() < 1e150:
+        if not np.abs(values).max() < 1 / LEAST_SCALE:
             return np.full(len(used), np.inf)
         return ((values - point.values) - r)[used] * root
 
@@ -195,8 +200,8 @@ def least_squares(
 
     with np.errstate(all="ignore"):
         box = [1 + (end - point.coef) / units for end in (curve.low, curve.high)]
-        box[1] = np.maximum(box[1], box[0] + 1e-12)
-        limits = {"ftol": 1e-3, "xtol": 1e-14, "gtol": 1e-14, "max_nfev": tries}
+        box[1] = np.maximum(box[1], box[0] + _LEAST_BOX)
+        limits = {"ftol": _ENOUGH_GAIN, "xtol": _EXACT, "gtol": _EXACT, "max_nfev": tries}
         found = optimize.least_squares(residuals, np.ones(curve.p), jacobian, box, **limits)
     return parameters(found.x)
 
@@ -227,7 +232,7 @@ def _gauss_newton(curve: Curve, point: Point, r: Floats, weights: Floats) -> Flo
     if (step < low).any() or (step > high).any():
         from scipy.optimize import lsq_linear
 
-        step = lsq_linear(A, target, (low, high), method="bvls", tol=1e-14).x
+        step = lsq_linear(A, target, (low, high), method="bvls", tol=_EXACT).x
     return step * units
 
 
