@@ -52,6 +52,6 @@ class L0(formulations.L0):
     """
 
     def _default(self) -> int:
-        from cvx_robust.estimators.formulations import default_k
+        from cvx_robust.estimators.methods.thresholding import default_k
 
         return default_k(self.rows)

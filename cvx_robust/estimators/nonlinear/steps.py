@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cvx_robust.data.rows import Rows
+from cvx_robust.estimators.limits import LEAST_SCALE
 from cvx_robust.estimators.nonlinear.curves import Curve, rounding_errors, without_underflow
 from cvx_robust.irls.convex import solve_convex
 from cvx_robust.irls.loop import reweight
@@ -17,9 +18,14 @@ from cvx_robust.problems.formulations import LAD, ConvexProblem, Huber
 
 STATIONARY = 1e-6  # scales by which one more step may move a converged fit
 
-_TOL = 1e-8
+_TOL = 1e-8  # scales: about what a Jacobian from differences can resolve
+RCOND = 1e-9  # singular values under this share of the largest are the differences' error
 _NEAR = 1e-2  # scales within which a Gauss-Newton step needs no safeguard
-_FAR = 1e3  # scales beyond which a residual's pull is kept, but not its size
+_FAR = 1e3  # scales beyond which a residual's gradient is kept, but not its size
+_FIRST_DAMPING, _LEAST_DAMPING = 1e-4, 1e-9  # under the least, a step is as good as undamped
+_ENOUGH_GAIN = 1e-3  # relative: the weights change after each solve, so it need not be exact
+_EXACT = 1e-14  # for those of SciPy's tests that are not to stop it early
+_LEAST_BOX = 1e-12  # SciPy refuses bounds that rounding has made equal
 
 
 class Point(NamedTuple):
@@ -40,7 +46,7 @@ class Point(NamedTuple):
         return cls(coef, values, curve.y - values, J, rounding_errors(coef, values, J))
 
 
-class Outcome(NamedTuple):
+class Reached(NamedTuple):
     """Where an iteration ended. `movement` is what one more step would do, in scales."""
 
     coef: Floats
@@ -59,11 +65,11 @@ class Steps:
         self.curve, self.weights = curve, curve.whole().row_weights()
         self.weights /= curve.total_weight
 
-    def run(self, coef: Floats, scale: float, max_iter: int, tol: float = _TOL) -> Outcome:
+    def run(self, coef: Floats, scale: float, max_iter: int, tol: float = _TOL) -> Reached:
         """Iterate from `coef`. A `scale` of 0 is estimated first."""
         self.tol, self.movement, self.coef, self.last = tol, math.inf, coef, coef
         _, n_iter, scale, _ = reweight(self, np.zeros(1), scale, max_iter, tol, False)
-        return Outcome(self.last, scale, n_iter, self.movement)
+        return Reached(self.last, scale, n_iter, self.movement)
 
     def measure(
         self, b: Floats, scale: float, refresh: bool, step: Floats
@@ -92,7 +98,7 @@ class Reweighted(Steps):
         scale = max(scales.estimate(self.rule, point.r, self.curve.weights, scale), floor)
         r, weights = point.r, self.weights
         if self.loss is not None:
-            # A nearer row with the same pull keeps a sum of squares from being swamped.
+            # A nearer row with the same gradient leaves a sum of squares its precision.
             r = r.clip(-_FAR * scale, _FAR * scale)
             excess = np.maximum(np.abs(point.r) / (_FAR * scale), 1.0)
             weights = weights * self.loss.weight(point.r / scale) * excess
@@ -138,9 +144,9 @@ class Linearised(Steps):
             gain = self._gain(problem, point.r, self.curve.values(coef) - point.values)
             if gain >= 0.25 * promised - noise * (self.threshold or 1.0) / 16:
                 if gain >= 0.75 * promised:
-                    self.damping = self.damping / 4 if self.damping > 1e-9 else 0.0
+                    self.damping = self.damping / 4 if self.damping > _LEAST_DAMPING else 0.0
                 return scale, movement, coef
-            self.damping = 4 * self.damping or 1e-4
+            self.damping = 4 * self.damping or _FIRST_DAMPING
         return scale, movement, point.coef
 
     def _solve(
@@ -152,9 +158,8 @@ class Linearised(Steps):
             "l2": damping * curve.total_weight * slope / scale,
             "bounds": ((curve.low - point.coef) * units, (curve.high - point.coef) * units),
         }
-        rows = Rows(
-            np.ascontiguousarray(without_underflow(point.J / units)), point.r, curve.weights
-        )
+        J = np.ascontiguousarray(without_underflow(point.J / units))
+        rows = Rows(J, point.r, curve.weights)
         problem: ConvexProblem = LAD(rows, None, **penalty)
         if self.threshold is not None:
             problem = Huber(rows, None, self.threshold, **penalty)
@@ -162,8 +167,8 @@ class Linearised(Steps):
         return problem, answer.coef / units, answer.converged
 
     def _gain(self, problem: ConvexProblem, r: Floats, change: Floats) -> float:
-        """The fall in the mean loss, row by row so that a huge residual cannot swamp it."""
-        reach = np.abs(change) + problem.term.softness
+        """The fall in the mean loss, row by row so that a huge residual cannot hide it."""
+        reach = np.abs(change) + (self.threshold or 0.0)
         with np.errstate(all="ignore"):
             r = r.clip(-reach, reach)
             return float(self.weights @ (problem.loss(r) - problem.loss(r - change)))
@@ -185,7 +190,7 @@ def least_squares(
 
     def residuals(z: Floats) -> Floats:
         values = latest[0] = curve.values(parameters(z))
-        if not np.abs(values).max() < 1e150:
+        if not np.abs(values).max() < 1 / LEAST_SCALE:
             return np.full(len(used), np.inf)
         return ((values - point.values) - r)[used] * root
 
@@ -195,8 +200,8 @@ def least_squares(
 
     with np.errstate(all="ignore"):
         box = [1 + (end - point.coef) / units for end in (curve.low, curve.high)]
-        box[1] = np.maximum(box[1], box[0] + 1e-12)
-        limits = {"ftol": 1e-3, "xtol": 1e-14, "gtol": 1e-14, "max_nfev": tries}
+        box[1] = np.maximum(box[1], box[0] + _LEAST_BOX)
+        limits = {"ftol": _ENOUGH_GAIN, "xtol": _EXACT, "gtol": _EXACT, "max_nfev": tries}
         found = optimize.least_squares(residuals, np.ones(curve.p), jacobian, box, **limits)
     return parameters(found.x)
 
@@ -223,11 +228,11 @@ def _gauss_newton(curve: Curve, point: Point, r: Floats, weights: Floats) -> Flo
     size = _rms(r, weights) or 1.0
     A, target, units = point.J / units * root[:, None], r * root / size, size / units
     low, high = (curve.low - point.coef) / units, (curve.high - point.coef) / units
-    step = np.linalg.lstsq(A, target, rcond=1e-9)[0]
+    step = np.linalg.lstsq(A, target, rcond=RCOND)[0]
     if (step < low).any() or (step > high).any():
         from scipy.optimize import lsq_linear
 
-        step = lsq_linear(A, target, (low, high), method="bvls", tol=1e-14).x
+        step = lsq_linear(A, target, (low, high), method="bvls", tol=_EXACT).x
     return step * units
 
 
