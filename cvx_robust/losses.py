@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.validation import number_in, one_of
 from cvx_robust.numerics import loss_formulas as formulas
 from cvx_robust.numerics.arrays import Floats
@@ -147,7 +148,15 @@ def get(loss: str | Loss, c: Any = None, efficiency: float | None = None) -> Los
     if c is None and efficiency is None:
         return loss
     if loss.name == "l1" or (c is not None and efficiency is not None):
-        raise ValueError("give c or efficiency, not both; the l1 loss takes neither")
+        raise ValueError(
+            Message(
+                "give ",
+                Keyword("c"),
+                " or ",
+                Keyword("efficiency"),
+                ", not both; the l1 loss takes neither",
+            )
+        )
     if efficiency is not None:
         return loss.with_efficiency(efficiency)
     if loss.kind == formulas.HAMPEL and np.shape(c) == (3,):
@@ -156,7 +165,9 @@ def get(loss: str | Loss, c: Any = None, efficiency: float | None = None) -> Los
         return replace(loss, c=float(c[0]), knots=(c[1] / c[0], c[2] / c[0]))
     c = number_in(c, "c")
     if loss.kind == formulas.LP and not 1 <= c <= 2:
-        raise ValueError(f"c, the power of the lp loss, must be from 1 to 2, not {c}")
+        raise ValueError(
+            Message(Keyword("c"), f", the power of the lp loss, must be from 1 to 2, not {c}")
+        )
     return get("l1") if loss.kind == formulas.LP and c == 1 else replace(loss, c=c)
 
 

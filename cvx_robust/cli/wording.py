@@ -5,18 +5,8 @@ from cvx_robust.data.messages import Keyword, Message, Wording
 _FLAGGED = {
     *("method", "loss", "c", "efficiency", "scale", "scheme", "start", "leverage", "sigma"),
     *("tau", "lam", "k", "l1", "l2", "bounds", "threshold", "max_iter", "n_starts", "time_limit"),
-    *("criterion", "candidates", "decimal", "header", "trials"),
+    *("criterion", "candidates", "decimal", "header", "trials", "tol", "counts"),
 }
-# What the library still says in plain text. An entry goes when its source becomes a Message.
-_UNMARKED = {
-    "raise max_iter": "raise --max-iter",
-    "raise time_limit": "raise --time-limit",
-    "se method=": "se --method ",
-    "use scheme=": "use --scheme ",
-    "leave out scale=": "leave out --scale ",
-    "give c or efficiency": "give --c or --efficiency",
-}
-_UNMARKED_STARTS = ("sigma must", "l1 must", "l2 must", "c, the", "leverage is", "k = ", "start=")
 
 
 def flag(keyword: str) -> str:
@@ -32,13 +22,7 @@ def in_options(message: str) -> str:
     >>> in_options(Message("column 'max_iter': use ", Keyword("method", "="), "'m'"))
     "column 'max_iter': use --method 'm'"
     """
-    if isinstance(message, Message):
-        return "".join(map(_worded, message.parts))
-    for words, flagged in _UNMARKED.items():
-        message = message.replace(words, flagged)
-    if message.startswith(_UNMARKED_STARTS):
-        return "--" + message.replace("k = ", "k ", 1).replace("start=", "start ", 1)
-    return message
+    return "".join(map(_worded, message.parts)) if isinstance(message, Message) else message
 
 
 def _worded(part: str | Keyword | Wording) -> str:

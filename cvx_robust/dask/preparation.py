@@ -9,6 +9,7 @@ import numpy as np
 from cvx_robust.dask.chunks import dask_matrix
 from cvx_robust.dask.rows import DaskRows
 from cvx_robust.data import validation
+from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.rows import Block, divide_rows
 from cvx_robust.numerics.arrays import Matrix, is_dask
 
@@ -54,7 +55,8 @@ def weighted(rows: DaskRows, role: str | None) -> Weighted:
         return Weighted(DaskRows(rows.chunks, rows.survey, counted=True))
     if role == "sigma":
         if rows.n_weighted < rows.n:
-            raise ValueError(f"sigma must be positive, but is 0 in {rows.n - rows.n_weighted} rows")
+            rest = f" must be positive, but is 0 in {rows.n - rows.n_weighted} rows"
+            raise ValueError(Message(Keyword("sigma"), rest))
         return Weighted(rows.transformed(_divided, total_weight=rows.n), sigma=rows.weights)
     if role == "weights" and rows.n_weighted:
         unit = rows.mean_weight

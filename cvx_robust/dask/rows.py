@@ -12,6 +12,7 @@ from dask.optimization import cull
 from cvx_robust.dask.chunks import Chunks
 from cvx_robust.dask.quantiles import Selection
 from cvx_robust.dask.survey import Survey, sample_size, spread, survey
+from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.rows import Block, Rows, stack, totals
 from cvx_robust.numerics.arrays import Floats, Matrix
 from cvx_robust.numerics.order import spread_indices
@@ -83,9 +84,12 @@ class DaskRows(Rows):
         count = sum(part[0] for part in parts if len(part))
         if count > limit:
             raise ValueError(
-                f"{count:,} distinct rows lie on or by the fit, as when most rows fit exactly, "
-                f"and at most {limit:,} are gathered from Dask data. Use method='mm' or 'ht', or "
-                "Huber's loss with a threshold above the ties"
+                Message(
+                    f"{count:,} distinct rows lie on or by the fit, as when most rows fit exactly, "
+                    f"and at most {limit:,} are gathered from Dask data. Use ",
+                    Keyword("method", "="),
+                    "'mm' or 'ht', or Huber's loss with a threshold above the ties",
+                )
             )
         crowded = [i for i, part in enumerate(parts) if len(part) and part[1] is None]
         if crowded:

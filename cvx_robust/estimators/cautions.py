@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.rounding import near_resolution, often_exact
 from cvx_robust.estimators.estimates import Estimates
 from cvx_robust.irls.categories import Category, categories_of
@@ -31,11 +32,12 @@ def cautions_of(fit: "Fit") -> list[str]:
     return fit.breakdowns() if fit.scale else _exact_majority(fit)
 
 
-def warn_unconverged(estimates: Estimates, remedy: str = "raise max_iter") -> None:
+def warn_unconverged(estimates: Estimates, remedies: str = "") -> None:
     """Tell the caller's caller how many of the fits did not converge."""
     failed, total = np.count_nonzero(~estimates.converged), len(estimates.converged)
     which = "the fit" if total == 1 else f"{failed} of {total} fits"
-    warnings.warn(f"{which} did not converge: {remedy}", ConvergenceWarning, stacklevel=3)
+    message = Message(f"{which} did not converge: {remedies}raise ", Keyword("max_iter"))
+    warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
 def warn_of_fit(fit: "Fit", stacklevel: int) -> None:

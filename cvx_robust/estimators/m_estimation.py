@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cvx_robust import losses
+from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.rows import Rows, divide_rows
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score, joined
@@ -65,7 +66,8 @@ def solve_with_scale(
         raise ValueError(
             f"l1, l2 and bounds need the loss 'huber' or 'l1', not {score.loss.name!r}"
         )
-    data.refuse_dask("on Dask data, use method='lad' or 'bpdn' for the L1 loss and penalties")
+    others = Message(Keyword("method", "="), "'lad' or 'bpdn'")
+    data.refuse_dask(Message("on Dask data, use ", others, " for the L1 loss and penalties"))
     if len(Y) > 1:
         each = [solve_with_scale(method, score, settings, penalty, data, y[None]) for y in Y]
         return joined(each)

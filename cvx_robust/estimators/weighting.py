@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cvx_robust.data import validation
+from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.rows import owned
 from cvx_robust.numerics.arrays import Floats, Indices, is_dask
 
@@ -84,7 +85,8 @@ def per_row(values: Any, role: str, n_rows: int, missing: str = "raise") -> Floa
         wrong, rule = known != np.rint(known), "must be whole numbers (weights need not be)"
     else:
         return owned(vector)
-    raise ValueError(f"{role} {rule}, but row {wrong.argmax()} has {known[wrong.argmax()]:g}")
+    row = wrong.argmax()
+    raise ValueError(Message(Keyword(role), f" {rule}, but row {row} has {known[row]:g}"))
 
 
 def encode_weighted(

@@ -9,6 +9,7 @@ import numpy as np
 
 from cvx_robust.data import validation
 from cvx_robust.data.borrowed import BorrowedRows
+from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.rows import Block, Rows
 from cvx_robust.data.validation import coefficients, number_in, whole_number
 from cvx_robust.numerics.arrays import Floats, Matrix, is_dask, is_sparse
@@ -277,8 +278,11 @@ class L0(Problem):
         most = rows.n_weighted - rows.p
         if k > most:
             raise ValueError(
-                f"k = {k} leaves too few rows: with {rows.n_weighted} rows and {rows.p} "
-                f"coefficients, k can be at most {most}"
+                Message(
+                    Keyword("k", " = "),
+                    f"{k} leaves too few rows: with {rows.n_weighted} rows and {rows.p} "
+                    f"coefficients, k can be at most {most}",
+                )
             )
         self._set(k=k)
 
@@ -330,7 +334,7 @@ def require_dense(rows: Rows, what: str) -> None:
     if rows.is_dask or is_sparse(rows.X):
         kind, remedy = ("Dask", ".compute()") if rows.is_dask else ("sparse", ".toarray()")
         raise ValueError(
-            f"{what} is not supported on {kind} data: call {remedy} if it fits in memory"
+            Message(what, f" is not supported on {kind} data: call {remedy} if it fits in memory")
         )
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.validation import per_coefficient
 from cvx_robust.numerics.arrays import Floats, Mask
 from cvx_robust.problems.terms import Picks, Term
@@ -76,7 +77,9 @@ def checked_penalty(n_coef: int, l1: Any, l2: Any, bounds: Any) -> Penalty | Non
     for name, given in (("l1", l1), ("l2", l2)):
         strength = per_coefficient(0.0 if given is None else given, name, n_coef)
         if (strength < 0).any() or np.isinf(strength).any():
-            raise ValueError(f"{name} must be finite and not negative, but is {given!r}")
+            raise ValueError(
+                Message(Keyword(name), f" must be finite and not negative, but is {given!r}")
+            )
         strengths.append(strength)
     low, high = _checked_bounds(n_coef, (None, None) if bounds is None else bounds)
     penalty = Penalty(strengths[0], strengths[1], low, high)

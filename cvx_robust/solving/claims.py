@@ -3,6 +3,7 @@
 from functools import partial
 
 from cvx_robust.certificates import certify
+from cvx_robust.data.messages import Message
 from cvx_robust.data.refinement import exact_residuals, near_rounding
 from cvx_robust.numerics.arrays import Matrix
 from cvx_robust.problems.formulations import L0, Problem
@@ -42,5 +43,5 @@ def judged(answer: Answer, certificate: Certificate) -> Answer:
         answer = answer._replace(lower_bound=min(answer.lower_bound, certificate.lower_bound))
     if not answer.converged:
         return answer
-    detail = f"stopped at a duality gap of {certificate.gap:.3g}: {certificate.reason}"
+    detail = Message(f"stopped at a duality gap of {certificate.gap:.3g}: ", certificate.reason)
     return answer._replace(status=Status.UNCERTIFIED, detail=detail)

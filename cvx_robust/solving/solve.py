@@ -9,6 +9,7 @@ import numpy as np
 
 from cvx_robust.certificates import conic
 from cvx_robust.certificates.l0 import judge_l0, prove_l0
+from cvx_robust.data.messages import Message
 from cvx_robust.data.refinement import swamped
 from cvx_robust.data.validation import check_options, coefficients, whole_number
 from cvx_robust.irls.convex import solve_convex
@@ -108,7 +109,8 @@ def solve(
     if collinear:
         warn_collinear(collinear)
     if not solution.converged:
-        warnings.warn(f"{solution.solver}: {solution.status}", ConvergenceWarning, stacklevel=2)
+        message = Message(f"{solution.solver}: ", solution.status)
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return solution
 
 

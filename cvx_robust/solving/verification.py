@@ -8,6 +8,7 @@ import numpy as np
 
 from cvx_robust.certificates import certify, excess
 from cvx_robust.certificates.l0 import judge_l0, prove_l0
+from cvx_robust.data.messages import Message
 from cvx_robust.data.rows import Rows
 from cvx_robust.data.validation import coefficients, number_in
 from cvx_robust.numerics.arrays import EPS, Floats
@@ -221,7 +222,7 @@ def _compared(
     findings = list(remarks)
     for name, certificate in certificates.items():
         verdict, why = _verdict_on(solutions[name], certificate)
-        findings.append(Finding(verdict, why and f"{name} {why}"))
+        findings.append(Finding(verdict, why and Message(f"{name} ", why)))
         if certificate.violation:
             findings.append(Finding(note=f"{name}: {certificate.clipping}"))
     redundancies = sorted({certificate.redundancy for certificate in certificates.values()})
@@ -242,17 +243,18 @@ def _verdict_on(solution: Solution, certificate: Certificate) -> tuple[Verdict, 
     """The verdict on one answer, and why it is not "agree"."""
     finished = solution.converged or solution.ending is Status.GIVEN
     repeats = solution.ending is Status.UNCERTIFIED or solution.status == certificate.reason
-    status = "" if finished or repeats else f" ({solution.status})"
+    status = "" if finished or repeats else Message(" (", solution.status, ")")
+    verdict: Verdict = "inconclusive"
     if solution.solver == PILOT and not finished:
-        return "inconclusive", f"gave no answer{status}: its row shows our own rough start"
+        return verdict, Message("gave no answer", status, ": its row shows our own rough start")
     if certificate.status == "suboptimal":
-        verdict: Verdict = "inconclusive" if solution.ending is Status.TIME_LIMIT else "disagree"
-        return verdict, f"is not optimal{status}: {certificate.reason}"
+        verdict = verdict if solution.ending is Status.TIME_LIMIT else "disagree"
+        return verdict, Message("is not optimal", status, ": ", certificate.reason)
     if not certificate.optimal:
-        return "inconclusive", f"is neither proved nor refuted{status}: {certificate.reason}"
+        return verdict, Message("is neither proved nor refuted", status, ": ", certificate.reason)
     if finished or solution.polish is not None or solution.solver in ("irls", "bnb"):
         return "agree", ""
-    return "inconclusive", f"did not converge{status}, so this optimum may be our start's"
+    return verdict, Message("did not converge", status, ", so this optimum may be our start's")
 
 
 def distances_from_first(rows: Rows, solutions: Mapping[str, Solution]) -> dict[str, float]:

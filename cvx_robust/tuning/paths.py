@@ -12,8 +12,7 @@ from cvx_robust.certificates import conic
 from cvx_robust.data import validation
 from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.fitting import fit_rows
-from cvx_robust.estimators.thresholding import SKIP
-from cvx_robust.estimators.thresholding import threshold_rule
+from cvx_robust.estimators.thresholding import SKIP, threshold_rule
 from cvx_robust.irls.convex import solve_convex
 from cvx_robust.numerics.arrays import Floats, Indices, Mask, is_sparse
 from cvx_robust.problems import scales

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from cvx_robust import losses
-from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score
 from cvx_robust.estimators.fit import Fit
@@ -18,12 +17,10 @@ from cvx_robust.estimators.methods.base import Penalised
 from cvx_robust.irls.convex import solve_convex
 from cvx_robust.irls.many import solve_many, suits_many
 from cvx_robust.numerics.arrays import Floats, Matrix
-from cvx_robust.problems.formulations import BPDN, LAD, Huber, Problem, Quantile
+from cvx_robust.problems.formulations import BPDN, LAD, Problem, Quantile, least_squares
 from cvx_robust.solving.thresholds import default_threshold, is_wide
 
 L1, HUBER, SQUARE = losses.get("l1"), losses.get("huber"), losses.get("lp", c=2)
-
-_BEYOND = 1e12  # times the largest response, which no residual reaches
 
 
 class Convex(Penalised):
@@ -63,7 +60,7 @@ class LeastSquares(Convex):
 
     def estimate(self, data: Data, Y: Floats) -> Estimates:
         penalty = self.penalty(data)
-        problems = [least_squares_problem(data.rows_for(y), penalty) for y in Y]
+        problems = [least_squares(data.rows_for(y), **penalty) for y in Y]
         return self.solved(problems, Y, Score(SQUARE), penalty)
 
     def residual_scale(self, fit: Fit) -> tuple[float, float]:
@@ -75,7 +72,7 @@ class LeastSquares(Convex):
         return classical.least_squares(fit, sums)
 
     def problem(self, fit: Fit) -> Problem:
-        return least_squares_problem(fit.data.rows, fit.penalty)
+        return least_squares(fit.data.rows, **fit.penalty)
 
 
 class LeastAbsolute(Convex):
@@ -144,9 +141,3 @@ class BasisPursuit(Convex):
 
     def problem(self, fit: Fit) -> Problem:
         return BPDN(fit.data.rows, None, fit.settings["lam"], **fit.penalty)
-
-
-def least_squares_problem(rows: Rows, penalty: dict[str, Any]) -> Huber:
-    """Least squares, ½ Σ r²: Huber's loss with a threshold far beyond any residual."""
-    largest = max(rows.map(lambda block: np.abs(block.y).max(initial=0.0)))
-    return Huber(rows, None, _BEYOND * (float(largest) or 1.0), **penalty)

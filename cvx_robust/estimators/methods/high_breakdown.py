@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cvx_robust import losses
+from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score
 from cvx_robust.estimators.fit import Fit
@@ -54,7 +55,8 @@ class MM(RandomStarts):
     def estimate(self, data: Data, Y: Floats) -> Estimates:
         loss = losses.get(self.loss, self.c, self.efficiency)
         if loss.convex:
-            raise ValueError(f"'mm' needs a redescending loss: use method='m' for {loss.name!r}")
+            remedy = Message("use ", Keyword("method", "="), f"'m' for {loss.name!r}")
+            raise ValueError(Message("'mm' needs a redescending loss: ", remedy))
         space = self.workspace(data, Y, resistant=True)
         batch = s_start(space, self.rng, self.n_starts)
         s_coef = space.coef(batch)

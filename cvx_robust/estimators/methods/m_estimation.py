@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from cvx_robust import losses
+from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.rows import Rows
 from cvx_robust.data.validation import coefficients, number_in, one_of
 from cvx_robust.estimators.data import Data
@@ -77,7 +78,8 @@ class M(Penalised, RandomStarts):
     def equations(self, rows: Rows, loss: losses.Loss) -> Score:
         """How leverage enters the estimating equations."""
         if self.leverage is not None:
-            raise ValueError("leverage is an option of 'mallows' and 'schweppe', not of 'm'")
+            rest = " is an option of 'mallows' and 'schweppe', not of 'm'"
+            raise ValueError(Message(Keyword("leverage"), rest))
         return Score(loss)
 
     def checked_loss(self) -> losses.Loss:
@@ -85,10 +87,8 @@ class M(Penalised, RandomStarts):
         loss = losses.get(self.loss, self.c, self.efficiency)
         scheme = one_of(self.scheme, "scheme", SCHEMES)
         if scheme != "weights" and loss.kind == loss_formulas.LP and loss.c < 2:
-            raise ValueError(
-                f"the scheme {scheme!r} needs a bounded ψ′, which the {loss.name} loss lacks: "
-                "use scheme='weights'"
-            )
+            cause = f"the scheme {scheme!r} needs a bounded ψ′, which the {loss.name} loss lacks"
+            raise ValueError(Message(cause, ": use ", Keyword("scheme", "="), "'weights'"))
         return loss
 
     def checked_scale(self) -> str | float:
@@ -96,9 +96,8 @@ class M(Penalised, RandomStarts):
         scale = self.scale
         if self.scheme == "huber-kleiner":
             if scale not in (None, "proposal2", "std"):
-                raise ValueError(
-                    f"'huber-kleiner' has its own scale, proposal 2: leave out scale={scale!r}"
-                )
+                cause = "'huber-kleiner' has its own scale, proposal 2: leave out "
+                raise ValueError(Message(cause, Keyword("scale", "="), repr(scale)))
             return "proposal2"
         if scale is None:
             return "mad"

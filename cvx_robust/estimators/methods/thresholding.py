@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cvx_robust import losses
+from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.rows import Rows
 from cvx_robust.data.validation import number_in, one_of
 from cvx_robust.estimators import thresholding
@@ -116,7 +117,7 @@ class HardThreshold(Rejecting):
         return batch
 
     def _as_in_the_paper(self, data: Data, Y: Floats, settings: dict[str, Any]) -> Estimates:
-        require_dense(data.rows, f"start={self.start!r}")
+        require_dense(data.rows, Message(Keyword("start", "="), repr(self.start)))
         space = self.workspace(data, Y, resistant=False)
         loss = replace(self.unit_loss, c=thresholding.universal_threshold(data.rows.n_observations))
         if self.start == "lad":

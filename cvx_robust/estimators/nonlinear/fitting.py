@@ -181,7 +181,7 @@ def curve_fit(
     if result.estimates.collinear:
         warn_collinear(result.estimates.collinear, curve.names)
     if not result.converged:
-        warn_unconverged(result.estimates, "try another p0, give bounds, or raise max_iter")
+        warn_unconverged(result.estimates, "try another p0, give bounds, or ")
     warn_of_fit(result, stacklevel=3)
     return result
 

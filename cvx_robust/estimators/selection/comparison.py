@@ -58,7 +58,7 @@ class Comparison:
         self._excess = np.zeros(self.all.rows.p)  # cut from the effects that are fill values
         self.fit = fit = self._fit_largest(method, options, screen)
         self.n, self.loss, self.scale = fit.data.rows.n_observations, fit.score.loss, _scale(fit)
-        if method == "mm" and fit.scale:  # outliers inflate the S-scale, which would hide effects
+        if fit.estimates.s_coef is not None and fit.scale:  # outliers inflate the S-scale
             rank = fit.data.rows.p - len(fit.estimates.collinear)
             self.scale = inlier_scale(fit.data.rows, fit.residuals, rank, fit.step)
 
@@ -69,7 +69,7 @@ class Comparison:
         self.spread = fit.score.spread
         # Beyond every candidate's reach a residual adds the same to each Σρ, so it can be cut back.
         reach = _REACH * self.scale + 10 * np.ptp(fit.fitted[self.inliers])
-        wild = (np.abs(fit.residuals) > reach) & (method != "ols")
+        wild = (np.abs(fit.residuals) > reach) & fit.estimator.resists_outliers
         self.y = np.where(wild, fit.fitted + np.copysign(reach, fit.residuals), rows.y)
         self._base = self._losses(self.y - fit.fitted)
         self.total = float(self._losses(fit.residuals).sum())

@@ -9,6 +9,7 @@ import numpy as np
 
 from cvx_robust.data import validation
 from cvx_robust.data.messages import Message, Wording
+from cvx_robust.estimators import methods
 from cvx_robust.estimators.cautions import warn_of_fit
 from cvx_robust.estimators.data import prepare
 from cvx_robust.estimators.fit import Fit
@@ -94,7 +95,7 @@ def select(
     n, largest = pool.given.rows.n_observations, _first_largest(pool)
     if criterion == "paper":
         criterion = "aiccr" if n / pool.size(largest) < 40 else "aicr"
-    screen = method == "mm" if screen is None else screen
+    screen = methods.METHODS[method].high_breakdown if screen is None else screen
     for _ in range(_ROUNDS):
         comparison = Comparison(pool, largest, method, options, screen)
         models, how = searched(comparison, criterion)
