@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from cvx_robust.cli.commands import Report
 from cvx_robust.cli.console import waiting
 from cvx_robust.cli.reports import usage, usage_notes
 from cvx_robust.cli.source import Source
-from cvx_robust.cli.verify import Settings
 from cvx_robust.cli.wording import in_options
 from cvx_robust.data.validation import number_in, whole_number
 from cvx_robust.exact import suits_scip
@@ -23,6 +22,9 @@ from cvx_robust.solving import verification
 from cvx_robust.solving.verification import Verification, worst
 from cvx_robust.tuning.defaults import BPDN, L0, Huber
 
+if TYPE_CHECKING:
+    from cvx_robust.cli.verify import Settings
+
 _CONVEX_SOLVERS = ["irls", "SCS", "OSQP"]
 _MAX_EXACT_ROWS, _SAMPLE_ROWS = 60_000, 10_000
 _MAX_EXACT_WORK = 50_000_000  # rows × columns², at which a problem takes about 15 s
@@ -30,7 +32,7 @@ _SCIP_SECONDS = 20.0
 _SEARCH_SECONDS = 5.0  # without SCIP: a proof that takes longer seldom ends at all
 
 
-def compare(source: Source, settings: Settings, json: bool) -> Report:
+def compare(source: Source, settings: "Settings", json: bool) -> Report:
     """Verify the four problems on a file."""
     if settings.time_limit is not None:
         number_in(settings.time_limit, "time_limit")
@@ -72,7 +74,7 @@ def compare(source: Source, settings: Settings, json: bool) -> Report:
     return Report("\n\n".join([opening, *tables, closing]), is_settled)
 
 
-def _checks(problem: Problem, settings: Settings) -> list[Verification]:
+def _checks(problem: Problem, settings: "Settings") -> list[Verification]:
     """The verification on all rows, and one on a sample if that is where SCS and OSQP ran."""
     tol, time_limit = settings.tol, settings.time_limit
     options = {"irls": {} if settings.max_iter is None else {"max_iter": settings.max_iter}}

@@ -1,4 +1,4 @@
-"""An exact weighted quantile of lazy values, of which only those near it are gathered."""
+"""An exact weighted quantile of Dask values, of which only those near it are gathered."""
 
 import math
 from typing import TYPE_CHECKING, NamedTuple

@@ -25,7 +25,7 @@ _ROUNDS = 12  # each gains some 15 digits
 def refined(
     rows: Rows, coef: Floats, refit: Callable[[Rows], tuple[Floats, R]]
 ) -> tuple[Floats, R]:
-    """Fit the residuals until that is no longer `swamped`.
+    """Fit the residuals until that fit no longer `hides_responses`.
 
     `refit` gives coefficients and a result. Returns the last result, and what to add to its
     coefficients.
@@ -49,12 +49,12 @@ def _sum_of(vectors: list[Floats]) -> Floats:
     return np.array([math.fsum(column) for column in zip(*vectors, strict=True)])
 
 
-def swamped(rows: Rows, coef: Floats, residuals: Matrix) -> bool:
+def hides_responses(rows: Rows, coef: Floats, residuals: Matrix) -> bool:
     """Whether the fit follows responses a million times the size of a tenth of the others."""
     if not rows.is_dask:
-        return _swamped(rows.y, residuals)
+        return _hides_responses(rows.y, residuals)
     X, y, _ = _at_hand(rows)
-    return _swamped(y, y - X @ coef)
+    return _hides_responses(y, y - X @ coef)
 
 
 def _at_hand(rows: Rows) -> Block:
@@ -62,7 +62,7 @@ def _at_hand(rows: Rows) -> Block:
 
 
 @kernel
-def _swamped(y: Floats, residuals: Floats) -> bool:
+def _hides_responses(y: Floats, residuals: Floats) -> bool:
     largest, lost = 0.0, 0
     for i in range(len(y)):
         size = abs(y[i])

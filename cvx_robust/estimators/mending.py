@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cvx_robust.data.refinement import refined, swamped
+from cvx_robust.data.refinement import hides_responses, refined
 from cvx_robust.data.rounding import coarse_step, mark_near_resolution, near_resolution, offset_of
 from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.cautions import TINY
@@ -15,7 +15,7 @@ from cvx_robust.numerics.arrays import Floats
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit, Fits
 
-_DWARFED = 1e-5  # of the largest fitted value: a wider net than `swamped` casts
+_DWARFED = 1e-5  # of the largest fitted value: a wider net than `hides_responses` casts
 
 
 def mended(fit: "Fit") -> "Fit":
@@ -61,7 +61,7 @@ def _precise(fit: "Fit") -> "Fit":
 
 
 def _has_lost_digits(fit: "Fit") -> bool:
-    return swamped(fit.data.rows, fit.coef, fit.scaled_residuals) and not fit.penalty
+    return hides_responses(fit.data.rows, fit.coef, fit.scaled_residuals) and not fit.penalty
 
 
 def _refined(fit: "Fit") -> "Fit":

@@ -34,7 +34,7 @@ def solve_tall(search: Search, start: Floats | None) -> Answer:
     sample = spanning_sample(rows, sample_size(rows))
     for _ in range(_ROUNDS):
         screen, basis, b = _pilot(search, sample, start)
-        rounds = 3 * _ROUNDS if rows.is_dask else _ROUNDS  # lazy rows have no other way
+        rounds = 3 * _ROUNDS if rows.is_dask else _ROUNDS  # Dask rows have no other way
         status, residuals = search.screened(screen, rows, b, NOTHING_FOLDED, rounds)
         if status != WILD:
             break

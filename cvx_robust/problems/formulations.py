@@ -64,9 +64,9 @@ class Problem:
 
     def with_response(self, y: Floats) -> Self:
         """The same problem for another response, which the caller has validated."""
-        twin = copy.copy(self)
-        twin._set(rows=self.rows.with_response(y))
-        return twin
+        other = copy.copy(self)
+        other._set(rows=self.rows.with_response(y))
+        return other
 
     def within_bounds(self, coef: Floats) -> Floats:
         """The nearest coefficients that keep to the bounds."""

@@ -10,7 +10,7 @@ import numpy as np
 from cvx_robust.certificates import conic
 from cvx_robust.certificates.l0 import judge_l0, prove_l0
 from cvx_robust.data.messages import Message
-from cvx_robust.data.refinement import swamped
+from cvx_robust.data.refinement import hides_responses
 from cvx_robust.data.validation import check_options, coefficients, whole_number
 from cvx_robust.irls.convex import solve_convex
 from cvx_robust.irls.textbook import solve_textbook
@@ -136,7 +136,7 @@ def answer_to(problem: Problem, plan: Plan) -> tuple[Answer, float]:
     if plan.side:  # the referee has checked it
         return answer, time.perf_counter() - began
     r = problem.rows.residuals(answer.coef) if answer.residuals is None else answer.residuals
-    answer, doubtful = answer._replace(residuals=r), swamped(problem.rows, answer.coef, r)
+    answer, doubtful = answer._replace(residuals=r), hides_responses(problem.rows, answer.coef, r)
     if doubtful and plan.accelerate and (problem.penalty is None or is_fast):
         answer = remedies.refine(problem, answer, plan.again)
     seconds = time.perf_counter() - began
