@@ -23,6 +23,10 @@ _MAX_SPLITS = 3
 _CHUNK = 1 << 20  # entries of the arrays that a batch of subsets needs
 _MAX_REACH = 1e5  # in typical residuals; past it, SCIP's tolerances make a bound worthless
 _GUESS = 100.0  # in typical residuals
+_MARGIN = 1 + 1e-6  # on the bound U, so that its rounding cannot cut the optimum off
+_ROUNDING = 1e3 * EPS  # of the response: what least squares by the SVD may leave in a residual
+_RANK = 1e-13  # of the largest singular value: a direction that a subset does not span
+_OUTSIDE = 1e-11  # of a row's length: a part outside that span that is more than rounding
 
 
 class Limits(NamedTuple):
@@ -31,6 +35,10 @@ class Limits(NamedTuple):
     low: Floats
     high: Floats
     valid: bool
+
+    def certain(self, y: Floats, most: float) -> Mask:
+        """Rows that would, if kept, cost more on their own than the optimum does."""
+        return np.maximum(y - self.high, self.low - y) > math.sqrt(max(most, 0.0)) * _MARGIN
 
 
 def fitted_limits(Q: Floats, y: Floats, kept: Mask, most: float, free: bool = True) -> Limits:
@@ -41,7 +49,7 @@ def fitted_limits(Q: Floats, y: Floats, kept: Mask, most: float, free: bool = Tr
     n, k = len(y), int((~kept).sum())
     low, high = np.full(n, -np.inf), np.full(n, np.inf)
     typical = math.sqrt((most if math.isfinite(most) else y[kept] @ y[kept]) / kept.sum())
-    reach = _MAX_REACH * typical + 1e3 * EPS * np.abs(y).min()
+    reach = _MAX_REACH * typical + _ROUNDING * np.abs(y).min()
     if math.isfinite(most):
         for rows in (np.flatnonzero(kept), np.arange(n)):
             for subsets in itertools.islice(_splits(Q, rows, k), _MAX_SPLITS):
@@ -83,11 +91,11 @@ def _ranges(
     lengths = np.linalg.norm(Q, axis=1)
     for batch in np.array_split(subsets, min(len(subsets) * Q.size // _CHUNK + 1, len(subsets))):
         left, values, right = np.linalg.svd(Q[batch], full_matrices=False)
-        spanned = values > 1e-13 * values[:, :1]
+        spanned = values > _RANK * values[:, :1]
         scores = np.einsum("smj,sm->sj", left, y[batch]) * spanned
         misfit = np.linalg.norm(y[batch] - np.einsum("smj,sj->sm", left, scores), axis=1)
-        misfit = np.maximum(misfit - 1e3 * EPS * np.linalg.norm(y[batch], axis=1), 0.0)
-        slack = most * (1 + 1e-6) - misfit**2
+        misfit = np.maximum(misfit - _ROUNDING * np.linalg.norm(y[batch], axis=1), 0.0)
+        slack = most * _MARGIN - misfit**2
         possible = slack >= 0
         if not possible.any():
             continue
@@ -96,7 +104,7 @@ def _ranges(
         fitted = np.einsum("snj,sj->sn", reach, scores[possible])
         radius = np.sqrt(slack[possible, None]) * np.linalg.norm(reach, axis=2)
         if not any_minimiser:
-            radius[np.linalg.norm(along * ~spanned, axis=2) > 1e-11 * lengths] = np.inf
+            radius[np.linalg.norm(along * ~spanned, axis=2) > _OUTSIDE * lengths] = np.inf
         low = np.minimum(low, (fitted - radius).min(axis=0))
         high = np.maximum(high, (fitted + radius).max(axis=0))
     return low, high

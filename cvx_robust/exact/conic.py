@@ -6,10 +6,11 @@ import cvxpy as cp
 import numpy as np
 from scipy.sparse import block_diag, csr_array, diags_array
 
-from cvx_robust.exact.window import RADIUS
-from cvx_robust.numerics import compensated
+from cvx_robust.exact.local import RADIUS
 from cvx_robust.numerics.arrays import Floats, Matrix
 from cvx_robust.problems.cones import Cones, ConicForm, triangle
+
+_ROUNDING = 1e-15  # of its terms: a violation that no float64 x could mend
 
 
 class ConicModel:
@@ -23,14 +24,19 @@ class ConicModel:
         row_units, units = form.units(T)
         self.S = csr_array(block_diag([csr_array(T), diags_array(units)]))
         self.v: Any = cp.hstack([b, cp.Variable(len(units), name="helpers")]) if len(units) else b
-        s = compensated.residuals(form.G, form.h, centre) / scale
+        s = form.slack(centre) / scale
         sizes = np.maximum(row_units, form.cones.largest(np.abs(s)) / RADIUS)
         self.factors = 1 / np.where(sizes > 0, sizes, 1.0)
         self.A = diags_array(self.factors) @ form.G @ self.S
         self.slack = self.factors * s - self.A @ self.v if len(s) else None
         self._duals: list[tuple[Any, cp.Constraint, float]] = []
 
-    def cost(self, gain: float) -> Any:
+    def added_to(self, model: cp.Problem, gain: float) -> cp.Problem:
+        """A model in b, with these constraints and this cost."""
+        objective = cp.Minimize(model.objective.expr + self._cost(gain))
+        return cp.Problem(objective, model.constraints + self.constraints())
+
+    def _cost(self, gain: float) -> Any:
         """The cost above that at the centre, times gain/scale."""
         form, S = self.form, self.S
         linear = gain * ((form.P @ self.centre + form.c) @ S) @ self.v
@@ -72,8 +78,8 @@ class ConicModel:
 
 def violation(form: ConicForm, T: Matrix, x: Floats) -> float:
     """Roughly how far in b, within a factor of 4, the feasible set lies from x."""
-    s = compensated.residuals(form.G, form.h, x)
-    rounding, units = 1e-15 * (np.abs(form.h) + abs(form.G) @ np.abs(x)), form.units(T)[0]
+    s = form.slack(x)
+    rounding, units = _ROUNDING * form.slack_terms(x), form.units(T)[0]
     if form.cones.contain(s, rounding):
         return 0.0
     units = np.where(units > 0, units, np.inf)  # a row without variables cannot be mended

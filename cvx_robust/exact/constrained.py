@@ -1,10 +1,11 @@
 """Convex problems with users' own constraints and penalty.
 
-The rounds are those of `convex`, but no status is believed: each point goes to a referee, and so
+No finishing follows the solver, and no status is believed: each point goes to a referee, and so
 does each ray.
 """
 
 from collections.abc import Iterator
+from itertools import count
 from typing import NamedTuple
 
 import cvxpy as cp
@@ -12,20 +13,19 @@ import numpy as np
 
 from cvx_robust.exact.conic import ConicModel, violation
 from cvx_robust.exact.coordinates import Coordinates, no_penalty
-from cvx_robust.exact.formulations import slopes_of
+from cvx_robust.exact.formulations import loss_term
+from cvx_robust.exact.local import Clipped
 from cvx_robust.exact.program import Program
 from cvx_robust.exact.rays import refuse_impossible
+from cvx_robust.exact.rounds import Finish, Round, Zoom, solve_in_rounds
 from cvx_robust.exact.side_conditions import SideConditions
-from cvx_robust.exact.solvers import Outcome, Runner
-from cvx_robust.exact.window import Window
-from cvx_robust.exact.zoom import Zoom
+from cvx_robust.exact.solvers import Runner
 from cvx_robust.numerics.arrays import Floats
 from cvx_robust.numerics.order import response_spread
 from cvx_robust.problems.anchoring import column_sizes
-from cvx_robust.problems.cones import ConicForm, ConicPoint, Referee
+from cvx_robust.problems.cones import ConicForm, ConicPoint
 from cvx_robust.problems.formulations import ConvexProblem
-from cvx_robust.problems.results import PILOT, Answer
-from cvx_robust.problems.status import Status
+from cvx_robust.problems.results import Answer
 
 _MAX_ROUNDS = 25
 _ROUNDS_TO_DOUBT = 3  # after which a ray is sought, even if the solver claims an optimum
@@ -44,102 +44,70 @@ class Constrained(NamedTuple):
 class ConstrainedSolver:
     """Solves problems of one kind on the same data, under the same side conditions."""
 
-    def __init__(self, problem: ConvexProblem, side: SideConditions, referee: Referee) -> None:
+    def __init__(self, problem: ConvexProblem, side: SideConditions) -> None:
         self.coordinates = Coordinates(problem, no_penalty(problem.rows.p))
-        self.side, self.referee = side, referee
-        self.form = side.conic_form(self.coordinates.start)
+        self.side, self.form = side, side.conic_form(self.coordinates.start)
 
     def solve(self, problem: ConvexProblem, runner: Runner) -> Constrained:
         """The optimum if the referee accepts one, or a ValueError if it accepts a ray."""
-        coordinates, form, slopes = self.coordinates, self.form, slopes_of(problem)
-        p, doubted, moved = problem.rows.p, False, False
-        x = np.concatenate([coordinates.start, np.zeros(len(form.c) - p)])
-        spread = coordinates.spread(coordinates.window(slopes, x[:p]))
-        z, zoom = self._likely_multipliers(), Zoom(spread or response_spread(problem.y) or 1.0)
-        for count in range(_MAX_ROUNDS):
+        p = problem.rows.p
+        start = np.concatenate([self.coordinates.start, np.zeros(len(self.form.c) - p)])
+        rounds = self._rounds(problem, start, runner)
+        found = solve_in_rounds(rounds, _MAX_ROUNDS, runner, _within_bounds(problem, start))
+        x, own = found.coef, problem.penalty
+        cost = self.side.penalty_at(self.form, x) - (own.value(x[:p]) if own else 0.0)
+        collinear = self.coordinates.collinear
+        answer = found._replace(coef=x[:p], collinear=collinear, raw_coef=None, side_cost=cost)
+        return Constrained(answer, self.form, x)
+
+    def _rounds(self, problem: ConvexProblem, x: Floats, runner: Runner) -> Iterator[Round]:
+        coordinates, form, referee = self.coordinates, self.form, self.side.referee
+        p, doubted = problem.rows.p, False
+        z = abs(form.G[:, p:]) @ np.abs(form.c[p:])  # a row is as dear as the helpers it limits
+        spread = coordinates.around(problem, x[:p]).spread()
+        zoom = Zoom(spread or response_spread(problem.y) or 1.0)
+        for turn in count():
             if self.coordinates.cancellation > _ILL_CONDITIONED:
                 coordinates = self._anchored(problem, x[:p], z)
-            outcome, x, z, crossed, accepted = self._round(problem, coordinates, x, z, zoom, runner)
-            if accepted:
-                return self._result(problem, x, Status.CONVERGED, runner, None)
-            moved |= outcome.has_point
-            if not doubted and (outcome.status != cp.OPTIMAL or count == _ROUNDS_TO_DOUBT):
-                refuse_impossible(problem, form, self.referee)
+            local = coordinates.around(problem, x[:p])
+            zoom.scale = max(zoom.scale, violation(form, coordinates.T, x), local.least_scale())
+            clipped, program = local.clipped(zoom.scale), Program(problem, coordinates)
+            program.load(clipped.term)
+            side = ConicModel(form, coordinates.T, program.b, x, zoom.scale)
+            model = side.added_to(program.problem, clipped.gain)
+            run = runner.run(model, _PATIENCE * zoom.burst)
+
+            crossed = not run.has_point or clipped.crossed(program.b.value)
+            if run.has_point:
+                x = _within_bounds(problem, side.point())
+                cost = self.side.penalty_at(form, x)
+                for u, z in _multipliers(model, program, side, clipped, runner):
+                    if referee.is_optimal(problem, form, ConicPoint(x, cost, u, z, side.point())):
+                        yield Round(x, [Finish(x)])
+            if not doubted and (not run.solved or turn == _ROUNDS_TO_DOUBT):
+                refuse_impossible(problem, form, referee)
                 doubted = True
-            if runner.limit_reached():
-                break
-            spread = coordinates.spread(coordinates.window(slopes, x[:p]))
-            zoom.update(outcome, crossed, spread, 0.0)
-        x = self._within_bounds(problem, x)
-        found = self._result(problem, x, Status.FAILED, runner, None if moved else PILOT)
-        return found._replace(answer=runner.failed(found.answer, outcome))
-
-    def _round(
-        self,
-        problem: ConvexProblem,
-        coordinates: Coordinates,
-        x: Floats,
-        z: Floats,
-        zoom: Zoom,
-        runner: Runner,
-    ) -> tuple[Outcome, Floats, Floats, bool, bool]:
-        """One run from x: its outcome, new x and z, and whether it met clipping or is optimal."""
-        form, T = self.form, coordinates.T
-        window = coordinates.window(slopes_of(problem), x[: problem.rows.p])
-        zoom.scale = scale = max(zoom.scale, violation(form, T, x), coordinates.least_scale(window))
-        clipped, gain = window.zoomed(scale, coordinates.n)
-        program = Program(problem, coordinates)
-        program.load(clipped)
-        side = ConicModel(form, T, program.b, x, scale)
-        objective = cp.Minimize(program.objective + side.cost(gain))
-        model = cp.Problem(objective, program.constraints + side.constraints())
-        outcome = runner.run(model, _PATIENCE * zoom.burst)
-        if not outcome.has_point:
-            return outcome, x, z, True, False
-        crossed = window.crossed(clipped, scale, gain, coordinates.A @ program.b.value)
-        x = self._within_bounds(problem, side.point())
-        cost = self.side.penalty_at(form, x)
-        for u, z in _multipliers(model, program, side, clipped, gain, runner):
-            if self.referee.is_optimal(problem, form, ConicPoint(x, cost, u, z, side.point())):
-                return outcome, x, z, crossed, True
-        return outcome, x, z, crossed, False
-
-    def _likely_multipliers(self) -> Floats:
-        """Before any solve: a row is as dear as the helper variables that it limits."""
-        p = len(self.coordinates.start)
-        return abs(self.form.G[:, p:]) @ np.abs(self.form.c[p:])
+            yield Round(x if run.has_point else None)
+            zoom.update(run.solved, crossed, coordinates.around(problem, x[:p]).spread())
 
     def _anchored(self, problem: ConvexProblem, coef: Floats, z: Floats) -> Coordinates:
         """Coordinates in which side conditions on nearly collinear columns meet at a wide angle."""
-        data, slopes = problem.rows.whole(), slopes_of(problem)
+        data, loss = problem.rows.whole(), loss_term(problem)
         scale = float(np.median(np.abs(problem.rows.residuals(coef)))) or response_spread(data.y)
-        slope = problem.rows.total_weight * min(slopes.size, scale if slopes.smooth else np.inf)
-        return self.coordinates.anchored(
-            self.form.anchors(column_sizes(data), z, slope or 1.0, scale)
-        )
+        slope = problem.rows.total_weight * min(loss.half_width, scale if loss.softness else np.inf)
+        anchors = self.form.anchors(column_sizes(data), z, slope or 1.0, scale)
+        return self.coordinates.anchored(anchors)
 
-    def _within_bounds(self, problem: ConvexProblem, x: Floats) -> Floats:
-        if (penalty := problem.penalty) is not None:
-            x[: problem.rows.p] = x[: problem.rows.p].clip(penalty.low, penalty.high)
-        return x
 
-    def _result(
-        self, problem: ConvexProblem, x: Floats, status: Status, runner: Runner, author: str | None
-    ) -> Constrained:
-        coef, own = x[: problem.rows.p], problem.penalty
-        cost = self.side.penalty_at(self.form, x) - (own.value(coef) if own else 0.0)
-        collinear = self.coordinates.collinear
-        answer = Answer(coef, status, runner.n_iter, collinear, author=author, side_cost=cost)
-        return Constrained(answer, self.form, x)
+def _within_bounds(problem: ConvexProblem, x: Floats) -> Floats:
+    x, p = x.copy(), problem.rows.p
+    if problem.penalty is not None:
+        x[:p] = x[:p].clip(problem.penalty.low, problem.penalty.high)
+    return x
 
 
 def _multipliers(
-    model: cp.Problem,
-    program: Program,
-    side: ConicModel,
-    window: Window,
-    gain: float,
-    runner: Runner,
+    model: cp.Problem, program: Program, side: ConicModel, clipped: Clipped, runner: Runner
 ) -> Iterator[tuple[Floats, Floats]]:
     """The solver's u and z; then, as they are only a hint, Clarabel's. SCIP gives none."""
     coordinates = program.coordinates
@@ -147,6 +115,6 @@ def _multipliers(
         if hinted and (runner.solver == "CLARABEL" or not Runner("CLARABEL").run(model).has_point):
             return
         if not program.lacks_duals() and (z := side.multipliers()) is not None:
-            u = np.zeros(coordinates.n_rows)
-            u[coordinates.used] = program.dual(window) / (gain * coordinates.norms)
-            yield u, side.factors * z / gain
+            u = np.zeros(len(coordinates.used))
+            u[coordinates.used] = program.dual(clipped.term) / (clipped.gain * coordinates.norms)
+            yield u, side.factors * z / clipped.gain

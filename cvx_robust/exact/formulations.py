@@ -10,6 +10,7 @@ import numpy as np
 
 from cvx_robust.problems.formulations import BPDN, LAD, ConvexProblem, Huber, Quantile
 from cvx_robust.problems.penalties import Penalty
+from cvx_robust.problems.terms import Term
 
 
 class Formula(NamedTuple):
@@ -20,32 +21,14 @@ class Formula(NamedTuple):
     constraints: tuple[cp.Constraint, ...] = ()
 
 
-class Slopes(NamedTuple):
-    """A loss's derivative: r within `low` and `high` if it is `smooth`, and else one of the two."""
-
-    low: float
-    high: float
-    smooth: bool
-
-    @property
-    def size(self) -> float:
-        """The mean size of the two ends."""
-        return (self.high - self.low) / 2
-
-    @property
-    def threshold(self) -> float:
-        """The residual up to which the loss is quadratic."""
-        return self.high * self.smooth
-
-
-def slopes_of(problem: ConvexProblem) -> Slopes:
+def loss_term(problem: ConvexProblem) -> Term:
     """The derivative of this problem's formulation, by which its data are clipped and scaled."""
     if isinstance(problem, Quantile):
-        return Slopes(problem.tau - 1, problem.tau, False)
+        return Term(problem.X, problem.y, problem.tau - 1, problem.tau, 0.0)
     if isinstance(problem, Huber | BPDN):
         (threshold,) = problem.parameters.values()
-        return Slopes(-threshold, threshold, True)
-    return Slopes(-1.0, 1.0, False)
+        return Term(problem.X, problem.y, -threshold, threshold, 1.0)
+    return Term(problem.X, problem.y, -1.0, 1.0, 0.0)
 
 
 def penalised(penalty: Penalty, coef: Any) -> Formula:

@@ -7,17 +7,17 @@ import cvxpy as cp
 import numpy as np
 
 from cvx_robust.exact import formulations
-from cvx_robust.exact.big_m import fitted_limits
+from cvx_robust.exact.big_m import Limits, fitted_limits
 from cvx_robust.exact.conic import ConicModel
 from cvx_robust.exact.constrained import Constrained, ConstrainedSolver
-from cvx_robust.exact.pilot import MAX_POLISH
+from cvx_robust.exact.pilot import EXACT_SCALE
+from cvx_robust.exact.rounds import MAX_POLISH
 from cvx_robust.exact.side_conditions import SideConditions
-from cvx_robust.exact.solvers import Outcome, Runner
+from cvx_robust.exact.solvers import Run, Runner
 from cvx_robust.exact.trimming import TrimmedFit, Trimming
 from cvx_robust.numerics.arrays import Floats, Mask, side_by_side
 from cvx_robust.numerics.order import response_spread
 from cvx_robust.numerics.whitening import with_null_directions
-from cvx_robust.problems.cones import Referee
 from cvx_robust.problems.formulations import L0, Huber
 from cvx_robust.problems.results import PILOT, Answer
 from cvx_robust.problems.status import Status
@@ -41,7 +41,7 @@ def suits_scip(problem: L0) -> bool:
     trimming = Trimming(problem)
     fit = trimming.pilot(problem.k)
     limits = fitted_limits(trimming.Q, fit.residuals, fit.kept, fit.rss)
-    certain = int(_certain(fit.residuals, limits.low, limits.high, fit.rss).sum())
+    certain = int(limits.certain(fit.residuals, fit.rss).sum())
     choices = math.comb(len(fit.kept) - certain, max(problem.k - certain, 0))
     return fit.rss <= fit.rounding or choices <= (1e6 if 5 * problem.k <= len(fit.kept) else 1e5)
 
@@ -73,9 +73,7 @@ class MixedIntegerSolver:
     and the coefficients, and least squares on its kept rows removes its tolerances.
     """
 
-    def __init__(
-        self, problem: L0, side: tuple[SideConditions, Referee] | None, reuse: bool = False
-    ) -> None:
+    def __init__(self, problem: L0, side: SideConditions | None, reuse: bool) -> None:
         if problem.rows.n_weighted > MAX_SCIP_ROWS:
             raise ValueError(
                 f"the mixed-integer program takes at most {MAX_SCIP_ROWS} rows, not "
@@ -89,38 +87,40 @@ class MixedIntegerSolver:
         self.target, self.low, self.high, self.certain = (cp.Parameter(n) for _ in range(4))
         A = side_by_side(Q / unit, np.zeros((n, self.b.size - Q.shape[1])))
         r = self.target - A @ self.b
-        self.formula = formulations.l0(r, 1.0, self.k, self.low, self.high, self.certain)
+        formula = formulations.l0(r, 1.0, self.k, self.low, self.high, self.certain)
         self.A, self.decoy, self.ceiling = A, cp.Parameter(self.b.size), cp.Parameter()
-        constraints = [*self.formula.constraints, self.decoy @ self.b <= self.ceiling]
-        self.program = cp.Problem(cp.Minimize(self.formula.objective), constraints)
+        constraints = [*formula.constraints, self.decoy @ self.b <= self.ceiling]
+        self.program = cp.Problem(cp.Minimize(formula.objective), constraints)
 
     def solve(self, problem: L0, runner: Runner) -> Answer:
         """The solver's fit, which is `CONVERGED` only if it meets the solver's valid bound."""
         k, trimming = problem.k, self.trimming
         pilot = self._pilot(k)
-        most = pilot.total - (self.side[0].least_penalty() if self.side else 0.0)
+        most = pilot.total - (self.side.least_penalty() if self.side else 0.0)
         is_exact = most <= pilot.fit.rounding  # no fit is better, so no wider limits are needed
-        limits, valid, scale = self._limits(pilot.fit, most, is_exact)
-        certain = _certain(pilot.fit.residuals, limits[0], limits[1], most) & ~pilot.fit.kept
-        outcome = self._run(pilot, k, limits, certain, scale, runner)
-        bound, status, detail = _verdict(outcome, runner)
+        limits, scale = self._limits(pilot.fit, most, is_exact)
+        certain = limits.certain(pilot.fit.residuals, most) & ~pilot.fit.kept
+        run = self._run(pilot, k, limits, certain, scale, runner)
+        bound, status, detail = _claim(run, runner)
         bound = pilot.total - most if is_exact else bound * scale**2 + pilot.side_cost
 
-        found = self._finish(pilot, k, scale) if outcome.has_point else pilot
+        found = self._finish(pilot, k, scale) if run.has_point else pilot
         if status != Status.CONVERGED and pilot.total < found.total:
             found = pilot
         allowed = _MATCH * max(found.fit.rss, scale**2)
         allowed += 2 * math.sqrt(found.fit.rss * found.fit.rounding)
         if status == Status.CONVERGED and (found.polish is None or found.polish > MAX_POLISH):
             status = Status.FAILED
-        elif status == Status.CONVERGED and not valid:
+        elif status == Status.CONVERGED and not limits.valid:
             status = Status.NO_VALID_BOUND
         elif status == Status.CONVERGED and not abs(found.total - bound) <= allowed:
             status = Status.FAILED
             detail = f"the refitted objective {found.total:.9g} misses the bound {bound:.9g}"
+        if status == Status.FAILED and not detail:
+            status, detail = runner.failure()
         least = min(found.total, pilot.total)
-        proved = valid and -np.inf < bound <= least + allowed
-        answer = Answer(
+        proved = limits.valid and -np.inf < bound <= least + allowed
+        return Answer(
             found.fit.coef,
             status,
             runner.n_iter,
@@ -132,7 +132,6 @@ class MixedIntegerSolver:
             side_cost=found.side_cost,
             detail=detail,
         )
-        return runner.failed(answer, outcome) if status is Status.FAILED and not detail else answer
 
     def _pilot(self, k: int) -> Candidate:
         """A good trimmed fit, refitted under any side conditions until its kept rows settle."""
@@ -144,27 +143,26 @@ class MixedIntegerSolver:
                 break
         return pilot
 
-    def _limits(self, fit: TrimmedFit, most: float, is_exact: bool) -> tuple[Floats, bool, float]:
-        """The range of each fitted value about `fit`, whether it is valid, and the scale."""
+    def _limits(self, fit: TrimmedFit, most: float, is_exact: bool) -> tuple[Limits, float]:
+        """The range of each fitted value about `fit`, and the scale."""
         if is_exact:
-            scale = 1e-3 * response_spread(self.trimming.y * self.trimming.root_weights) or 1.0
-            return np.outer([-scale, scale], np.ones(len(fit.kept))), True, scale
-        *limits, valid = fitted_limits(
-            self.trimming.Q, fit.residuals, fit.kept, most, not self.side
-        )
+            scale = EXACT_SCALE * response_spread(self.trimming.y * self.trimming.root_weights)
+            ends = np.full(len(fit.kept), scale or 1.0)
+            return Limits(-ends, ends, valid=True), scale or 1.0
+        limits = fitted_limits(self.trimming.Q, fit.residuals, fit.kept, most, free=not self.side)
         size = most if math.isfinite(most) else fit.rss
-        return np.array(limits), valid, math.sqrt(size / fit.kept.sum()) or 1.0
+        return limits, math.sqrt(size / fit.kept.sum()) or 1.0
 
     def _run(
-        self, centre: Candidate, k: int, limits: Floats, certain: Mask, scale: float, runner: Runner
-    ) -> Outcome:
+        self, centre: Candidate, k: int, limits: Limits, certain: Mask, scale: float, runner: Runner
+    ) -> Run:
         """A certain outlier is fixed, and its response, which no longer matters, set to zero.
 
         With no row left to choose, SCIP's presolving can make the model look nonconvex. So the
         last one is left free as a decoy: its fitted value is held to its limit, and its response
         is just too far beyond that to keep.
         """
-        (low, high), target = limits, np.where(certain, 0.0, centre.fit.residuals)
+        low, high, target = limits.low, limits.high, np.where(certain, 0.0, centre.fit.residuals)
         self.decoy.value, self.ceiling.value = np.zeros(self.b.size), 1.0
         if 0 < np.count_nonzero(certain) == k:
             last, certain = np.flatnonzero(certain)[-1], certain.copy()
@@ -176,17 +174,13 @@ class MixedIntegerSolver:
         if centre.solve is None:
             return runner.run(self.program, reuse=self.reuse)
         side = ConicModel(centre.solve.form, self.T, self.b, centre.solve.x, scale)
-        constraints = [*self.program.constraints, *side.constraints()]
-        objective = cp.Minimize(self.formula.objective + side.cost(1 / scale))
-        return runner.run(cp.Problem(objective, constraints))
+        return runner.run(side.added_to(self.program, 1 / scale))
 
     def _finish(self, centre: Candidate, k: int, scale: float) -> Candidate:
         """The refit on the rows that the solver kept, beside the solver's own point."""
         outlier = next(v for v in self.program.variables() if v.attributes["boolean"])
-        kept, raw = (
-            np.asarray(outlier.value) < 0.5,
-            centre.fit.coef + scale * (self.T @ self.b.value),
-        )
+        kept = np.asarray(outlier.value) < 0.5
+        raw = centre.fit.coef + scale * (self.T @ self.b.value)
         found = self._refit(raw, kept, k)
         moved = self.trimming.moved(found.fit.coef, raw)[kept]
         return found._replace(raw=raw, polish=float(moved.max(initial=0.0) / scale))
@@ -197,22 +191,22 @@ class MixedIntegerSolver:
         if self.side is None:
             return Candidate(trimming.at(trimming.refit(near, kept), k))
         squares = Huber(trimming.X, trimming.y, _NO_THRESHOLD, 2 * trimming.root_weights**2 * kept)
-        solve = ConstrainedSolver(squares, *self.side).solve(squares, Runner("CLARABEL"))
+        solve = ConstrainedSolver(squares, self.side).solve(squares, Runner("CLARABEL"))
         return Candidate(trimming.at(solve.answer.coef, k), solve)
 
 
-def _certain(residuals: Floats, low: Floats, high: Floats, most: float) -> Mask:
-    """Rows that would, if kept, cost more on their own than the optimum does."""
-    return np.maximum(residuals - high, low - residuals) > math.sqrt(max(most, 0.0)) * (1 + 1e-6)
+class Claim(NamedTuple):
+    """The solver's lower bound on its own objective, and how it says that its search ended."""
+
+    bound: float
+    status: Status
+    detail: str = ""
 
 
-def _verdict(outcome: Outcome, runner: Runner) -> tuple[float, Status, str]:
-    """The solver's lower bound on its own objective, and how its search ended."""
-    if runner.solver != "SCIP" or outcome.raw is None:
-        if outcome.status == cp.OPTIMAL:
-            return outcome.value, Status.CONVERGED, ""
-        return -np.inf, Status.FAILED, ""
-    model = outcome.raw["model"]
+def _claim(run: Run, runner: Runner) -> Claim:
+    if runner.solver != "SCIP" or run.raw is None:
+        return Claim(run.value, Status.CONVERGED) if run.solved else Claim(-np.inf, Status.FAILED)
+    model = run.raw["model"]
     runner.n_iter = model.getNTotalNodes()
     statuses = {
         "optimal": Status.CONVERGED,
@@ -222,4 +216,4 @@ def _verdict(outcome: Outcome, runner: Runner) -> tuple[float, Status, str]:
     ending, bound = model.getStatus(), model.getDualbound()
     detail = "" if ending in statuses else f"SCIP stopped with status '{ending}'"
     bound = -np.inf if model.isInfinity(abs(bound)) else bound
-    return bound, statuses.get(ending, Status.FAILED), detail
+    return Claim(bound, statuses.get(ending, Status.FAILED), detail)

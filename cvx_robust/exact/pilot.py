@@ -3,26 +3,52 @@
 import numpy as np
 from scipy.linalg import pinvh
 
+from cvx_robust.data.rows import Block
 from cvx_robust.numerics import compensated
 from cvx_robust.numerics.arrays import EPS, Floats, Matrix, is_sparse
 from cvx_robust.numerics.linear import weighted_gram
 from cvx_robust.numerics.order import response_spread
-from cvx_robust.numerics.whitening import Basis
+from cvx_robust.numerics.whitening import Basis, basis_of
 from cvx_robust.problems.scales import NORMAL_MAD
 
-MAX_POLISH = 0.01  # robust scales by which our finishing may move a solver's fitted values
+EXACT_SCALE = 1e-3  # of the response's spread: what stands in for the scale of an exact fit
 
 _MAX_STEPS = 200
-_EXACT_SCALE = 1e-3  # of the response's spread: what stands in for the scale of an exact fit
+_SETTLED = 0.01  # of the median residual: a step after which the pilot is good enough
+_LAST_DIGITS = 16 * EPS  # of the response: a median residual that no step can reduce
+
+
+class Standardised:
+    """The rows of nonzero weight, whitened for a loss of r/spread, with their pilot fit.
+
+    Moving the coefficients by T·b lowers r/spread by Q·b. The weights have a mean of 1.
+    """
+
+    def __init__(self, data: Block, spread: Floats) -> None:
+        used = np.flatnonzero(data.row_weights())
+        data, self.spread = data.take(used), spread[used]
+        if not (np.isfinite(self.spread) & (self.spread > 0)).all():
+            raise ValueError("spread must be positive and finite on every row of nonzero weight")
+        self.X, self.y, self.mean_weight = data.X, data.y, data.row_weights().mean()
+        self.weights = data.row_weights() / self.mean_weight
+        least = self.spread.min()
+        basis = basis_of(self.X, self.weights * (least / self.spread) ** 2)
+        self.Q = scale_rows(whitened(basis, self.X), least / self.spread)
+        self.T, self.collinear = basis.T * least, basis.collinear()
+        self.pilot = self.T @ pilot_step(self.Q, self.y / self.spread, self.weights)
+
+    def residuals(self, coef: Floats) -> Floats:
+        """r/spread."""
+        return (self.y - self.X @ coef) / self.spread
 
 
 def pilot_step(Q: Matrix, y: Floats, weights: Floats) -> Floats:
     """A Huber fit of y on Q whose threshold follows the median residual down.
 
-    No row pulls harder than that median, so a value of 1e30 does no harm.
+    No row's slope exceeds that median, so a value of 1e30 does no harm.
     """
     b, residuals = np.zeros(Q.shape[1]), y
-    floor = 16 * EPS * weighted_median(np.abs(y), weights)
+    floor = _LAST_DIGITS * weighted_median(np.abs(y), weights)
     for _ in range(_MAX_STEPS):
         threshold = weighted_median(np.abs(residuals), weights)
         if threshold <= floor or not len(b):
@@ -31,7 +57,7 @@ def pilot_step(Q: Matrix, y: Floats, weights: Floats) -> Floats:
         step = inverse_gram(Q, share) @ (Q.T @ (share * residuals))
         b = b + step
         residuals = y - Q @ b
-        if weighted_median(np.abs(Q @ step), weights) < 0.01 * threshold:
+        if weighted_median(np.abs(Q @ step), weights) < _SETTLED * threshold:
             break
     return b
 
@@ -65,8 +91,8 @@ def distance(X: Matrix, y: Floats, coef: Floats, other: Floats) -> float:
         return 0.0
     residuals, rounding = rounded_residuals(X, y, coef)
     typical = float(np.median(np.sort(np.abs(residuals))[min(len(coef), len(y) // 2) :]))
-    is_exact = typical <= min(100 * np.median(rounding), _EXACT_SCALE * response_spread(y))
-    scale = (_EXACT_SCALE * response_spread(y) if is_exact else typical / NORMAL_MAD) or 1.0
+    is_exact = typical <= min(100 * np.median(rounding), EXACT_SCALE * response_spread(y))
+    scale = (EXACT_SCALE * response_spread(y) if is_exact else typical / NORMAL_MAD) or 1.0
     return float(shifts(X, y, coef, other).max() / scale)
 
 
@@ -86,8 +112,3 @@ def whitened(basis: Basis, X: Matrix) -> Matrix:
 def scale_rows(X: Matrix, factors: Floats) -> Matrix:
     """diag(factors)·X, sparse if X is."""
     return X.multiply(factors[:, None]).tocsr() if is_sparse(X) else X * factors[:, None]
-
-
-def row_norms(X: Matrix) -> Floats:
-    """The length of each row."""
-    return np.sqrt((X * X).sum(axis=1))

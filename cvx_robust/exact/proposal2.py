@@ -1,22 +1,24 @@
 """Huber's proposal 2: the coefficients and the scale as one convex problem."""
 
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
+from cvx_robust.data.rows import Block
 from cvx_robust.data.validation import number_in
-from cvx_robust.exact import pilot
+from cvx_robust.exact.local import RADIUS
+from cvx_robust.exact.pilot import Standardised, inverse_gram, rounded_residuals
+from cvx_robust.exact.rounds import MAX_POLISH, Finish, Round, solve_in_rounds
 from cvx_robust.exact.solvers import Runner
-from cvx_robust.exact.window import RADIUS
 from cvx_robust.numerics.arrays import Floats, Matrix
-from cvx_robust.numerics.whitening import basis_of
-from cvx_robust.problems.formulations import checked_rows
 from cvx_robust.problems.results import Answer
-from cvx_robust.problems.status import Status
 
 _TOLERANCE = 1e-9  # on the estimating equations, relative to their terms
+_ZERO = 1e-6  # of a round's scale: a step or an s that the solver means to be zero
+_RESOLVED = 1e-3  # of a round's scale: an s or a residual that the solver can tell from zero
 _MAX_ROUNDS = 40
 
 
@@ -28,47 +30,12 @@ def solve_proposal2(
     ρ is Huber's loss with threshold c, and β = E min(Z², c²) for a standard normal Z. At the
     optimum Σ weights·ψ(r/s)·x = 0 and Σ weights·min(r², (c·s)²) = dof·β·s².
     """
-    c, dof = number_in(c, "c"), number_in(dof, "dof")
-    data = checked_rows(X, y, weights).whole()
-    data = data.take(np.flatnonzero(data.row_weights() > 0))
-    mean_weight = data.row_weights().mean()
-    weights, budget = data.row_weights() / mean_weight, dof * _clipped_variance(c) / mean_weight
-    basis, runner = basis_of(data.X, weights), Runner(solver, **options)
-    Q = pilot.whitened(basis, data.X)
-    coef, s, polish = basis.T @ pilot.pilot_step(Q, data.y, weights), 0.0, None
-    r = data.y - data.X @ coef
-    scale = float(np.median(np.abs(r)) or np.abs(r).mean() or 1.0)
-    for _ in range(_MAX_ROUNDS):
-        r, rounding = pilot.rounded_residuals(data.X, data.y, coef)
-        noise = float(np.median(rounding))
-        reach = RADIUS * (1 + c)
-        target = np.where(np.abs(r) > rounding + noise, r / scale, 0.0).clip(-reach, reach)
-        b, size, program = _program(Q, target, weights, c, budget)
-        outcome = runner.run(program, burst=5000)
-        if not outcome.has_point:
-            break
-        step, s = np.asarray(b.value), max(float(np.asarray(size.value)), 0.0)
-        margin = (target - Q @ step) * np.sign(target) - c * s
-        crossed = (margin[np.abs(target) == reach] < 1).any()
-        exact, exact_s = _polished(Q, target, weights, c, budget, step, s)
-        stationary = _is_stationary(Q, target - Q @ exact, weights, c, budget, exact_s)
-        if stationary:
-            polish = float(max(np.abs(Q @ (exact - step)).max(), abs(exact_s - s)) / exact_s)
-            stationary = polish <= pilot.MAX_POLISH
-        # At s = 0 the equations only ask that enough rows fit exactly.
-        vanished = outcome.status == cp.OPTIMAL and s < 1e-6 and not stationary
-        settled = np.abs(Q @ step).max() < 1e-6 and not target[np.abs(target) < 1e-3].any()
-        if vanished and settled and not crossed and c * c * (weights @ (target != 0)) <= budget:
-            return Answer(coef, Status.CONVERGED, runner.n_iter, basis.collinear()), 0.0
-        finished, coef = (coef + scale * (basis.T @ each) for each in (exact, step))
-        if stationary and not crossed and exact_s > 1e-3:
-            found = Answer(finished, Status.CONVERGED, runner.n_iter, basis.collinear())
-            return found._replace(polish=polish, raw_coef=coef), scale * exact_s
-        s *= scale
-        if runner.limit_reached():
-            break
-        scale = max(scale * RADIUS, s) if crossed else max(s, scale * 1e-4, noise)
-    return runner.failed(Answer(coef, Status.FAILED, runner.n_iter, basis.collinear()), outcome), s
+    rows, runner = Standardised(Block(X, y, weights), np.ones(len(y))), Runner(solver, **options)
+    budget = number_in(dof, "dof") * _clipped_variance(c) / rows.mean_weight
+    rounds = _rounds(rows, _Joint(rows.Q, rows.weights, c, budget), runner)
+    found = solve_in_rounds(rounds, _MAX_ROUNDS, runner, np.append(rows.pilot, 0.0))
+    coef, s = found.coef[:-1], float(found.coef[-1])
+    return found._replace(coef=coef, collinear=rows.collinear, raw_coef=None, author=None), s
 
 
 def _clipped_variance(c: float) -> float:
@@ -76,34 +43,69 @@ def _clipped_variance(c: float) -> float:
     return 1 - tails + c * c * tails - c * math.sqrt(2 / math.pi) * math.exp(-c * c / 2)
 
 
-def _program(
-    Q: Matrix, y: Floats, weights: Floats, c: float, budget: float
-) -> tuple[cp.Variable, cp.Variable, cp.Problem]:
-    b, s, inner = cp.Variable(Q.shape[1], name="b"), cp.Variable(name="s"), cp.Variable(len(y))
-    inside = len(y) * cp.quad_over_lin(cp.multiply(np.sqrt(weights / len(y)), inner), s)
-    outside = 2 * c * weights @ cp.abs(y - Q @ b - inner)
-    return b, s, cp.Problem(cp.Minimize(inside + outside + budget * s))
+class _Joint(NamedTuple):
+    """The problem in b and s for a response y, where `budget` is dof·β."""
+
+    Q: Matrix
+    weights: Floats
+    c: float
+    budget: float
+
+    def program(self, y: Floats) -> tuple[Any, Any, cp.Problem]:
+        b, s = cp.Variable(self.Q.shape[1], name="b"), cp.Variable(name="s")
+        inner = cp.Variable(len(y))
+        inside = len(y) * cp.quad_over_lin(cp.multiply(np.sqrt(self.weights / len(y)), inner), s)
+        outside = 2 * self.c * self.weights @ cp.abs(y - self.Q @ b - inner)
+        return b, s, cp.Problem(cp.Minimize(inside + outside + self.budget * s))
+
+    def polished(self, y: Floats, b: Floats, s: float) -> tuple[Floats, float]:
+        """The exact answer if the solver has put each row on the right side of the threshold."""
+        Q, weights, c, budget = self
+        r = y - Q @ b
+        inside = weights * (np.abs(r) <= c * s)
+        outside = (weights - inside) * c * np.sign(r)
+        inverse = inverse_gram(Q, inside)
+        b, drift = b + inverse @ (Q.T @ (inside * r)), inverse @ (Q.T @ outside)
+        room = budget - c * np.abs(outside).sum() - inside @ (Q @ drift) ** 2
+        s = math.sqrt(inside @ (y - Q @ b) ** 2 / room) if room > 0 else 0.0
+        return b + s * drift, s
+
+    def is_stationary(self, y: Floats, b: Floats, s: float) -> bool:
+        Q, weights, c, budget = self
+        psi = ((y - Q @ b) / s).clip(-c, c)
+        balanced = np.abs(Q.T @ (weights * psi)).max() <= _TOLERANCE * weights.sum()
+        return bool(balanced and abs(weights @ psi**2 - budget) <= _TOLERANCE * budget)
+
+    def fits_exactly(self, y: Floats, b: Floats) -> bool:
+        """Whether b = 0 is optimal at s = 0, where the equations only ask that enough rows fit."""
+        settled = np.abs(self.Q @ b).max() < _ZERO and not y[np.abs(y) < _RESOLVED].any()
+        return bool(settled and self.c**2 * (self.weights @ (y != 0)) <= self.budget)
 
 
-def _polished(
-    Q: Matrix, y: Floats, weights: Floats, c: float, budget: float, b: Floats, s: float
-) -> tuple[Floats, float]:
-    """The exact answer if the solver has put each row on the right side of the threshold."""
-    r = y - Q @ b
-    inside = weights * (np.abs(r) <= c * s)
-    outside = (weights - inside) * c * np.sign(r)
-    inverse = pilot.inverse_gram(Q, inside)
-    b, drift = b + inverse @ (Q.T @ (inside * r)), inverse @ (Q.T @ outside)
-    room = budget - c * np.abs(outside).sum() - inside @ (Q @ drift) ** 2
-    s = math.sqrt(inside @ (y - Q @ b) ** 2 / room) if room > 0 else 0.0
-    return b + s * drift, s
+def _rounds(rows: Standardised, joint: _Joint, runner: Runner) -> Iterator[Round]:
+    """Each point is the coefficients and then the scale."""
+    coef, reach = rows.pilot, RADIUS * (1 + joint.c)
+    sizes = np.abs(rows.residuals(coef))
+    scale = float(np.median(sizes) or sizes.mean() or 1.0)
+    while True:
+        r, rounding = rounded_residuals(rows.X, rows.y, coef)
+        noise = float(np.median(rounding))
+        y = np.where(np.abs(r) > rounding + noise, r / scale, 0.0).clip(-reach, reach)
+        move, size, program = joint.program(y)
+        if not (run := runner.run(program, burst=5000)).has_point:
+            return
+        b, s = move.value, max(float(size.value), 0.0)
+        margin = (y - rows.Q @ b) * np.sign(y) - joint.c * s
+        crossed = (margin[np.abs(y) == reach] < 1).any()
 
-
-def _is_stationary(
-    Q: Matrix, r: Floats, weights: Floats, c: float, budget: float, s: float
-) -> bool:
-    if not s > 0:
-        return False
-    psi = (r / s).clip(-c, c)
-    balanced = np.abs(Q.T @ (weights * psi)).max() <= _TOLERANCE * weights.sum()
-    return bool(balanced and abs(weights @ psi**2 - budget) <= _TOLERANCE * budget)
+        exact, exact_s = joint.polished(y, b, s)
+        polish, finishes = math.inf, []
+        if exact_s > 0 and joint.is_stationary(y, exact, exact_s):
+            polish = float(max(np.abs(rows.Q @ (exact - b)).max(), abs(exact_s - s)) / exact_s)
+        if run.solved and s < _ZERO and polish > MAX_POLISH and joint.fits_exactly(y, b):
+            finishes = [Finish(np.append(coef, 0.0))]
+        elif polish < math.inf and exact_s > _RESOLVED:
+            finishes = [Finish(np.append(coef + scale * (rows.T @ exact), scale * exact_s), polish)]
+        coef, s = coef + scale * (rows.T @ b), scale * s
+        yield Round(np.append(coef, s), [] if crossed else finishes)
+        scale = max(scale * RADIUS, s) if crossed else max(s, scale * 1e-4, noise)

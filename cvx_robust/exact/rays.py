@@ -6,7 +6,7 @@ from scipy.sparse import diags_array, vstack
 from scipy.sparse.linalg import lsmr
 
 from cvx_robust.exact.conic import ConicModel, violation
-from cvx_robust.exact.formulations import slopes_of
+from cvx_robust.exact.formulations import loss_term
 from cvx_robust.exact.solvers import Runner
 from cvx_robust.numerics.arrays import Floats, Matrix
 from cvx_robust.problems.anchoring import column_sizes
@@ -51,19 +51,19 @@ def _least_violation(model: ConicModel) -> tuple[Floats, Floats | None]:
     if not Runner("CLARABEL").run(program).has_point:
         return model.centre, None
     z = model.multipliers()
-    return model.point(), None if z is None else _in_null_space(
-        model.form.G.T, model.factors * _cleaned(z)
-    )
+    if z is not None:
+        z = _in_null_space(model.form.G.T, model.factors * _cleaned(z))
+    return model.point(), z
 
 
 def _steepest_ray(problem: ConvexProblem, model: ConicModel) -> Floats | None:
     """The direction in which the objective falls fastest in the end. `model` has no constants."""
-    form, v, slopes, p = model.form, model.v, slopes_of(problem), problem.rows.p
+    form, v, loss, p = model.form, model.v, loss_term(problem), problem.rows.p
     cost = form.c @ model.S
     if not cost.any():
         return None
     unit, r = np.abs(cost).max(), -(problem.X @ model.S[:p, :p]) @ v[:p]
-    ends = np.outer([slopes.high, -slopes.low], problem.rows.whole().row_weights())
+    ends = np.outer([loss.high, -loss.low], problem.rows.whole().row_weights())
     above, below = np.minimum(ends / unit, _STEEPEST)
     constraints = [*model.constraints(), v >= -1, v <= 1]
     if form.P.count_nonzero():

@@ -11,16 +11,17 @@ from cvx_robust.exact.formulations import penalised
 from cvx_robust.exact.rays import INFEASIBLE
 from cvx_robust.exact.solvers import Runner
 from cvx_robust.numerics.arrays import Floats
-from cvx_robust.problems.cones import Cones, ConicForm
+from cvx_robust.problems.cones import Cones, ConicForm, Referee
 from cvx_robust.problems.formulations import Problem
 
 _POWER: Any = type(cp.square(1.0))
+_SOLVER_ERROR = 1e-7  # of Clarabel's optimal value: well over its tolerances
 
 
 class SideConditions:
     """`constraints(coef)` and `penalty(coef)`, each called once on a CVXPY variable.
 
-    The problem's own l1, l2 and bounds join them in the conic form.
+    The problem's own l1, l2 and bounds join them in the conic form. The referee checks each claim.
     """
 
     def __init__(
@@ -28,8 +29,9 @@ class SideConditions:
         problem: Problem,
         constraints: Callable[..., Any] | None,
         penalty: Callable[..., Any] | None,
+        referee: Referee,
     ) -> None:
-        self.coef = cp.Variable(problem.rows.p, name="coef")
+        self.coef, self.referee = cp.Variable(problem.rows.p, name="coef"), referee
         self.penalty = _checked_penalty(penalty, self.coef)
         self.constraints = _checked_constraints(constraints, self.coef)
         if problem.penalty is not None:
@@ -80,10 +82,8 @@ class SideConditions:
         """A lower bound on the penalty wherever the constraints hold."""
         if self.penalty.is_nonneg():
             return 0.0
-        outcome = Runner("CLARABEL").run(cp.Problem(cp.Minimize(self.penalty), self.constraints))
-        if outcome.status != cp.OPTIMAL:
-            return -np.inf
-        return float(outcome.value - 1e-7 * abs(outcome.value))
+        run = Runner("CLARABEL").run(cp.Problem(cp.Minimize(self.penalty), self.constraints))
+        return float(run.value - _SOLVER_ERROR * abs(run.value)) if run.solved else -np.inf
 
     def _is_own(self, expression: Any) -> bool:
         return all(variable is self.coef for variable in expression.variables())

@@ -12,7 +12,6 @@ import numpy as np
 from cvx_robust.data.validation import number_in, whole_number
 from cvx_robust.exact import versions
 from cvx_robust.exact.interrupts import interruptible
-from cvx_robust.problems.results import Answer
 from cvx_robust.problems.status import Status
 
 _OPERATOR_SPLITTING = {"eps_abs": 1e-9, "eps_rel": 1e-9}
@@ -64,13 +63,18 @@ _FIRST_ORDER = ("SCS", "OSQP")
 _FIRST_ORDER_BUDGET = 200_000
 
 
-class Outcome(NamedTuple):
+class Run(NamedTuple):
     """CVXPY's status, whether the variables hold a point, the solver's own result and value."""
 
     status: str
     has_point: bool
     raw: Any = None
     value: float = math.nan
+
+    @property
+    def solved(self) -> bool:
+        """Whether the solver claims an optimum. That steers the rounds, and proves nothing."""
+        return self.status == cp.OPTIMAL
 
 
 class Runner:
@@ -89,7 +93,7 @@ class Runner:
         self.max_iter = _FIRST_ORDER_BUDGET if self.solver in _FIRST_ORDER else math.inf
         if max_iter is not None:
             self.max_iter = whole_number(max_iter, "max_iter")
-        self.deadline, self.n_stalled = math.inf, 0
+        self.deadline, self.n_stalled, self.last_status = math.inf, 0, ""
         if time_limit is not None and time_limit != math.inf:
             self.deadline = time.perf_counter() + number_in(time_limit, "time_limit")
 
@@ -99,12 +103,17 @@ class Runner:
             return Status.TIME_LIMIT
         return Status.ITERATION_LIMIT if self.n_iter >= self.max_iter else None
 
-    def run(self, problem: cp.Problem, burst: float = 50_000, reuse: bool = False) -> Outcome:
+    def run(self, problem: cp.Problem, burst: float = 50_000, reuse: bool = False) -> Run:
         """Solve, a first-order solver for `burst` iterations at most.
 
-        These are the steps of `Problem.solve`, less the one that turns a status into a warning.
         `reuse` keeps the compilation for the next run.
         """
+        run = self._run(problem, burst, reuse)
+        self.last_status = run.status
+        return run
+
+    def _run(self, problem: cp.Problem, burst: float, reuse: bool) -> Run:
+        """The steps of `Problem.solve`, less the one that turns a status into a warning."""
         data, chain, inverse = self.compile(problem, reuse)
         options = self._options(burst, problem.is_mixed_integer())
         verbose = options.pop("verbose", False)
@@ -116,7 +125,7 @@ class Runner:
         try:
             raw = interruptible(self.solver, solve, options)
             if self.solver == "SCIP" and not raw["model"].getNSols():  # CVXPY would look for one
-                return Outcome(_SCIP_CLAIMS.get(raw["scip_status"], cp.USER_LIMIT), False, raw)
+                return Run(_SCIP_CLAIMS.get(raw["scip_status"], cp.USER_LIMIT), False, raw)
             solution = chain.invert(raw, inverse)
         except Exception as error:
             cause = error.__context__ if isinstance(error, cp.SolverError) else error
@@ -124,7 +133,7 @@ class Runner:
                 raise ValueError(f"{self.solver} refused {self.options}: {cause}") from error
             if type(error) not in (cp.SolverError, Exception):  # SCIP's errors are plain ones
                 raise
-            return Outcome(cp.SOLVER_ERROR, False)
+            return Run(cp.SOLVER_ERROR, False)
         self.n_iter += int(solution.attr.get("num_iters") or 0)
         self.n_stalled += solution.status != cp.OPTIMAL
         has_point = solution.status in cp.settings.SOLUTION_PRESENT and all(
@@ -132,7 +141,7 @@ class Runner:
         )
         if has_point:
             problem.unpack(solution)
-        return Outcome(solution.status, has_point, raw, solution.opt_val)
+        return Run(solution.status, has_point, raw, solution.opt_val)
 
     def compile(self, problem: cp.Problem, reuse: bool = False) -> Any:
         """The solver's input, or a ValueError that lists the solvers that suit the problem."""
@@ -151,15 +160,14 @@ class Runner:
         remedy = f"choose from {', '.join(suitable)}" if suitable else "no installed solver can"
         raise ValueError(f"solver {self.solver!r} {cause}: {remedy}")
 
-    def failed(self, answer: Answer, outcome: Outcome) -> Answer:
-        """The answer of a solve that ends without a checked optimum."""
+    def failure(self) -> tuple[Status, str]:
+        """The status and detail of a solve that ends without a checked optimum."""
         if limit := self.limit_reached():
-            return answer._replace(status=limit)
-        detail = (
-            f"{self.solver} ended with status '{outcome.status}' at a point that fails the "
+            return limit, ""
+        return Status.FAILED, (
+            f"{self.solver} ended with status '{self.last_status}' at a point that fails the "
             "optimality check: try another solver"
         )
-        return answer._replace(status=Status.FAILED, detail=detail)
 
     def _options(self, burst: float, mixed_integer: bool) -> dict[str, Any]:
         options = dict(_SETTINGS.get(self.solver, {}))

@@ -1,6 +1,7 @@
 """Solve one problem, or a path of them, through CVXPY."""
 
 from collections.abc import Callable, Sequence
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from cvx_robust.exact.mixed_integer import DEFAULT_TIME_LIMIT, MixedIntegerSolve
 from cvx_robust.exact.plain import require_in_memory
 from cvx_robust.exact.side_conditions import SideConditions
 from cvx_robust.exact.solvers import Runner
-from cvx_robust.numerics.arrays import is_sparse
+from cvx_robust.numerics.arrays import dense
 from cvx_robust.problems.cones import Referee
 from cvx_robust.problems.formulations import L0, Problem
 from cvx_robust.problems.results import Answer
@@ -62,30 +63,18 @@ def solve_exact_path(
     side = None
     if constraints is not None or penalty is not None:
         assert referee is not None
-        side = SideConditions(first, constraints, penalty), referee
-    reuse = len(problems) > 1 and side is None
+        side = SideConditions(first, constraints, penalty, referee)
+    reuse, middle = len(problems) > 1, problems[len(problems) // 2]
     if isinstance(first, L0) and time_limit is None:
         time_limit = DEFAULT_TIME_LIMIT
     runs = ((each, Runner(solver, max_iter, time_limit, **solver_options)) for each in problems)
     if isinstance(first, L0):
-        mixed_integer = MixedIntegerSolver(first, side, reuse)
-        return [mixed_integer.solve(*run) for run in runs]
-    middle = problems[len(problems) // 2]
+        return list(starmap(MixedIntegerSolver(first, side, reuse).solve, runs))
     if side is not None:
-        constrained = ConstrainedSolver(middle, *side)
-        return [constrained.solve(*run).answer for run in runs]
-    convex = ConvexSolver(middle, reuse)
-    return [convex.solve(*run) for run in runs]
+        return [found.answer for found in starmap(ConstrainedSolver(middle, side).solve, runs)]
+    return list(starmap(ConvexSolver(middle, reuse).solve, runs))
 
 
 def _same_data(a: Problem, b: Problem) -> bool:
     pairs = ((a.X, b.X), (a.y, b.y), (a.weights, b.weights), (a.penalty, b.penalty))
-    return all(_equal(*pair) for pair in pairs)
-
-
-def _equal(a: Any, b: Any) -> bool:
-    if a is b:
-        return True
-    if is_sparse(a) and is_sparse(b):
-        return a.shape == b.shape and not (a != b).nnz
-    return not (is_sparse(a) or is_sparse(b)) and np.array_equal(a, b)
+    return all(one is other or np.array_equal(dense(one), dense(other)) for one, other in pairs)

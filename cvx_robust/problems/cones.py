@@ -1,11 +1,13 @@
 """Users' own constraints and penalties in conic form, which solvers and checkers both read."""
 
 from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.sparse import diags_array, vstack
 
+from cvx_robust.numerics import compensated
 from cvx_robust.numerics.arrays import Floats, Indices, Matrix
 from cvx_robust.problems.formulations import ConvexProblem
 
@@ -30,8 +32,7 @@ class Cones(NamedTuple):
     def blocks(self) -> Iterator[tuple[str, Indices]]:
         """Each kind of cone that is present, with a line of entries for each of its cones."""
         runs = [("zero", self.zero, 1), ("nonneg", self.nonneg, 1)]
-        sizes, counts = _runs(self.soc)
-        runs += [("soc", count, size) for size, count in zip(sizes, counts, strict=True)]
+        runs += [("soc", len(list(equal)), size) for size, equal in groupby(self.soc)]
         runs += [("psd", 1, size * (size + 1) // 2) for size in self.psd]
         runs += [("exp", self.exp, 3), ("power", len(self.power), 3)]
         start = 0
@@ -95,12 +96,6 @@ def triangle(n_entries: int) -> tuple[Indices, Indices, Floats]:
     return rows, columns, np.where(rows == columns, 1.0, np.sqrt(2))
 
 
-def _runs(values: list[int]) -> tuple[list[int], list[int]]:
-    """Each run of equal values: the value, and how many."""
-    starts = np.flatnonzero(np.diff(values, prepend=-1))
-    return [values[start] for start in starts], np.diff(starts, append=len(values)).tolist()
-
-
 class ConicForm(NamedTuple):
     """The cost xᵀPx/2 + c·x + offset, with h − G·x in `cones`. x is coef, then helper variables."""
 
@@ -114,6 +109,14 @@ class ConicForm(NamedTuple):
     def cost(self, x: Floats) -> float:
         """The cost at x."""
         return float(x @ (self.P @ x) / 2 + self.c @ x + self.offset)
+
+    def slack(self, x: Floats) -> Floats:
+        """h − G·x."""
+        return compensated.residuals(self.G, self.h, x)
+
+    def slack_terms(self, x: Floats) -> Floats:
+        """The size of the terms that each slack is summed from."""
+        return np.abs(self.h) + abs(self.G) @ np.abs(x)
 
     def units(self, T: Matrix) -> tuple[Floats, Floats]:
         """How far a move of 1 in b, where coef = T·b, moves each row and each helper variable.
@@ -134,8 +137,8 @@ class ConicForm(NamedTuple):
     def anchors(self, sizes: Floats, z: Floats, slope: float, scale: float) -> Matrix:
         """Rows to whiten with, one for each way in which the side conditions hold coef in place.
 
-        Beside columns of these `sizes`, each is as long as it is stiff beside data whose slopes
-        sum to `slope`: an inequality by its multiplier z, and a square by its curvature.
+        Beside columns of these `sizes`, each is as long as its hold is firm beside data whose
+        slopes sum to `slope`: an inequality by its multiplier z, and a square by its curvature.
         """
         p = len(sizes)
         on_coef, helpers = self.G[:, :p], abs(self.G[:, p:])

@@ -51,6 +51,43 @@ class Term(NamedTuple):
         """The part that kernels take."""
         return self.low, self.high, self.softness
 
+    @property
+    def half_width(self) -> Any:
+        """Half the range of u: the mean size of a row's two steepest slopes."""
+        return (self.high - self.low) / 2
+
+    @property
+    def threshold(self) -> Any:
+        """The residual up to which a row with ends is quadratic."""
+        return self.softness * self.high
+
+    @property
+    def has_ends(self) -> Any:
+        """Which rows have slopes that are bounded on both sides: losses and the lasso."""
+        return np.isfinite(self.high - self.low)
+
+    @property
+    def is_constraint(self) -> Any:
+        """Which rows cost either nothing or infinity."""
+        return ~self.has_ends & (self.softness == 0)
+
+    def take(self, rows: Indices | slice) -> "Term":
+        """The chosen rows."""
+        return Term(*(field[rows] if np.ndim(field) else field for field in self))
+
+    def slope(self, r: Floats, price: float = np.inf) -> Floats:
+        """The maximising u, which is ±`price` on a broken constraint."""
+        soft = self.softness > 0
+        end = np.where(r > 0, self.high, np.where(r < 0, self.low, 0.0))
+        kinked = np.where(self.has_ends, end, end.clip(-price, price))
+        u = np.where(soft, r / np.where(soft, self.softness, 1.0), kinked)
+        return u.clip(self.low, self.high)
+
+    def cost(self, r: Floats, price: float = np.inf) -> Floats:
+        """Each row's cost before its weight, where a broken constraint costs price·|r|."""
+        u = self.slope(r, price)
+        return u * (r - self.softness * u / 2)
+
     def in_coordinates(self, T: Matrix, weight: float) -> tuple["Term", Floats]:
         """The same costs where coef = T·b, as rows of length 1 that have this weight.
 

@@ -28,7 +28,7 @@ jobs = {
 }
 if not hasattr(clarabel.DefaultSolver, "set_termination_callback"):
     del jobs["CLARABEL"]
-cr.exact.zoom._FIRST_BURST = 10**9
+cr.exact.rounds._FIRST_BURST = 10**9
 solve = SolvingChain.solve_via_data
 
 

@@ -156,9 +156,9 @@ def test_a_wrong_parameter_on_the_fast_side(monkeypatch, name):
 
 @pytest.mark.parametrize("name", WRONG)
 def test_a_wrong_parameter_on_the_exact_side(monkeypatch, name):
-    wrong = formulations.slopes_of(WRONG[name]())
-    for module in ("convex", "coordinates", "program"):
-        monkeypatch.setattr(f"cvx_robust.exact.{module}.slopes_of", lambda problem: wrong)
+    wrong = formulations.loss_term(WRONG[name]())
+    for module in ("coordinates", "program"):
+        monkeypatch.setattr(f"cvx_robust.exact.{module}.loss_term", lambda problem: wrong)
     assert judged(PROBLEMS[name]()) == ("disagree", {"irls"})
 
 
