@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 from cvx_robust.certificates import checker
-from cvx_robust.certificates.convex import certify_convex
-from cvx_robust.certificates.l0 import DEFAULT_TIME_LIMIT, certify_l0
+from cvx_robust.certificates.convex import certify_convex, within_bounds
+from cvx_robust.certificates.l0 import exact_objective, judge_l0, prove_l0
 from cvx_robust.data.refinement import exact_residuals
 from cvx_robust.data.validation import coefficients, number_in
 from cvx_robust.numerics.arrays import Floats
@@ -18,7 +18,7 @@ def certify(
     coef: Any,
     tol: float | None = None,
     *,
-    time_limit: float = DEFAULT_TIME_LIMIT,
+    time_limit: float = 10.0,
     max_nodes: int | None = None,
 ) -> Certificate:
     """Judge whether anyone's coefficients are optimal.
@@ -50,16 +50,15 @@ def certify(
     coef = coefficients(coef, require_problem(problem).rows.p)
     tol = None if tol is None else number_in(tol, "tol", 0.0, 1.0)
     if isinstance(problem, L0):
-        return certify_l0(problem, coef, tol, time_limit, max_nodes)
+        return judge_l0(problem, coef, prove_l0(problem, coef, time_limit, max_nodes), tol)
     assert isinstance(problem, ConvexProblem)
     return certify_convex(problem, coef, tol)
 
 
 def excess(problem: Problem, coef: Floats, other: Floats) -> float:
     """How much higher the objective is at `other`, clipped to any bounds, than at `coef`."""
-    rows, penalty = problem.rows, problem.penalty
-    other = other if penalty is None else other.clip(penalty.low, penalty.high)
-    r, moved = (rows.per_row(partial(exact_residuals, [each])) for each in (coef, other))
+    residuals = problem.rows.per_row(partial(exact_residuals, [coef]))
+    other = within_bounds(problem, other)
     if isinstance(problem, ConvexProblem):
-        return -checker.decrease(problem, coef, r, other - coef)
-    return problem.objective_from(moved, other) - problem.objective_from(r, coef)
+        return -checker.decrease(problem, coef, residuals, other - coef)
+    return exact_objective(problem, other) - problem.objective_from(residuals, coef)

@@ -1,14 +1,23 @@
 """Exact least trimmed squares by branch and bound.
 
-Two depth-first searches take turns and share the best fit, and either ends the proof. The first
-keeps or drops one row at a time. With m rows still to keep, it bounds a node by the kept rows'
-residual sum of squares plus the m smallest r²/(1 + m·h) of the free rows, where h is leverage, and
-drops each row whose own increase r²/(1 + h) is too dear. It suits few rows and any number of
-columns. The second halves boxes that cover the space of coefficients. Over a box each residual has
-a range, which gives a bound and decides the rows that stay on one side of the trimming threshold;
-the last few go to the first method. Its cost grows gently with the rows and steeply with the
-columns. Depth-first search says little until it ends, so a long run also splits the rows into small
-blocks and lets each have its own fit, which gives the lower bound that is left at a limit.
+Two depth-first searches take turns and share the best fit, and either ends the proof. At a node
+some rows are kept, with residual sum of squares RSS, and m more must be chosen from the free rows.
+
+`trees.rows` keeps or drops one row at a time. It suits few rows and any number of columns. With
+each free row's residual r and leverage h under the kept rows' fit,
+
+    objective ≥ RSS + Σ of the m smallest r²/(1 + m·h),
+
+and a row is dropped if its own increase r²/(1 + h) is too dear.
+
+`trees.boxes` halves boxes that cover the space of coefficients. Its cost grows gently with the rows
+and steeply with the columns. Over a box each residual has a range, so
+
+    objective ≥ the kept rows' least sum of squares in the box + Σ of the m smallest min r².
+
+Rows that stay on one side of the trimming threshold are decided, and the last few go to the first
+method. Depth-first search says little until it ends, so a long run also gives small blocks of rows
+a fit each (`trees.blocks`). That is the lower bound that is left at a limit.
 """
 
 import functools
@@ -19,7 +28,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvx_robust.certificates.trees.blocks import Blocks
-from cvx_robust.certificates.trees.boxes import MAX_SPLITS, branch_on_boxes, new_frame
+from cvx_robust.certificates.trees.boxes import MAX_SPLITS, branch_on_boxes, new_boxes
 from cvx_robust.certificates.trees.factor import back_substitute
 from cvx_robust.certificates.trees.incumbent import Incumbent
 from cvx_robust.certificates.trees.nodes import BOX, ENTRY, FROM_BOX, LEVEL, deepened, new_stack
@@ -29,7 +38,7 @@ from cvx_robust.numerics.arrays import Floats
 # Turns are measured in effort, about a nanosecond each, so that a search is repeatable.
 _FIRST_TURN = 10**6
 _LONGEST_TURN = 3 * 10**7
-_MAX_BOX_COLUMNS = 8
+_MAX_BOX_COLUMNS = 8  # halving every side makes 2^p boxes
 
 
 class Search(NamedTuple):
@@ -99,7 +108,7 @@ class _Tree:
         self.lowest = math.inf  # no closed node holds a value below this
         if boxes:
             scale = math.sqrt(best.objective / best.keep)
-            self.frame = new_frame(best.X, best.y, best.keep, best.coef, scale)
+            self.boxes = new_boxes(best.X, best.y, best.keep, best.coef, scale)
             self.stack, self.top = new_stack(n, p, best.keep, 2 * p + 1, BOX, MAX_SPLITS), 2 * p
         else:
             self.stack, self.top = new_stack(n, p, best.keep, 1, FROM_BOX, 0), 0
@@ -124,7 +133,7 @@ class _Tree:
             self.lowest = min(self.lowest, best.cutoff)
             state = self.stack, self.top, best.cutoff, effort, nodes_left
             if self.stack.nodes[self.top, ENTRY] == BOX:
-                self.top, effort, nodes_left = branch_on_boxes(X, y, self.frame, *state)
+                self.top, effort, nodes_left = branch_on_boxes(X, y, self.boxes, *state)
             else:
                 self.top, effort, nodes_left, at_leaf = branch_on_rows(X, y, *state)
                 if at_leaf:

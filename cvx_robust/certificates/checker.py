@@ -12,7 +12,9 @@ the imbalance Σ weight·u·x were zero, objective − gap would bound the optim
 
 Rounding leaves some imbalance. It is measured by the change of u that would remove it: at most a
 share ε of each row's `room`. That change costs at most ε·Σ weight·room·|r|, here and at the
-optimum, and room·|r| ≤ loss(r) + softness·room²/2. The lower bound is charged for it.
+optimum, and room·|r| ≤ loss(r) + softness·room²/2. So
+
+    lower bound = objective − gap − ε·(2·objective + softness·room²·Σ weight).
 
 Nothing is taken from a solver on trust: not the losses, the rank of X, nor a tolerance.
 """
@@ -30,7 +32,7 @@ from cvx_robust.problems.formulations import BPDN, LAD, ConvexProblem, Huber, Qu
 
 BALANCED = 1e-11  # the ε up to which the gap stands: as if the weights were changed by this share
 _PLAIN = 100.0  # the cancellation up to which X·T needs no compensated arithmetic
-_SINGULAR = 1e-12  # the least eigenvalue of a Gram matrix with a unit diagonal
+_SINGULAR = 1e-12  # the least eigenvalue of a unit-diagonal Gram matrix that is not rounding
 
 
 class Loss(NamedTuple):
@@ -90,9 +92,8 @@ class Frame(NamedTuple):
         """The columns that T leaves out, or None unless T and `null` cover all directions."""
         unused = np.flatnonzero(abs(self.T).sum(axis=1) == 0)
         complete = self.T.shape[1] + len(unused) == len(self.null) == self.T.shape[0]
-        return (
-            unused if complete and np.array_equal(self.null[unused], np.eye(len(unused))) else None
-        )
+        explained = np.array_equal(self.null[unused], np.eye(len(unused)))
+        return unused if complete and explained else None
 
     def unexplained(self, X: Matrix) -> int:
         """The number of entries of X·null that are more than the rounding of their terms."""
@@ -106,7 +107,7 @@ class Frame(NamedTuple):
 
     def transformed(self, X: Matrix, weights: Floats, floor: Floats) -> Matrix:
         """X·T, with each column right to 14 digits of its weighted length or of its `floor`."""
-        Q, squares = X @ self.T, weights * weights
+        Q, squares = (self.T.T @ X.T).T, weights * weights  # by columns, which later sums run along
         terms, lengths = np.sqrt(squares @ (X * X)) @ abs(self.T), np.sqrt(squares @ (Q * Q))
         delicate = np.flatnonzero(terms > _PLAIN * np.maximum(lengths, floor))
         return compensated.product(X, self.T, delicate).T if len(delicate) else Q

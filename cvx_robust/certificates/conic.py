@@ -8,10 +8,10 @@ This module is the `Referee` of `cvx_robust.problems.cones`.
 import numpy as np
 
 from cvx_robust.certificates import checker
-from cvx_robust.certificates.convex import TOLERANCE, measure
+from cvx_robust.certificates.convex import TOLERANCE
 from cvx_robust.certificates.dual_search import frame_of
-from cvx_robust.certificates.yardstick import NOISE, Yardstick, excused
-from cvx_robust.data.rows import Block
+from cvx_robust.certificates.yardstick import NOISE, Allowance, Yardstick
+from cvx_robust.data.rows import Block, totals
 from cvx_robust.numerics import compensated
 from cvx_robust.numerics.arrays import Floats, Matrix
 from cvx_robust.numerics.order import response_spread
@@ -32,7 +32,7 @@ def is_optimal(problem: ConvexProblem, form: ConicForm, point: ConicPoint) -> bo
     """Whether s is in K, z in its dual, Xᵀu = P·x + c + Gᵀz, and the duality gap is negligible."""
     used = np.flatnonzero(problem.rows.whole().row_weights())
     data, loss = problem.rows.whole().take(used), checker.loss_of(problem)
-    (x, penalty, _, z, tangent), weights = point, data.row_weights()
+    x, z, penalty, weights = point.x, point.z, point.penalty, data.row_weights()
     coef = x[: problem.rows.p]
     r = compensated.residuals(data.X, data.y, coef)
     yardstick = Yardstick.at(problem.loss, data, coef)
@@ -55,19 +55,19 @@ def is_optimal(problem: ConvexProblem, form: ConicForm, point: ConicPoint) -> bo
         return False
 
     gap = weights @ loss.gaps(r, u) + abs(z @ s) + abs(penalty - form.cost(x))
-    gap += (x - tangent) @ (form.P @ (x - tangent)) / 2
-    _, bulk, shared, own = measure(problem.loss, loss, yardstick, coef, 0 * coef, data, r, u)
-    bulk += abs(penalty - form.offset)
+    gap += (x - point.tangent) @ (form.P @ (x - point.tangent)) / 2
     noise = np.abs(z) @ rounding + NOISE * (np.abs(form.c) @ np.abs(x) + abs(form.offset))
-    excuse = excused(own + noise, bulk, (shared + noise) * yardstick.well_scaled)
-    return bool(gap <= TOLERANCE * yardstick.row_loss + _RELATIVE_GAP * bulk + excuse)
+    of_side = Allowance(abs(penalty - form.offset), noise, noise * yardstick.well_scaled)
+    of_data = yardstick.allowance(yardstick.bulk(problem.loss, weights, r), loss, coef, data, r, u)
+    both = Allowance(*totals([of_data, of_side]))
+    return bool(gap <= TOLERANCE * yardstick.row_loss + _RELATIVE_GAP * both.bulk + both.excused)
 
 
 def _is_stationary(
     data: Block, form: ConicForm, point: ConicPoint, room: float, anchors: Matrix, units: Floats
 ) -> bool:
     """Whether the imbalance is negligible beside the slopes that act in each direction."""
-    *_, u, z, x = point
+    x, u, z = point.tangent, point.u, point.z
     p, weights, own = data.X.shape[1], data.row_weights(), basis_of(data.X, data.weights)
     basis, slope = anchored_basis(data, own, anchors), room * weights.sum()
     if basis.null is not None or frame_of(own).unexplained(data.X):
@@ -120,5 +120,4 @@ def _product(A: Matrix, v: Floats) -> tuple[Floats, Floats]:
 
 def _slacks(form: ConicForm, x: Floats) -> tuple[Floats, Floats]:
     """h − G·x, and what rounding x can change in it."""
-    s = compensated.residuals(form.G, form.h, x)
-    return s, NOISE * (np.abs(form.h) + abs(form.G) @ np.abs(x))
+    return form.slack(x), NOISE * form.slack_terms(x)

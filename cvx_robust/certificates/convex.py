@@ -9,17 +9,19 @@ import numpy as np
 from cvx_robust.certificates import checker
 from cvx_robust.certificates.checker import BALANCED, Bound, DualPoint, Loss
 from cvx_robust.certificates.dual_search import DualSearch
-from cvx_robust.certificates.yardstick import GROSS, NOISE, Findings, Yardstick
+from cvx_robust.certificates.yardstick import NOISE, Allowance, Findings, Yardstick, rounding_gaps
 from cvx_robust.data.refinement import exact_residuals
 from cvx_robust.data.rows import Block, totals
 from cvx_robust.data.sampling import spanning_sample
 from cvx_robust.numerics import compensated
-from cvx_robust.numerics.arrays import Floats, Matrix, is_sparse
-from cvx_robust.problems.formulations import ConvexProblem
+from cvx_robust.numerics.arrays import Floats, is_sparse
+from cvx_robust.problems.formulations import ConvexProblem, Problem
 from cvx_robust.problems.results import Certificate
 
 TOLERANCE = 1e-6  # of one typical inlier's loss
 _VIOLATION = 1e-6  # of a bound, or of a coefficient that moves the fit by a scale: still feasible
+_MENDABLE = 1e-3  # an imbalance that the rows whose u is free may be able to take
+_SETTLED = 1.01  # times the least gap there is: no further dual point is worth seeking
 _SAMPLE = 20_000
 _NO_POINT = "the search found no dual point that closes the gap, and no better coefficients"
 _NO_FRAME = (
@@ -30,8 +32,7 @@ _NO_FRAME = (
 
 def certify_convex(problem: ConvexProblem, coef: Floats, tol: float | None) -> Certificate:
     """Judge `coef`, after clipping it to its bounds."""
-    rows, penalty = problem.rows, problem.penalty
-    inside = coef if penalty is None else coef.clip(penalty.low, penalty.high)
+    rows, inside = problem.rows, within_bounds(problem, coef)
     size = max(_SAMPLE, 50 * rows.p)
     sampled = rows.is_dask or (rows.n > 3 * size and not is_sparse(rows.X))
     trial = _Trial(problem, inside, spanning_sample(rows, size) if sampled else rows.whole(), tol)
@@ -40,6 +41,12 @@ def certify_convex(problem: ConvexProblem, coef: Floats, tol: float | None) -> C
         trial = _Trial(problem, inside, rows.whole(), tol)
         certificate = trial.run()
     return trial.with_violation(certificate, coef) if (inside != coef).any() else certificate
+
+
+def within_bounds(problem: Problem, coef: Floats) -> Floats:
+    """`coef`, clipped to any bounds."""
+    penalty = problem.penalty
+    return coef if penalty is None else coef.clip(penalty.low, penalty.high)
 
 
 class _Trial:
@@ -60,11 +67,11 @@ class _Trial:
         search = DualSearch(self.problem, self.coef, self.r, self.sample, self.yardstick)
         for point, move, least_gap in search.guesses():
             bound = self._offer_point(point, search.level)
-            if BALANCED < bound.imbalance < 1e-3:
+            if BALANCED < bound.imbalance < _MENDABLE:
                 bound = self._offer_point(search.rebalanced(point), search.level)
             if bound.gap > TOLERANCE * self.yardstick.row_loss:
                 self._offer_move(move)
-            self.settled = bound.imbalance < 1 and bound.gap <= 1.01 * least_gap
+            self.settled = bound.imbalance < 1 and bound.gap <= _SETTLED * least_gap
             certificate = self._certificate(None)
             if certificate.optimal or self.settled:
                 break
@@ -93,50 +100,44 @@ class _Trial:
         return bound
 
     def _offer_move(self, move: Floats) -> None:
-        rival, penalty = self.coef + move, self.problem.penalty
-        rival = rival if penalty is None else rival.clip(penalty.low, penalty.high)
+        rival = within_bounds(self.problem, self.coef + move)
         decrease = checker.decrease(self.problem, self.coef, self.r, rival - self.coef)
         if decrease > self.decrease:
             self.move, self.decrease = rival - self.coef, decrease
             self.yardstick = Yardstick.at(self.problem.loss, self.sample, rival)
 
     def _certificate(self, tol: float | None) -> Certificate:
-        problem, point, yardstick, rows = (
-            self.problem,
-            self.point,
-            self.yardstick,
-            self.problem.rows,
-        )
-        assert self.bound is not None
+        problem, rows, yardstick = self.problem, self.problem.rows, self.yardstick
+        bound, point = self.bound, self.point
+        assert bound is not None
         u = 0 * self.r if point is None else point.u
-        standard = problem.loss, checker.loss_of(problem), yardstick
-        parts = rows.map(partial(measure, *standard, self.coef, self.move), self.r, u)
-        bulk, shared, rounding = totals(part[1:] for part in parts)
-        if problem.penalty is not None:
-            best = (self.coef + self.move).clip(problem.penalty.low, problem.penalty.high)
-            bulk += problem.penalty.value(best)
-            own = self._penalty_rounding()
-            shared, rounding = shared + own, rounding + own
-        distance = max(part[0] for part in parts) / yardstick.scale
-        harmless = shared * yardstick.well_scaled
-        findings = Findings(*self.bound[:3], self.decrease, distance, bulk, rounding, harmless)
+        loss = checker.loss_of(problem)
+        measure = partial(_measure, problem.loss, loss, yardstick, self.coef, self.move)
+        moves, parts = zip(*rows.map(measure, self.r, u), strict=True)
+        allowance = Allowance(*totals([*parts, self._penalty_allowance()]))
+        distance = max(moves) / yardstick.scale
+        findings = Findings(
+            bound.objective, bound.lower_bound, bound.gap, self.decrease, distance, allowance
+        )
         limit = _NO_FRAME if point is None else _NO_POINT
-        more: dict[str, Any] = {}
-        if point is not None:
-            more["redundant"] = tuple(np.asarray(point.frame.redundant()).tolist())
-        if not rows.is_dask:
-            more["dual"] = u * rows.whole().row_weights()
-        return findings.certificate(TOLERANCE * yardstick.row_loss, tol, limit, **more)
+        certificate = findings.certificate(TOLERANCE * yardstick.row_loss, tol, limit)
+        redundant = () if point is None else tuple(np.asarray(point.frame.redundant()).tolist())
+        dual = None if rows.is_dask else u * rows.whole().row_weights()
+        return replace(certificate, redundant=redundant, dual=dual)
 
-    def _penalty_rounding(self) -> float:
+    def _penalty_allowance(self) -> Allowance:
+        if (penalty := self.problem.penalty) is None:
+            return Allowance(0.0, 0.0, 0.0)
         column, target, loss = checker.penalty_of(self.problem)
         sizes = abs(self.sample.X).sum(axis=0) / len(self.sample.y)
         noise = NOISE * np.abs(self.coef) + self.yardstick.noise / np.where(sizes, sizes, np.inf)
         r = target - self.coef[column]
-        return float((_rounding_gaps(loss, r, noise[column]) * (r != 0)).sum())
+        rounding = float((rounding_gaps(loss, r, noise[column]) * (r != 0)).sum())
+        bulk = penalty.value(within_bounds(self.problem, self.coef + self.move))
+        return Allowance(bulk, rounding, rounding * self.yardstick.well_scaled)
 
 
-def measure(
+def _measure(
     textbook: Any,
     loss: Loss,
     yardstick: Yardstick,
@@ -144,28 +145,11 @@ def measure(
     move: Floats,
     block: Block,
     r: Floats,
-    u: Matrix,
-) -> tuple[float, ...]:
-    """A block's largest move, its bulk, and the gap that typical rounding and its own explain."""
-    weights, noise = block.row_weights(), yardstick.noise
+    u: Floats,
+) -> tuple[float, Allowance]:
+    """How far `move` takes a block's fitted values, and the block's allowance."""
+    weights = block.row_weights()
     moved = -compensated.residuals(block.X, np.zeros(len(r)), move) if move.any() else 0 * r
-    best = r - moved
-    bulk = textbook(np.where(np.abs(best) > GROSS * yardstick.scale, yardstick.scale, best))
-    own_noise = NOISE * (abs(block.X) @ np.abs(coef))
-    shared = _rounding_gaps(loss, r, noise + np.minimum(own_noise, 100 * noise))
-    # A row far noisier than the typical one excuses its own gap, and no other row's.
-    own = np.minimum(_rounding_gaps(loss, r, noise + own_noise), loss.gaps(r, u))
+    bulk = yardstick.bulk(textbook, weights, r - moved)
     largest = np.abs(moved[weights > 0]).max(initial=0.0)
-    sums = (float(weights @ each) for each in (bulk, shared, np.maximum(shared, own)))
-    return largest, *sums
-
-
-def _rounding_gaps(loss: Loss, r: Floats, noise: Floats) -> Floats:
-    """Each row's gap that an error of `noise` in its residual can cause."""
-    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        ends = np.abs([loss.low, loss.high])
-        kinked = np.where(np.isfinite(ends), ends, 0.0).sum(axis=0) * noise
-        curved = noise * noise / np.asarray(loss.softness, dtype=float)
-        lower, upper = (np.nan_to_num(loss.softness * end) for end in (loss.low, loss.high))
-    soft = np.where(kinked > 0, np.minimum(kinked, curved), curved)
-    return np.where(loss.softness > 0, soft, kinked) * ((r >= lower - noise) & (r <= upper + noise))
+    return largest, yardstick.allowance(bulk, loss, coef, block, r, u)

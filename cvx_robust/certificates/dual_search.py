@@ -9,7 +9,7 @@ import numpy as np
 
 from cvx_robust.certificates import checker
 from cvx_robust.certificates.checker import DualPoint, Frame, Loss
-from cvx_robust.certificates.softened import DualRows, candidates
+from cvx_robust.certificates.softened import Descent, Softened
 from cvx_robust.certificates.yardstick import Yardstick
 from cvx_robust.data.rows import Block, stack_rows, totals
 from cvx_robust.numerics import compensated
@@ -20,12 +20,12 @@ from cvx_robust.numerics.whitening import Basis, basis_of
 from cvx_robust.problems.anchoring import penalty_weight, whiten_problem
 from cvx_robust.problems.formulations import ConvexProblem
 from cvx_robust.problems.screening import Screen
-from cvx_robust.problems.terms import Term
+from cvx_robust.problems.terms import Picks, Term
 
-_SLACK = 1e-12  # the imbalance, over the sum of its terms, at which Newton's method stops
 _SETTLED = 1e-3  # the share of the gap that a better dual point could still remove
 _NEGLIGIBLE = 1e-10  # the share of the data's slopes under which a bound's u is noise
-_PRESSING = 1e3  # in the data's slopes: a ridge this steep would swamp them
+_NARROWEST = 1e-9  # in robust scales: the first width, where the fit passes through its rows
+_PRESSING = 1e3  # in the data's slopes: a ridge this steep would drown them
 
 
 class Guess(NamedTuple):
@@ -50,12 +50,12 @@ class DualSearch:
         self.level = yardstick.row_loss * problem.rows.n_weighted
         self.factor = factor = (self.loss.high - self.loss.low) / 2
         low, high, softness = self.loss
-        self.shape = Term(None, np.empty(0), low / factor, high / factor, softness * factor, factor)
+        self.dual_range = low / factor, high / factor, softness * factor
         self.basis, self.Qt, _ = whiten_problem(problem, sample, coef)
         self.near = sample._replace(y=compensated.residuals(sample.X, sample.y, coef))
         self.sizes = np.sort(np.abs(self.near.y[sample.row_weights() > 0]))
         self.column, self.target, self.penalty = checker.penalty_of(problem)
-        self.extra, self.units, self.tangents = self._penalty_rows()
+        self.extra, self.units, self.tangents = self._penalty_term()
 
     def guesses(self) -> Iterator[Guess]:
         """First as if the coefficients were optimal, then from afar."""
@@ -68,7 +68,7 @@ class DualSearch:
             radius = quantile(untied, min(count / rows.n, 0.5)) if len(untied) else 0.0
             radius = max(0.0 if self.yardstick.exact else radius, 100 * noise)
             screen = Screen(
-                self.shape.dual_range, self.basis, radius, by_leverage=False, residuals_for_y=True
+                self.dual_range, self.basis, radius, by_leverage=False, residuals_for_y=True
             )
             near, folded = screen.fold(rows, self.residuals)
             yield from self._descend(self.basis.transposed(near.X), near, folded, radius / 4)
@@ -90,33 +90,37 @@ class DualSearch:
         return DualPoint(moved, u - leeway**2 * (picked @ change), point.frame)
 
     def _descend(self, Qt: Matrix, near: Block, folded: Floats, reach: float) -> Iterator[Guess]:
-        data, softness = _data_rows(self.shape, Qt, near), self.shape.softness
-        groups, p = [data, self.extra] if len(self.column) else [data], len(folded) - 1
-        sizes = np.abs(np.concatenate([near.y[near.row_weights() > 0], self.extra.r]))
+        """`folded` holds the Hessian of the rows that are not `near`, above their descent."""
+        data = Term(Qt.T, near.y, *self.dual_range, 1.0 if near.weights is None else near.weights)
+        terms, p = [data, self.extra] if len(self.column) else [data], Qt.shape[0]
+        sizes = np.abs(np.concatenate([near.y[near.row_weights() > 0], self.extra.target]))
         vertex = quantile(sizes, min(max(p - 0.5, 0.5) / len(sizes), 1 - 0.5 / len(sizes)))
-        floor = max(4 * self.yardstick.noise, 1e-9 * self.yardstick.fine_scale, 1e-150)
-        fine = floor if softness > 100 * floor else max(4 * vertex, floor)
+        floor = max(4 * self.yardstick.noise, _NARROWEST * self.yardstick.fine_scale, 1e-150)
+        fine = floor if data.softness > 100 * floor else max(4 * vertex, floor)
         coarse = max(float(self.sizes[len(self.sizes) // 2]), 10 * fine)
-        for first, farthest in ((fine, min(reach, 100 * fine + softness)), (coarse, reach)):
-            for shift, width in candidates(groups, folded, min(first, reach), farthest, _SLACK):
-                yield self._guess(groups, folded, shift, width)
+        for first, farthest in ((fine, min(reach, 100 * fine + data.softness)), (coarse, reach)):
+            descent = Descent(terms, folded[:-1], folded[-1], farthest)
+            for shift, width in descent.minima(min(first, reach)):
+                yield self._guess(descent, shift, width)
 
-    def _guess(self, groups: list[DualRows], folded: Floats, shift: Floats, width: float) -> Guess:
-        moved = [g.r - shift @ g.Qt for g in groups]
-        slopes = [g.dual(r, width)[0] for g, r in zip(groups, moved, strict=True)]
-        here = sum(g.gap(g.r, u) for g, u in zip(groups, slopes, strict=True))
-        there = sum(g.gap(r, u) for g, r, u in zip(groups, moved, slopes, strict=True))
-        here += float(shift @ folded[:-1] @ shift) / 2
+    def _guess(self, descent: Descent, shift: Floats, width: float) -> Guess:
+        slopes, here, there = [], 0.0, 0.0  # the gaps at `coef`, and after the shift
+        for term in descent.terms:
+            r = term.target - term.A @ shift
+            slopes.append(u := Softened(term, width).slope(r))
+            here, there = here + _gap(term, term.target, u), there + _gap(term, r, u)
+        here += float(shift @ descent.hessian @ shift) / 2
         least_gap = self.factor * here if there <= _SETTLED * here else 0.0
 
         penalty_u = np.zeros(0)
         if len(self.column):
-            typical = np.abs(groups[0].weight * slopes[0]).sum() + np.abs(folded[-1]).sum()
-            noise = np.isinf(self.extra.high - self.extra.low) & (self.extra.softness == 0)
-            noise &= np.abs(self.extra.weight * slopes[1]) < _NEGLIGIBLE * typical
-            penalty_u = _in_range(self.penalty, self.extra, slopes[1], self.units) + self.tangents
+            data, extra = descent.terms
+            typical = np.abs(data.weight * slopes[0]).sum() + np.abs(descent.descent).sum()
+            noise = extra.is_constraint & (np.abs(extra.weight * slopes[1]) < _NEGLIGIBLE * typical)
+            penalty_u = _in_range(self.penalty, extra, slopes[1], self.units) + self.tangents
             penalty_u[noise & (self.tangents == 0)] = 0.0
-        slopes_at = partial(_slopes, self.loss, self.shape, self.basis, shift, width)
+        any_row = Softened(Term(None, np.empty(0), *self.dual_range), width)
+        slopes_at = partial(_slopes, self.loss, any_row, self.factor, self.basis, shift)
         u = self.problem.rows.per_row(slopes_at, self.residuals)
         point = DualPoint(u, penalty_u, self._frame(penalty_u))
         return Guess(point, self.basis.T @ shift, least_gap)
@@ -136,26 +140,23 @@ class DualSearch:
             basis = basis_of(X, (sizes / weights.max()) ** 2)
         return frame_of(basis)
 
-    def _penalty_rows(self) -> tuple[DualRows, Floats, Floats]:
+    def _penalty_term(self) -> tuple[Term, Floats, Floats]:
         """The rows at length 1; what turns their u into the checker's; and what to add to that."""
-        Q, column = dense(self.basis.T[self.column]), self.column
+        column, tangents = self.column, np.zeros(len(self.column))
         weight = penalty_weight(self.problem, self.sample) if len(column) else 1.0
-        length = np.linalg.norm(Q, axis=1)
-        units = weight * self.factor / length
-        r = (self.target - self.coef[column]) / length
-        low, high = self.penalty.low / units, self.penalty.high / units
-        softness, tangents = self.penalty.softness * units / length, np.zeros(len(r))
+        rows = Term(Picks(column), self.target - self.coef[column], *self.penalty)
+        rows, units = rows.in_coordinates(self.basis.T, weight * self.factor)
+        _, r, low, high, softness, _ = rows
         # A ridge that presses hard on a bound is replaced by its tangent, which lies below it and
         # only shifts the range of the bound's u.
         for ridge in np.flatnonzero((softness > 0) & (np.abs(r) > _PRESSING * softness)):
-            stops = (column == column[ridge]) & (r == 0) & np.isinf(high - low)
+            stops = (column == column[ridge]) & (r == 0) & ~rows.has_ends
             slope = r[ridge] / softness[ridge]
             for bound in np.flatnonzero(stops & np.isinf(np.where(slope < 0, high, low)))[:1]:
                 low[bound], high[bound] = low[bound] + slope, high[bound] + slope
                 low[ridge] = high[ridge] = 0.0
                 tangents[[ridge, bound]] = slope * units[ridge], -slope * units[ridge]
-        rows = DualRows((Q / length[:, None]).T, r, weight, low, high, softness, 0.0)
-        return rows, units, tangents
+        return rows._replace(weight=weight), units, tangents
 
 
 def frame_of(basis: Basis) -> Frame:
@@ -163,25 +164,24 @@ def frame_of(basis: Basis) -> Frame:
     return Frame(basis.T, np.zeros((basis.T.shape[0], 0)) if basis.null is None else basis.null)
 
 
-def _in_range(loss: Loss, rows: DualRows, u: Floats, units: Floats | float) -> Floats:
+def _gap(term: Term, r: Floats, u: Floats) -> float:
+    """The duality gap of these rows, in which a broken bound costs u·r."""
+    gaps = Loss(*term.dual_range).gaps(r, u)
+    return float(np.sum(term.weight * np.where(term.is_constraint, np.abs(u * r), gaps)))
+
+
+def _in_range(loss: Loss, term: Term, u: Floats, units: Floats | float) -> Floats:
     """u·units, and exactly at an end of the loss's range wherever u is at the end of its own."""
     two_sided = np.isfinite(loss.high - loss.low)
-    below = np.where(two_sided & (u == rows.low), loss.low, u * units)
-    return np.where(two_sided & (u == rows.high), loss.high, below)
-
-
-def _data_rows(shape: Term, Qt: Matrix, block: Block) -> DualRows:
-    """The rows of a block whose y holds their residuals."""
-    low, high, softness = shape.dual_range
-    weight = 1.0 if block.weights is None else block.weights
-    return DualRows(Qt, block.y, weight, low, high, softness, (low + high) / 2)
+    below = np.where(two_sided & (u == term.low), loss.low, u * units)
+    return np.where(two_sided & (u == term.high), loss.high, below)
 
 
 def _slopes(
-    loss: Loss, shape: Term, basis: Basis, shift: Floats, width: float, block: Block, r: Floats
+    loss: Loss, rows: Softened, units: float, basis: Basis, shift: Floats, block: Block, r: Floats
 ) -> Floats:
-    rows = _data_rows(shape, basis.transposed(block.X), block._replace(y=r))
-    return _in_range(loss, rows, rows.dual(r - shift @ rows.Qt, width)[0], shape.weight)
+    moved = r - shift @ basis.transposed(block.X) if shift.any() else r
+    return _in_range(loss, rows.term, rows.slope(moved), units)
 
 
 def _leeway(loss: Loss, u: Floats, room: Floats | float) -> Floats:

@@ -1,6 +1,7 @@
 """The branch and bound, applied to an L0 problem."""
 
 import time
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -8,18 +9,17 @@ import numpy as np
 
 from cvx_robust.certificates.branch_and_bound import search
 from cvx_robust.certificates.dual_search import frame_of
-from cvx_robust.certificates.yardstick import NOISE, ROUNDING, Findings, Yardstick
+from cvx_robust.certificates.yardstick import ROUNDING, Allowance, Findings, Yardstick
 from cvx_robust.data.validation import number_in, whole_number
 from cvx_robust.numerics import compensated
 from cvx_robust.numerics.arrays import EPS, Floats
 from cvx_robust.numerics.leverage import EqualRows
-from cvx_robust.problems.formulations import L0
+from cvx_robust.problems.formulations import L0, Problem
 from cvx_robust.problems.results import Answer, Certificate
 from cvx_robust.problems.status import Status
 
-DEFAULT_TIME_LIMIT = 10.0
-
-_RELATIVE_TOLERANCE = 1e-8
+_RELATIVE_TOLERANCE = 1e-8  # ten times the search's own, which works on whitened rows
+_ROUNDED = 100 * EPS  # of the response: residuals that are only its rounding
 _OFFSET = 1e4  # scales: a larger response is centred, so that its rounding cannot blur the bounds
 
 
@@ -58,20 +58,13 @@ def prove_l0(problem: L0, start: Floats, time_limit: float, max_nodes: int | Non
     return Proof(answer, tuple(redundant.tolist()))
 
 
-def certify_l0(
-    problem: L0, coef: Floats, tol: float | None, time_limit: float, max_nodes: int | None
-) -> Certificate:
-    """Search for something better than `coef`."""
-    return judge_l0(problem, coef, prove_l0(problem, coef, time_limit, max_nodes), tol)
-
-
 def judge_l0(problem: L0, coef: Floats, proof: Proof, tol: float | None = None) -> Certificate:
     """Hold `coef` against what a search found and proved."""
     X, y, _ = whole = problem.rows.whole()
     found, weights = proof.answer, whole.row_weights()
     assert found.lower_bound is not None
-    objective = _objective(problem, coef)
-    best = min(coef, found.coef, key=partial(_objective, problem))
+    objective = exact_objective(problem, coef)
+    best = min(coef, found.coef, key=partial(exact_objective, problem))
     r = compensated.residuals(X, y, best)
     least, kept = problem.objective_from(r, best), problem.kept(r) & (weights > 0)
     yardstick = Yardstick.at(np.square, whole.take(np.flatnonzero(kept)), best)
@@ -79,19 +72,18 @@ def judge_l0(problem: L0, coef: Floats, proof: Proof, tol: float | None = None) 
     def cost(noise: Floats) -> float:
         return float(weights[kept] @ (noise * (2 * np.abs(r[kept]) + noise)))
 
-    own_noise = NOISE * (np.abs(X[kept]) @ np.abs(best) + np.abs(y[kept]))
-    shared = cost(yardstick.noise + np.minimum(own_noise, 100 * yardstick.noise))
-    rounding, harmless = cost(yardstick.noise + own_noise), shared * yardstick.well_scaled
+    ordinary, full = yardstick.noises(np.abs(X[kept]) @ np.abs(best) + np.abs(y[kept]))
+    allowance = Allowance(least, cost(full), cost(ordinary) * yardstick.well_scaled)
     moved = compensated.residuals(X, 0 * y, coef, -best)[weights > 0]
-    bound = min(found.lower_bound, least)
-    proved = objective, bound, objective - bound, objective - least
-    findings = Findings(*proved, np.abs(moved).max() / yardstick.scale, least, rounding, harmless)
-    default = _RELATIVE_TOLERANCE * least
+    bound, distance = min(found.lower_bound, least), np.abs(moved).max() / yardstick.scale
+    findings = Findings(objective, bound, objective - bound, objective - least, distance, allowance)
     limit = ROUNDING if found.converged else found.message
-    return findings.certificate(default, tol, limit, redundant=proof.redundant)
+    certificate = findings.certificate(_RELATIVE_TOLERANCE * least, tol, limit)
+    return replace(certificate, redundant=proof.redundant)
 
 
-def _objective(problem: L0, coef: Floats) -> float:
+def exact_objective(problem: Problem, coef: Floats) -> float:
+    """The objective, from residuals in which nothing is lost to cancellation."""
     return problem.objective_from(compensated.residuals(problem.X, problem.y, coef), coef)
 
 
@@ -100,4 +92,4 @@ def _has_offset(problem: L0, start: Floats) -> bool:
     r = compensated.residuals(problem.X, problem.y, start)
     kept = problem.kept(r)
     size, residual = (np.median(np.abs(values[kept])) for values in (problem.y, r))
-    return bool(100 * EPS * size < residual < size / _OFFSET)
+    return bool(_ROUNDED * size < residual < size / _OFFSET)

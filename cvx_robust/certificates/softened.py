@@ -1,126 +1,126 @@
 """Newton's method on losses whose kinks are rounded off, for ever narrower widths.
 
-At each minimum the softened slopes balance, so they are a dual point of the true losses.
+At each minimum the softened slopes balance, so they are a dual point of the true losses. The fast
+side has a method like it, but a proof must not rest on the solver that it judges.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from cvx_robust.certificates.checker import Loss
-from cvx_robust.numerics.arrays import Floats, Matrix
+from cvx_robust.numerics.arrays import Floats
 from cvx_robust.numerics.linear import factorise, substitute, weighted_gram
+from cvx_robust.problems.terms import Term
 
-_STAGES = 14
+_STAGES = 14  # each a tenth as wide as the last
+_BALANCED = 1e-12  # the gradient, over the sum of its terms, at which Newton's method stops
+_STALLED = 1e-8  # a gradient this small that no longer falls is rounding
+_FLAT = 1e-13  # of a row's curvature: a direction that has none
+_DESCENT_LEFT = 0.03  # the share of the first slope at which a line search stops
 
 
-class DualRows(NamedTuple):
-    """Rows that each cost weight·max(u·r − softness·u²/2) over low ≤ u ≤ high.
+class Softened:
+    """A term whose kinks are rounded off over `width`, about the middle of each row's range."""
 
-    All fields but Qt and r may be numbers.
+    def __init__(self, term: Term, width: float) -> None:
+        self.term, self.softness = term, np.maximum(term.softness, width)
+        middle = np.where(term.has_ends, term.low, 0.0) + np.where(term.has_ends, term.high, 0.0)
+        self.offset = (self.softness - term.softness) * (middle / 2)
+
+    def slope(self, r: Floats) -> Floats:
+        """The maximising u."""
+        free = (r + self.offset) / self.softness
+        return np.minimum(np.maximum(free, self.term.low), self.term.high)
+
+    def curvature(self, r: Floats, u: Floats) -> Floats:
+        """The derivative of that slope, times the weight."""
+        return self.term.weight * ((u == (r + self.offset) / self.softness) / self.softness)
+
+
+class Descent(NamedTuple):
+    """Minimise the terms plus shiftᵀ·hessian·shift/2 − descent·shift, for ‖shift‖ ≤ reach.
+
+    That quadratic stands for the rows that were screened out.
     """
 
-    Qt: Matrix
-    r: Floats
-    weight: Any
-    low: Any
-    high: Any
-    softness: Any
-    centre: Any
+    terms: list[Term]
+    hessian: Floats
+    descent: Floats
+    reach: float
 
-    def dual(self, r: Floats, width: float) -> tuple[Floats, Floats]:
-        """u for the loss softened to `width`, and its derivative in r."""
-        total = np.maximum(self.softness, width)
-        free = (r + (total - self.softness) * self.centre) / total
-        u = np.minimum(np.maximum(free, self.low), self.high)
-        return u, (u == free) / total
+    def minima(self, width: float) -> Iterator[tuple[Floats, float]]:
+        """Shifts of b, each with a width, at which the softened losses' u is about feasible."""
+        shift = np.zeros(len(self.descent))
+        for _ in range(_STAGES):
+            shift, predicted = self._minimise(shift, width)
+            yield shift, width
+            is_smooth = all(np.all(term.softness >= width) for term in self.terms)
+            if is_smooth or np.linalg.norm(shift) >= self.reach:
+                return
+            shift, width = shift + 0.9 * predicted, width / 10
 
-    def gap(self, r: Floats, u: Floats) -> float:
-        """The duality gap of these rows, in which a broken bound costs u·r."""
-        gaps = Loss(self.low, self.high, self.softness).gaps(r, u)
-        is_bound = np.isinf(self.high - self.low) & (self.softness == 0)
-        return float(np.sum(self.weight * np.where(is_bound, np.abs(u * r), gaps)))
+    def _minimise(self, shift: Floats, width: float) -> tuple[Floats, Floats]:
+        """Newton's method. Also returns the further shift that would zero the softened rows."""
+        p, data, previous = len(shift), self.terms[0], np.inf
+        factor, step, predicted = np.empty((p, p + 1)), np.empty(p), np.zeros(p)
+        groups = [Softened(term, width) for term in self.terms]
+        residuals = [term.target - term.A @ shift for term in self.terms]
+        least_curvature = _FLAT * np.mean(data.weight) / max(width, data.softness)
+        for _ in range(60 + 5 * p):
+            descent, hessian = self.descent - self.hessian @ shift, self.hessian.copy()
+            size, towards_zero = np.abs(self.descent).sum(), np.zeros(p)
+            for term, group, r in zip(self.terms, groups, residuals, strict=True):
+                u = group.slope(r)
+                curvature = group.curvature(r, u)
+                descent += (term.weight * u) @ term.A
+                size += np.abs(term.weight * u).sum()
+                hessian += weighted_gram(term.A, curvature)
+                towards_zero += (curvature * r * (term.softness < width)) @ term.A
+            factorise(hessian, _FLAT, least_curvature, factor)
+            left = float(np.linalg.norm(descent))
+            if left <= _BALANCED * size or previous <= left <= _STALLED * size:
+                substitute(factor, towards_zero, predicted)
+                break
+            previous = left
+            substitute(factor, descent, step)
+            if not 0 < np.linalg.norm(step) < np.inf:
+                break
+            moves = [term.A @ step for term in self.terms]
+            length = self._line_search(groups, residuals, moves, shift, step)
+            moved = shift + length * step
+            if (moved == shift).all() or np.linalg.norm(moved) >= self.reach:
+                return moved, predicted
+            shift = moved
+            residuals = [r - length * v for r, v in zip(residuals, moves, strict=True)]
+        return shift, predicted
 
+    def _line_search(
+        self,
+        groups: list[Softened],
+        residuals: list[Floats],
+        moves: list[Floats],
+        shift: Floats,
+        step: Floats,
+    ) -> float:
+        """Bisect, on a log scale, for a length at which little of the descent is left."""
+        slope, curvature = (self.descent - self.hessian @ shift) @ step, step @ self.hessian @ step
 
-def candidates(
-    groups: list[DualRows], folded: Floats, width: float, reach: float, slack: float
-) -> Iterator[tuple[Floats, float]]:
-    """Shifts of b, each with a width, at which the softened losses' u is about feasible.
+        def descent(length: float) -> float:
+            rows = zip(groups, residuals, moves, strict=True)
+            total = sum((g.term.weight * v) @ g.slope(r - length * v) for g, r, v in rows)
+            return float(total + slope - length * curvature)
 
-    `folded` holds the Hessian of the rows that were screened out, above their descent direction.
-    """
-    shift = np.zeros(len(folded) - 1)
-    for _ in range(_STAGES):
-        shift, predicted = _minimise(groups, folded, shift, width, reach, slack)
-        yield shift, width
-        if np.linalg.norm(shift) >= reach or all(np.all(g.softness >= width) for g in groups):
-            return
-        shift, width = shift + 0.9 * predicted, width / 10
-
-
-def _minimise(
-    groups: list[DualRows], folded: Floats, shift: Floats, width: float, reach: float, slack: float
-) -> tuple[Floats, Floats]:
-    """Newton's method. Also returns the further shift that would zero the softened rows."""
-    p = len(shift)
-    factor, step, predicted = np.empty((p, p + 1)), np.empty(p), np.zeros(p)
-    residuals = [g.r - shift @ g.Qt for g in groups]
-    curvature_floor = 1e-13 * np.mean(groups[0].weight) / max(width, groups[0].softness)
-    previous = np.inf
-    for _ in range(60 + 5 * p):
-        pull, hessian = folded[-1] - folded[:-1] @ shift, folded[:-1].copy()
-        descent, force, towards_zero = pull.copy(), np.abs(folded[-1]).sum(), np.zeros(p)
-        for g, r in zip(groups, residuals, strict=True):
-            u, slope = g.dual(r, width)
-            descent += g.Qt @ (g.weight * u)
-            force += np.abs(g.weight * u).sum()
-            hessian += weighted_gram(g.Qt.T, g.weight * slope)
-            towards_zero += g.Qt @ (g.weight * slope * r * (g.softness < width))
-        factorise(hessian, 1e-13, curvature_floor, factor)
-        left = float(np.linalg.norm(descent))
-        if left <= slack * force or previous <= left <= 1e-8 * force:  # or only rounding is left
-            substitute(factor, towards_zero, predicted)
-            break
-        previous = left
-        substitute(factor, descent, step)
-        if not 0 < np.linalg.norm(step) < np.inf:
-            break
-        moves = [step @ g.Qt for g in groups]
-        bend = float(step @ folded[:-1] @ step)
-        longest = 2 * reach / np.linalg.norm(step)
-        length = _line_search(groups, residuals, moves, width, (pull @ step, bend), longest)
-        moved = shift + length * step
-        if (moved == shift).all() or np.linalg.norm(moved) >= reach:
-            return moved, predicted
-        shift, residuals = moved, [r - length * v for r, v in zip(residuals, moves, strict=True)]
-    return shift, predicted
-
-
-def _line_search(
-    groups: list[DualRows],
-    residuals: list[Floats],
-    moves: list[Floats],
-    width: float,
-    folded: tuple[float, float],
-    longest: float,
-) -> float:
-    """Bisect, on a log scale, for a length at which little of the descent is left."""
-
-    def descent(length: float) -> float:
-        rows = zip(groups, residuals, moves, strict=True)
-        pushes = ((g.weight * v) @ g.dual(r - length * v, width)[0] for g, r, v in rows)
-        return sum(pushes) + folded[0] - length * folded[1]
-
-    initial, short, long, length, stride = descent(0.0), 0.0, np.inf, min(1.0, longest), 2.0
-    for _ in range(80 if initial > 0 else 0):
-        left = descent(length)
-        if abs(left) <= 0.03 * initial or (left > 0 and length >= longest):
-            return length
-        short, long = (length, long) if left > 0 else (short, length)
-        stride = min(stride * stride, 1e4)
-        if short > 0 and long < np.inf:
-            length = np.sqrt(short) * np.sqrt(long)
-        else:
-            length = min(short * stride, longest) if short > 0 else long / stride
-    return short
+        initial, longest = descent(0.0), 2 * self.reach / np.linalg.norm(step)
+        short, long, length, stride = 0.0, np.inf, min(1.0, longest), 2.0
+        for _ in range(80 if initial > 0 else 0):
+            left = descent(length)
+            if abs(left) <= _DESCENT_LEFT * initial or (left > 0 and length >= longest):
+                return length
+            short, long = (length, long) if left > 0 else (short, length)
+            stride = min(stride * stride, 1e4)
+            if short > 0 and long < np.inf:
+                length = np.sqrt(short) * np.sqrt(long)
+            else:
+                length = min(short * stride, longest) if short > 0 else long / stride
+        return short

@@ -13,13 +13,10 @@ import numpy as np
 from cvx_robust.certificates.trees.factor import absorb_rows, rank_with
 from cvx_robust.certificates.trees.nodes import (
     BOX,
-    ENTRY,
     FROM_BOX,
-    LEVEL,
-    N_FREE,
-    NEED,
     Stack,
     descend,
+    node_at,
     same_row,
     set_node,
     smallest,
@@ -28,12 +25,13 @@ from cvx_robust.numerics.arrays import EPS, Floats, Indices
 from cvx_robust.numerics.compiling import strict_kernel
 
 MAX_SPLITS = 400
-_FEW_ROWS = 12
+_FEW_ROWS = 12  # undecided in a box: branching on them is cheaper than halving it
+_THINNEST = 1e-8  # of the widest spread of X: a thinner direction is not stretched further
 _NARROWEST = 2.0**-40  # of a side beside its midpoint; halving is exact down to here
 _NEAR = 4.0  # the half-width of the face t = 1, in typical residuals
 
 
-class Frame(NamedTuple):
+class Boxes(NamedTuple):
     """The coordinates of the boxes, and the box of each node on the stack."""
 
     basis: Floats  # [X, y] @ basis = A
@@ -44,13 +42,13 @@ class Frame(NamedTuple):
     rank: int  # that of the rows kept at some optimum
 
 
-def new_frame(X: Floats, y: Floats, keep: int, centre: Floats, scale: float) -> Frame:
+def new_boxes(X: Floats, y: Floats, keep: int, centre: Floats, scale: float) -> Boxes:
     """Coordinates in which the bulk of X is white, with the faces as the first 2p + 1 boxes."""
     n, p = X.shape
     sizes = np.abs(X).max(axis=1)
     bulk = X / np.maximum(sizes / (2 * np.median(sizes[sizes > 0])), 1)[:, None]
     _, spreads, directions = np.linalg.svd(bulk / math.sqrt(n), full_matrices=False)
-    white = directions.T / np.maximum(spreads, 1e-8 * spreads[0])
+    white = directions.T / np.maximum(spreads, _THINNEST * spreads[0])
     # Leverage rows fit only in a thin slab, which few boxes cover if it lies along their sides.
     rotation = np.linalg.svd(X / sizes.max() @ white, full_matrices=False).Vh.T
     basis = np.eye(p + 1)
@@ -63,7 +61,7 @@ def new_frame(X: Floats, y: Floats, keep: int, centre: Floats, scale: float) -> 
     mids[: 2 * p, p] = radii[: 2 * p, p] = 0.5
     errors = (p + 2) * EPS * (np.abs(data) @ np.abs(basis))
     rank = rank_with(np.zeros((p + 1, p + 1)), np.arange(p), X, y, np.arange(n))
-    return Frame(basis, data @ basis, errors, mids, radii, min(rank, keep))
+    return Boxes(basis, data @ basis, errors, mids, radii, min(rank, keep))
 
 
 @strict_kernel
@@ -134,10 +132,51 @@ def _are_few(X: Floats, y: Floats, rows: Indices) -> bool:
 
 
 @strict_kernel
+def _square_ranges(
+    A: Floats, errors: Floats, rows: Indices, mid: Floats, radius: Floats, scratch: Floats
+) -> None:
+    """Store each row's least squared residual in a box, its greatest, and the least again."""
+    shrink = 1 / (mid[-1] + radius[-1])  # t at its largest understates all rows alike
+    for i in range(len(rows)):
+        row, value, spread = rows[i], 0.0, 0.0
+        for j in range(len(mid)):
+            value += A[row, j] * mid[j]
+            spread += abs(A[row, j]) * radius[j] + errors[row, j] * (abs(mid[j]) + radius[j])
+        low, high = shrink * (abs(value) - spread), shrink * (abs(value) + spread)
+        scratch[0, i] = scratch[2, i] = low * low if low > 0 else 0.0
+        scratch[1, i] = high * high if high < math.inf else math.inf
+
+
+@strict_kernel
+def _decide_rows(free: Indices, n_free: int, need: int, scratch: Floats) -> tuple[int, int]:
+    """Order `free` as the open rows, those kept and those dropped; return where the first two end.
+
+    A row is decided if it stays on one side of the trimming threshold throughout the box.
+    """
+    lows, highs, values = scratch[0], scratch[1], scratch[2]
+    first_out = math.inf
+    for i in range(need, n_free):  # `smallest` has left the larger lows here
+        first_out = min(first_out, values[i])
+    for i in range(n_free):
+        values[i] = highs[i]
+    last_in = smallest(values, n_free, need)[1]
+    n_open = n_in = n_free
+    for i in range(n_free - 1, -1, -1):
+        row = free[i]
+        if lows[i] > last_in or highs[i] < first_out:
+            n_open -= 1
+            free[i], free[n_open] = free[n_open], row
+            if lows[i] > last_in:
+                n_in -= 1
+                free[n_open], free[n_in] = free[n_in], row
+    return n_open, n_in
+
+
+@strict_kernel
 def branch_on_boxes(
     X: Floats,
     y: Floats,
-    frame: Frame,
+    boxes: Boxes,
     stack: Stack,
     top: int,
     cutoff: float,
@@ -148,51 +187,26 @@ def branch_on_boxes(
 
     Returns the new top, and the effort and nodes left.
     """
-    basis, A, errors, mids, radii, rank = frame
+    basis, A, errors, mids, radii, rank = boxes
     nodes, bounds, free, factors, orders, scratch = stack
-    lows, highs, values = scratch[0], scratch[1], scratch[2]
     p = X.shape[1]
     work = np.empty((2, p + 1))
     while top >= 0 and effort > 0 and max_nodes > 0:
-        level, n_free, need = nodes[top, LEVEL], nodes[top, N_FREE], nodes[top, NEED]
-        if nodes[top, ENTRY] != BOX or level + 2 >= len(factors):
+        level, n_free, need, entry = node_at(nodes, top)
+        if entry != BOX or level + 2 >= len(factors):
             break
         max_nodes -= 1
         effort -= (p + 2) * (4 * (p + 2) ** 2 + 8 * n_free)
         mid, radius = mids[top], radii[top]
 
-        # The range of each free row's squared residual over the box, with t at its largest as
-        # the divisor: that understates all rows alike.
-        shrink = 1 / (mid[p] + radius[p])
-        for i in range(n_free):
-            row, value, spread = free[i], 0.0, 0.0
-            for j in range(p + 1):
-                value += A[row, j] * mid[j]
-                spread += abs(A[row, j]) * radius[j] + errors[row, j] * (abs(mid[j]) + radius[j])
-            low, high = shrink * (abs(value) - spread), shrink * (abs(value) + spread)
-            lows[i] = values[i] = low * low if low > 0 else 0.0
-            highs[i] = high * high if high < math.inf else math.inf
-        free_bound, first_out = smallest(values, n_free, need)[0], math.inf
+        _square_ranges(A, errors, free[:n_free], mid, radius, scratch)
+        free_bound = smallest(scratch[2], n_free, need)[0]
         bound = free_bound + _kept_bound(factors[level], orders[level], basis, mid, radius, work)
         if bound >= cutoff:
             top -= 1
             continue
 
-        # Rows on one side of the trimming threshold throughout the box are decided.
-        for i in range(need, n_free):
-            first_out = min(first_out, values[i])
-        for i in range(n_free):
-            values[i] = highs[i]
-        last_in = smallest(values, n_free, need)[1]
-        n_open = n_in = n_free  # `free` becomes the open rows, those kept, and those dropped
-        for i in range(n_free - 1, -1, -1):
-            row = free[i]
-            if lows[i] > last_in or highs[i] < first_out:
-                n_open -= 1
-                free[i], free[n_open] = free[n_open], row
-                if lows[i] > last_in:
-                    n_in -= 1
-                    free[n_open], free[n_in] = free[n_in], row
+        n_open, n_in = _decide_rows(free, n_free, need, scratch)
         level = descend(factors, orders, level)
         absorb_rows(factors[level], orders[level], X, y, free[n_open:n_in])
         effort -= 4 * (n_in - n_open) * (p + 2) ** 2 + 16 * n_free

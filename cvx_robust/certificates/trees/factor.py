@@ -2,7 +2,7 @@
 
 `R` of shape (p + 1, p + 1) holds the triangular factor of [X, y] on the rows absorbed so far,
 with the columns of X in `order`, and their residual sum of squares in its last corner. Rows of
-`R` beyond the rank are zero. Pivoting on large entries keeps a row of 1e30 from swamping the rest.
+`R` beyond the rank are zero. Pivoting on large entries keeps a row of 1e30 from drowning the rest.
 """
 
 import math
@@ -15,7 +15,7 @@ from cvx_robust.numerics.compiling import strict_kernel
 # A difference this small beside its terms is rounding, and is taken as the zero it stands for.
 _CANCELLED_X = 1e-12
 _CANCELLED_Y = 16 * EPS
-_PIVOT_RATIO = 32.0
+_PIVOT_RATIO = 32.0  # columns are swapped only for a far larger pivot, as that costs rotations
 
 
 @strict_kernel

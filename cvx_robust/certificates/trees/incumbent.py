@@ -8,8 +8,9 @@ import numpy as np
 from cvx_robust.certificates.trees.factor import absorb_rows, back_substitute
 from cvx_robust.numerics.arrays import EPS, Floats, Indices
 
-_RTOL = 1e-9
+_RTOL = 1e-9  # of the objective: what a proof may leave, well over the rounding of a bound
 _ROUNDING = 32 * EPS  # of a residual, beside the terms that it is summed from
+_MOST_CANCELLATION = 1e4  # of the response: larger terms must not pass a misfit off as rounding
 _MAX_REFITS = 30
 
 
@@ -62,9 +63,8 @@ class Incumbent:
 
     def _set_limits(self, kept: Indices, distances: Floats) -> None:
         responses = np.abs(self.y[kept])
-        # Huge coefficients that cancel each other must not pass their misfit off as rounding.
-        terms = np.minimum(np.abs(self.X[kept]) @ np.abs(self.coef), 1e4 * responses.max())
-        sizes = responses + terms
+        terms = np.abs(self.X[kept]) @ np.abs(self.coef)
+        sizes = responses + np.minimum(terms, _MOST_CANCELLATION * responses.max())
         rounding = _ROUNDING * (sizes + np.sort(sizes)[len(sizes) // 2])
         near, far = np.maximum(distances - rounding / 8, 0), np.maximum(distances - rounding, 0)
         self.cutoff = (1 - _RTOL / 2) * float(near @ near)

@@ -44,6 +44,12 @@ def deepened(stack: Stack) -> Stack:
 
 
 @strict_kernel
+def node_at(nodes: Indices, at: int) -> tuple[int, int, int, int]:
+    """The node at one place of the stack."""
+    return nodes[at, LEVEL], nodes[at, N_FREE], nodes[at, NEED], nodes[at, ENTRY]
+
+
+@strict_kernel
 def set_node(nodes: Indices, at: int, level: int, n_free: int, need: int, entry: int) -> None:
     """Write the node at one place of the stack."""
     nodes[at, LEVEL], nodes[at, N_FREE] = level, n_free

@@ -3,18 +3,16 @@
 from cvx_robust.certificates.trees.factor import absorb, absorb_rows, predict
 from cvx_robust.certificates.trees.nodes import (
     BOX,
-    ENTRY,
     LEVEL,
-    N_FREE,
-    NEED,
     SAME_FIT,
     Stack,
     descend,
+    node_at,
     same_row,
     set_node,
     smallest,
 )
-from cvx_robust.numerics.arrays import Floats
+from cvx_robust.numerics.arrays import Floats, Indices
 from cvx_robust.numerics.compiling import strict_kernel
 
 _BATCH = 32  # rows absorbed between looks at the cutoff and the budget
@@ -33,8 +31,7 @@ def branch_on_rows(
     squares, hats, values = scratch[0], scratch[1], scratch[2]
     p = X.shape[1]
     while top >= 0 and effort > 0 and max_nodes > 0:
-        level, n_free = nodes[top, LEVEL], nodes[top, N_FREE]
-        need, entry = nodes[top, NEED], nodes[top, ENTRY]
+        level, n_free, need, entry = node_at(nodes, top)
         if entry == BOX or level + 2 >= len(factors):
             break
         max_nodes -= 1
@@ -62,17 +59,7 @@ def branch_on_rows(
             predict(R, order, X, y, free[:n_free], squares, hats)
             effort -= n_free * (p + 2) ** 2
         effort -= 16 * n_free
-
-        # Drop the rows that cannot be kept even alone, and find the dearest of the others.
-        room, dearest, highest = cutoff - R[p, p], 0, -1.0
-        for i in range(n_free - 1, -1, -1):
-            row = free[i]
-            increase = squares[row] / (1 + hats[row])
-            if increase >= room:
-                n_free -= 1
-                free[i], free[n_free] = free[n_free], row
-            elif increase > highest or (increase == highest and row > dearest):
-                dearest, highest = row, increase
+        n_free, dearest = _drop_dear_rows(free, n_free, squares, hats, cutoff - R[p, p])
         if need >= n_free:
             set_node(nodes, top, level, n_free, need, SAME_FIT)
             continue
@@ -86,13 +73,36 @@ def branch_on_rows(
             continue
 
         # Keep the dearest row, or else drop all its copies: to keep one is to keep this one.
-        n_others = n_free
-        for i in range(n_free - 1, -1, -1):
-            if y[free[i]] == y[dearest] and same_row(X, y, free[i], dearest):
-                n_others -= 1
-                free[i], free[n_others] = free[n_others], free[i]
+        n_others = _copies_last(X, y, free, n_free, dearest)
         set_node(nodes, top, level, n_free - 1, need - 1, free[n_free - 1])
         set_node(nodes, top + 1, level, n_others, need, SAME_FIT)
         bounds[top] = bounds[top + 1] = bound
         top += 1
     return top, effort, max_nodes, False
+
+
+@strict_kernel
+def _drop_dear_rows(
+    free: Indices, n_free: int, squares: Floats, hats: Floats, room: float
+) -> tuple[int, int]:
+    """Drop the rows that cannot be kept even alone. Returns how many are left, and the dearest."""
+    dearest, highest = 0, -1.0
+    for i in range(n_free - 1, -1, -1):
+        row = free[i]
+        increase = squares[row] / (1 + hats[row])
+        if increase >= room:
+            n_free -= 1
+            free[i], free[n_free] = free[n_free], row
+        elif increase > highest or (increase == highest and row > dearest):
+            dearest, highest = row, increase
+    return n_free, dearest
+
+
+@strict_kernel
+def _copies_last(X: Floats, y: Floats, free: Indices, n_free: int, row: int) -> int:
+    """Move a row and its copies to the end of the free rows, and count the others."""
+    for i in range(n_free - 1, -1, -1):
+        if y[free[i]] == y[row] and same_row(X, y, free[i], row):
+            n_free -= 1
+            free[i], free[n_free] = free[n_free], free[i]
+    return n_free
