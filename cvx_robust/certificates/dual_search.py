@@ -16,6 +16,7 @@ from cvx_robust.numerics import compensated
 from cvx_robust.numerics.arrays import Floats, Matrix, dense
 from cvx_robust.numerics.linear import weighted_gram
 from cvx_robust.numerics.order import quantile
+from cvx_robust.numerics.pseudo_inverse import pseudo_inverse
 from cvx_robust.numerics.whitening import Basis, basis_of
 from cvx_robust.problems.anchoring import penalty_weight, whiten_problem
 from cvx_robust.problems.formulations import ConvexProblem
@@ -82,10 +83,7 @@ class DualSearch:
         leeway = _leeway(self.penalty, u, rooms) / room
         parts = rows.map(partial(_imbalance, self.loss, room, basis), point.u)
         imbalance, gram = totals([*parts, (u @ picked, weighted_gram(picked, leeway**2))])
-        lengths = np.sqrt(np.diag(gram))
-        lengths = np.maximum(lengths, 1e-7 * lengths.max(initial=0.0)) + (not lengths.any())
-        change = np.linalg.lstsq(gram / np.outer(lengths, lengths), imbalance / lengths, 1e-13)[0]
-        change /= lengths
+        change = pseudo_inverse(gram) @ imbalance
         moved = rows.per_row(partial(_rebalanced, self.loss, room, basis, change), point.u)
         return DualPoint(moved, u - leeway**2 * (picked @ change), point.frame)
 

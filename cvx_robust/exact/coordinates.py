@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import eye_array
 
-from cvx_robust.data.rows import stack_rows
+from cvx_robust.data.rows import divide_rows, stack_rows
 from cvx_robust.exact import pilot
 from cvx_robust.exact.formulations import loss_term
 from cvx_robust.exact.local import LocalProblem
@@ -139,7 +139,7 @@ class Coordinates:
     def _normalise(self) -> None:
         self.norms = _row_norms(self.A)
         self.norms[self.norms == 0] = 1.0
-        self.A = pilot.scale_rows(self.A, 1 / self.norms)
+        self.A = divide_rows(self.A, self.norms)
 
     def _shares(self, problem: ConvexProblem) -> Floats:
         """Each row's weight in the whitening: its curvature, or at a kink its squared slope."""

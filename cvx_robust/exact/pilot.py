@@ -1,13 +1,13 @@
 """A rough robust fit to centre the data on, and the small tools that whitened rows need."""
 
 import numpy as np
-from scipy.linalg import pinvh
 
-from cvx_robust.data.rows import Block
+from cvx_robust.data.rows import Block, divide_rows
 from cvx_robust.numerics import compensated
 from cvx_robust.numerics.arrays import EPS, Floats, Matrix, is_sparse
 from cvx_robust.numerics.linear import weighted_gram
-from cvx_robust.numerics.order import response_spread
+from cvx_robust.numerics.order import order_statistics, response_spread
+from cvx_robust.numerics.pseudo_inverse import pseudo_inverse
 from cvx_robust.numerics.whitening import Basis, basis_of
 from cvx_robust.problems.scales import NORMAL_MAD
 
@@ -33,7 +33,7 @@ class Standardised:
         self.weights = data.row_weights() / self.mean_weight
         least = self.spread.min()
         basis = basis_of(self.X, self.weights * (least / self.spread) ** 2)
-        self.Q = scale_rows(whitened(basis, self.X), least / self.spread)
+        self.Q = divide_rows(whitened(basis, self.X), self.spread / least)
         self.T, self.collinear = basis.T * least, basis.collinear()
         self.pilot = self.T @ pilot_step(self.Q, self.y / self.spread, self.weights)
 
@@ -64,20 +64,14 @@ def pilot_step(Q: Matrix, y: Floats, weights: Floats) -> Floats:
 
 def inverse_gram(Q: Matrix, weights: Floats) -> Floats:
     """A generalised inverse of Qᵀ·diag(weights)·Q that ignores directions without curvature."""
-    gram = weighted_gram(Q, weights)
-    sizes = np.sqrt(np.diag(gram))
-    sizes = np.maximum(sizes, 1e-7 * sizes.max(initial=0.0)) + (not sizes.any())
-    scaling = np.outer(sizes, sizes)
-    return pinvh(gram / scaling, rtol=1e-14, check_finite=False) / scaling
+    return pseudo_inverse(weighted_gram(Q, weights))
 
 
 def weighted_median(values: Floats, weights: Floats) -> float:
     """The least value with half of the weight at or below it; zero if there are none."""
     if not len(values):
         return 0.0
-    order = np.argsort(values)
-    reached = np.cumsum(weights[order])
-    return float(values[order[np.searchsorted(reached, reached[-1] / 2)]])
+    return order_statistics(values.copy(), weights.copy(), weights.sum() / 2)[0]
 
 
 def rounded_residuals(X: Matrix, y: Floats, coef: Floats) -> tuple[Floats, Floats]:
@@ -107,8 +101,3 @@ def whitened(basis: Basis, X: Matrix) -> Matrix:
     """X·T, sparse if X is."""
     Q = basis.transposed(X).T
     return Q.tocsr() if is_sparse(Q) else np.ascontiguousarray(Q)
-
-
-def scale_rows(X: Matrix, factors: Floats) -> Matrix:
-    """diag(factors)·X, sparse if X is."""
-    return X.multiply(factors[:, None]).tocsr() if is_sparse(X) else X * factors[:, None]
