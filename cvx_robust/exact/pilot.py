@@ -15,6 +15,7 @@ EXACT_SCALE = 1e-3  # of the response's spread: what stands in for the scale of 
 
 _MAX_STEPS = 200
 _SETTLED = 0.01  # of the median residual: a step after which the pilot is good enough
+_ROUNDING = 2 * EPS  # of its terms: the error of a residual whose y and coef are rounded
 _LAST_DIGITS = 16 * EPS  # of the response: a median residual that no step can reduce
 
 
@@ -76,7 +77,7 @@ def weighted_median(values: Floats, weights: Floats) -> float:
 
 def rounded_residuals(X: Matrix, y: Floats, coef: Floats) -> tuple[Floats, Floats]:
     """y − X·coef, and the error that rounding y and coef may leave in each."""
-    return compensated.residuals(X, y, coef), 2 * EPS * (np.abs(y) + abs(X) @ np.abs(coef))
+    return compensated.residuals(X, y, coef), _ROUNDING * (np.abs(y) + abs(X) @ np.abs(coef))
 
 
 def distance(X: Matrix, y: Floats, coef: Floats, other: Floats) -> float:

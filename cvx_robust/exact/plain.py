@@ -10,7 +10,7 @@ from cvx_robust.exact.big_m import fitted_limits
 from cvx_robust.exact.formulations import convex_formula, l0, penalised
 from cvx_robust.exact.trimming import Trimming
 from cvx_robust.numerics.arrays import Floats
-from cvx_robust.problems.formulations import L0, ConvexProblem, Problem, require_problem
+from cvx_robust.problems.formulations import L0, ConvexProblem, Problem
 
 
 class Model(NamedTuple):
@@ -35,7 +35,6 @@ def to_cvxpy(problem: Problem) -> Model:
     >>> print(f"{model.problem.solve(solver='CLARABEL'):.4f} at {model.coef.value[0]:.4f}")
     9.0000 at 2.0000
     """
-    require_in_memory(problem)
     coef = cp.Variable(problem.rows.p, name="coef")
     r, weights = problem.y - problem.X @ coef, problem.rows.whole().row_weights()
     if isinstance(problem, ConvexProblem):
@@ -50,14 +49,6 @@ def to_cvxpy(problem: Problem) -> Model:
         objective, constraints = objective + cost, constraints + bounds
     model = cp.Problem(cp.Minimize(objective), list(constraints))
     return Model(model, coef, formula.delta)
-
-
-def require_in_memory(problem: Problem) -> None:
-    """Refuse what CVXPY cannot take."""
-    if require_problem(problem).rows.is_dask:
-        raise ValueError(
-            "CVXPY is not supported on Dask data: call .compute() if it fits in memory"
-        )
 
 
 def _delta_limits(problem: L0) -> tuple[Floats, Floats]:

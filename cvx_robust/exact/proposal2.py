@@ -19,6 +19,7 @@ from cvx_robust.problems.results import Answer
 _TOLERANCE = 1e-9  # on the estimating equations, relative to their terms
 _ZERO = 1e-6  # of a round's scale: a step or an s that the solver means to be zero
 _RESOLVED = 1e-3  # of a round's scale: an s or a residual that the solver can tell from zero
+_FINEST_ZOOM = 1e-4  # of a round's scale: the next one, where s has vanished
 _MAX_ROUNDS = 40
 
 
@@ -108,4 +109,4 @@ def _rounds(rows: Standardised, joint: _Joint, runner: Runner) -> Iterator[Round
             finishes = [Finish(np.append(coef + scale * (rows.T @ exact), scale * exact_s), polish)]
         coef, s = coef + scale * (rows.T @ b), scale * s
         yield Round(np.append(coef, s), [] if crossed else finishes)
-        scale = max(scale * RADIUS, s) if crossed else max(s, scale * 1e-4, noise)
+        scale = max(scale * RADIUS, s) if crossed else max(s, scale * _FINEST_ZOOM, noise)

@@ -19,6 +19,7 @@ UNBOUNDED = "the model is unbounded: the penalty falls faster than the loss rise
 _NOISE = 1e-8  # of the largest entry of a solver's ray: what stands for a zero
 _LEVEL = 1e-6  # of its terms: a sum that a solver means to be zero
 _STEEPEST = 1e6  # of the cost's slope: a loss this steep is as good as a wall
+_MENDED = 1e-12  # of a ray's imbalance: what one round of mending may leave
 _ROUNDS = 4
 
 
@@ -82,7 +83,7 @@ def _in_null_space(A: Matrix, ray: Floats) -> Floats:
     for _ in range(_ROUNDS):
         terms = abs(A) @ np.abs(ray)
         shares = diags_array(1 / np.where(terms, terms, 1.0)) @ A @ diags_array(ray)
-        kept = 1 - lsmr(shares, shares.sum(axis=1), atol=1e-12, btol=1e-12, maxiter=1000)[0]
+        kept = 1 - lsmr(shares, shares.sum(axis=1), atol=_MENDED, btol=_MENDED, maxiter=1000)[0]
         ray = ray * np.where(kept > _LEVEL, kept, 0.0)
     return ray
 

@@ -19,6 +19,9 @@ from cvx_robust.problems.status import Status
 MAX_POLISH = 0.01  # robust scales by which our finishing may move a solver's fitted values
 
 _FIRST_BURST = 1000  # iterations of a first-order solver, after which zooming in gains more
+_SOLVED_ZOOM = (1e-6, 1e-2)  # the range of the next scale over this one, after a claimed optimum
+_STOPPED_ZOOM = (1e-2, 1e-1)  # and after a run that was stopped, whose point has fewer digits
+_FRUITLESS = 1e-5  # of the spread: a stopped run this far in starts again, with longer bursts
 _RETRIES = 2  # with the first run, one for each of OSQP's settings
 
 
@@ -78,9 +81,9 @@ class Zoom:
         elif crossed:
             scale, self.growth = self.scale * self.growth, min(self.growth * RADIUS, 1e6)
         else:
-            finest, coarsest = (1e-6, 1e-2) if solved else (1e-2, 1e-1)
+            finest, coarsest = _SOLVED_ZOOM if solved else _STOPPED_ZOOM
             scale = float(np.clip(spread, self.scale * finest, self.scale * coarsest))
             self.growth = RADIUS
-            if not solved and scale < 1e-5 * spread:
-                scale = spread  # zooming in has not helped: start again, with longer bursts
+            if not solved and scale < _FRUITLESS * spread:
+                scale = spread
         self.scale = float(np.clip(max(scale, violation), 1e-150, 1e150))

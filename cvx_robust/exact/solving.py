@@ -9,7 +9,6 @@ import numpy as np
 from cvx_robust.exact.constrained import ConstrainedSolver
 from cvx_robust.exact.convex import ConvexSolver
 from cvx_robust.exact.mixed_integer import DEFAULT_TIME_LIMIT, MixedIntegerSolver
-from cvx_robust.exact.plain import require_in_memory
 from cvx_robust.exact.side_conditions import SideConditions
 from cvx_robust.exact.solvers import Runner
 from cvx_robust.numerics.arrays import dense
@@ -55,16 +54,14 @@ def solve_exact_path(
     """
     if not len(problems):
         return []
-    first = problems[0]
-    for problem in problems:
-        require_in_memory(problem)
-        if type(problem) is not type(first) or not _same_data(problem, first):
-            raise ValueError("the problems of a path may differ only in tau, threshold, lam or k")
+    first, middle = problems[0], problems[len(problems) // 2]
+    if not all(_is_alike(problem, first) for problem in problems):
+        raise ValueError("the problems of a path may differ only in tau, threshold, lam or k")
     side = None
     if constraints is not None or penalty is not None:
         assert referee is not None
         side = SideConditions(first, constraints, penalty, referee)
-    reuse, middle = len(problems) > 1, problems[len(problems) // 2]
+    reuse = len(problems) > 1
     if isinstance(first, L0) and time_limit is None:
         time_limit = DEFAULT_TIME_LIMIT
     runs = ((each, Runner(solver, max_iter, time_limit, **solver_options)) for each in problems)
@@ -75,6 +72,7 @@ def solve_exact_path(
     return list(starmap(ConvexSolver(middle, reuse).solve, runs))
 
 
-def _same_data(a: Problem, b: Problem) -> bool:
+def _is_alike(a: Problem, b: Problem) -> bool:
     pairs = ((a.X, b.X), (a.y, b.y), (a.weights, b.weights), (a.penalty, b.penalty))
-    return all(one is other or np.array_equal(dense(one), dense(other)) for one, other in pairs)
+    same = (one is other or np.array_equal(dense(one), dense(other)) for one, other in pairs)
+    return type(a) is type(b) and all(same)

@@ -39,8 +39,8 @@ class Trimming:
         residuals, rounding = np.array(rounded_residuals(self.X, self.y, coef)) * self.root_weights
         kept = np.ones(len(residuals), dtype=bool)
         kept[np.argsort(-np.abs(residuals))[:k]] = False
-        sums = (float(x[kept] @ x[kept]) for x in (residuals, rounding))
-        return TrimmedFit(coef, residuals, kept, *sums)
+        rss, error = (float(x[kept] @ x[kept]) for x in (residuals, rounding))
+        return TrimmedFit(coef, residuals, kept, rss, error)
 
     def moved(self, coef: Floats, other: Floats) -> Floats:
         """Each row's weighted difference in fitted values, beyond rounding."""

@@ -36,6 +36,6 @@ def _with_model(interface: Any) -> Any:
     def solve(model: Any, *args: Any) -> dict[str, Any]:
         return interface._solve(model, *args) | {"model": model, "scip_status": model.getStatus()}
 
-    twin = copy.copy(interface)
-    twin._solve = solve
-    return twin
+    patched = copy.copy(interface)
+    patched._solve = solve
+    return patched
