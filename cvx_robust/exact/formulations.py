@@ -28,7 +28,9 @@ def loss_term(problem: ConvexProblem) -> Term:
     if isinstance(problem, Huber | BPDN):
         (threshold,) = problem.parameters.values()
         return Term(problem.X, problem.y, -threshold, threshold, 1.0)
-    return Term(problem.X, problem.y, -1.0, 1.0, 0.0)
+    if isinstance(problem, LAD):
+        return Term(problem.X, problem.y, -1.0, 1.0, 0.0)
+    raise ValueError(f"there is no CVXPY formulation of {type(problem).__name__}")
 
 
 def penalised(penalty: Penalty, coef: Any) -> Formula:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import cvxpy as cp
 import numpy as np
 
+from cvx_robust.data.rows import Rows
 from cvx_robust.exact import formulations
 from cvx_robust.exact.big_m import Limits, fitted_limits
 from cvx_robust.exact.conic import ConicModel
@@ -18,7 +19,7 @@ from cvx_robust.exact.trimming import TrimmedFit, Trimming
 from cvx_robust.numerics.arrays import Floats, Mask, side_by_side
 from cvx_robust.numerics.order import response_spread
 from cvx_robust.numerics.whitening import with_null_directions
-from cvx_robust.problems.formulations import L0, Huber
+from cvx_robust.problems.formulations import L0, least_squares
 from cvx_robust.problems.results import PILOT, Answer
 from cvx_robust.problems.status import Status
 
@@ -26,7 +27,6 @@ MAX_SCIP_ROWS = 500
 DEFAULT_TIME_LIMIT = 20.0
 
 _MATCH = 1e-6  # how near the refitted objective must be to the solver's bound, relatively
-_NO_THRESHOLD = 1e150  # makes Huber's loss least squares
 _MAX_REFITS = 5
 
 
@@ -190,7 +190,7 @@ class MixedIntegerSolver:
         trimming = self.trimming
         if self.side is None:
             return Candidate(trimming.at(trimming.refit(near, kept), k))
-        squares = Huber(trimming.X, trimming.y, _NO_THRESHOLD, 2 * trimming.root_weights**2 * kept)
+        squares = least_squares(Rows(trimming.X, trimming.y, 2 * trimming.root_weights**2 * kept))
         solve = ConstrainedSolver(squares, self.side).solve(squares, Runner("CLARABEL"))
         return Candidate(trimming.at(solve.answer.coef, k), solve)
 
