@@ -49,11 +49,21 @@ class Rows:
     def __init__(
         self, X: Matrix, y: Matrix, weights: Matrix | None = None, counts: Matrix | None = None
     ) -> None:
-        self.X, self.y, self.weights, self.counts = X, y, weights, counts
+        self.X, self.y = X, y
         self.n, self.p = X.shape
+        self._hold_weights(weights, counts)
+
+    def _hold_weights(self, weights: Matrix | None, counts: Matrix | None) -> None:
+        self.weights, self.counts = weights, counts
         self.n_weighted, self.total_weight, self.n_observations = self._totals()
         is_plain = weights is counts or not self.n_observations
         self.mean_weight = 1.0 if is_plain else self.total_weight / self.n_observations
+
+    def _change_weights(self, weights: Matrix | None, counts: Matrix | None) -> None:
+        """For a subclass's copy of itself: other weights, and all that follows from them."""
+        for derived in ("relative_weights", "heavy_weights", "overfitted_share"):
+            self.__dict__.pop(derived, None)
+        self._hold_weights(weights, counts)
 
     def _totals(self) -> tuple[int, float, float]:
         if self.weights is None:

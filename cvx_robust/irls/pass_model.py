@@ -1,12 +1,11 @@
 """The reweighting step of a linear model whose rows are in Dask arrays: one pass for each."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from cvx_robust.dask.quantiles import Bracket, Selection
-from cvx_robust.dask.rows import DaskRows
 from cvx_robust.data.rows import Block, Rows, totals
 from cvx_robust.irls.linear_model import Rule, rounding_error, weigh
 from cvx_robust.numerics.arrays import Floats
@@ -22,6 +21,9 @@ from cvx_robust.problems.scales import (
     next_scale,
     scale_sums,
 )
+
+if TYPE_CHECKING:
+    from cvx_robust.dask.rows import DaskRows
 
 _NEAR = 0.01  # the relative change of scale that a pass can allow for afterwards
 _NUDGE = 1e-6
@@ -80,7 +82,7 @@ class PassModel:
     drifts with the scale, so that the step is that of the new scale without another pass.
     """
 
-    def __init__(self, rows: DaskRows, basis: Basis, rule: Rule, floor: float) -> None:
+    def __init__(self, rows: "DaskRows", basis: Basis, rule: Rule, floor: float) -> None:
         self.rows, self.basis, self.rule, self.floor = rows, basis, rule, floor
         self.factor: Floats | None = None
 

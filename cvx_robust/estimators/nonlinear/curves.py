@@ -96,9 +96,9 @@ class Curve(Rows):
     def changed(self, **fields: Any) -> Self:
         """A copy with other fields."""
         changed = copy.copy(self)
-        for derived in ("mean_weight", "relative_weights") if "weights" in fields else ():
-            changed.__dict__.pop(derived, None)
         changed.__dict__.update(fields, steps=self.steps.copy())
+        if "weights" in fields:
+            changed._change_weights(changed.weights, changed.counts)
         return changed
 
     def divided(self, sigma: Floats) -> Self:
