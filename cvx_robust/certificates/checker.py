@@ -1,4 +1,4 @@
-"""The checker of a dual point. Every proof of a convex problem rests on this file alone.
+"""The checker of a dual point. This file alone decides what such a point proves.
 
 With r = y − X·coef, a row's loss is the maximum of u·r − softness·u²/2 over low ≤ u ≤ high. A
 penalty or a bound is one more such row, whose x picks out one coefficient. So for any u in those
@@ -11,12 +11,13 @@ Each term of the gap is at least zero, and exactly zero for an outlier whose u i
 the imbalance Σ weight·u·x were zero, objective − gap would bound the optimum from below.
 
 Rounding leaves some imbalance. It is measured by the change of u that would remove it: at most a
-share ε of each row's `room`. That change costs at most ε·Σ weight·room·|r|, here and at the
-optimum, and room·|r| ≤ loss(r) + softness·room²/2. So
+share ε of each row's `room`, a change of its u that counts as large. That change costs at most ε·Σ
+weight·room·|r|, here and at the optimum, and room·|r| ≤ loss(r) + softness·room²/2. So
 
     lower bound = objective − gap − ε·(2·objective + softness·room²·Σ weight).
 
-Nothing is taken from a solver on trust: not the losses, the rank of X, nor a tolerance.
+Nothing is taken from a solver on trust: not the losses, the rank of X, nor a tolerance. The
+objective is the problem's textbook formula, which must agree with the loss as it is stated here.
 """
 
 from functools import partial
@@ -32,6 +33,7 @@ from cvx_robust.problems.formulations import BPDN, LAD, ConvexProblem, Huber, Qu
 
 BALANCED = 1e-11  # the ε up to which the gap stands: as if the weights were changed by this share
 _PLAIN = 100.0  # the cancellation up to which X·T needs no compensated arithmetic
+_SAME_LOSS = 1e-9  # the share by which two formulas for one loss may differ in rounding
 _SINGULAR = 1e-12  # the least eigenvalue of a unit-diagonal Gram matrix that is not rounding
 
 
@@ -154,13 +156,14 @@ def check(problem: ConvexProblem, coef: Floats, r: Matrix, point: DualPoint, lev
     u = point.penalty_u.clip(penalty.low, penalty.high)
     rooms, picked = penalty_rooms(penalty, u, level), dense(frame.T[column])
 
+    # Beside its penalty rows, a direction needs no more digits from the data than they have.
     floor = np.abs(rooms[:, None] * picked).max(axis=0, initial=0.0) / min(loss.high, -loss.low)
     parts = rows.map(partial(_sums, problem.loss, loss, frame, floor), r, point.u)
     sums, reaches, steepest = zip(*parts, strict=True)
-    objective, gap, imbalance, gram, unexplained = totals(sums)
+    objective, gap, imbalance, gram, faults = totals(sums)
     objective += problem.penalty.value(coef) if problem.penalty else 0.0
-    unexplained += np.count_nonzero(frame.null[column[rooms > 0]])
-    if unexplained or frame.redundant() is None:
+    faults += np.count_nonzero(frame.null[column[rooms > 0]])
+    if faults or frame.redundant() is None:
         return Bound(objective, 0.0, objective, np.inf)
 
     room = data_room(loss, max(steepest), level / rows.total_weight)
@@ -191,13 +194,23 @@ def _sums(
     if not len(r):
         return (*sums, 0), np.zeros(Q.shape[1]), 0.0
     reach = dense(abs(Q.T * weights).max(axis=1)).ravel()
-    return (*sums, frame.unexplained(block.X)), reach, np.abs(u).max()
+    faults = frame.unexplained(block.X) + _disagreements(textbook, loss, r[:: len(r) // 50 + 1])
+    return (*sums, faults), reach, np.abs(u).max()
+
+
+def _disagreements(textbook: Any, loss: Loss, r: Floats) -> int:
+    """The number of these residuals whose loss is not the textbook's. The gap at u = 0 is it."""
+    theirs = textbook(r)
+    return int(
+        np.count_nonzero(np.abs(loss.gaps(r, 0 * r) - theirs) > _SAME_LOSS * theirs + 1e-300)
+    )
 
 
 def _share(gram: Floats, imbalance: Floats, reach: Floats) -> float:
     """ε: a bound on the entries of Q·(QᵀQ)⁻¹·imbalance, the least change that balances.
 
-    `reach` has the largest entry of each column of Q. Unless Q has full rank, ε is infinite.
+    Here Q is weight·X·T, and `reach` has the largest entry of each column. Unless Q has full
+    rank, ε is infinite.
     """
     lengths = np.sqrt(np.diag(gram))
     if not lengths.all():

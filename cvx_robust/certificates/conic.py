@@ -39,7 +39,7 @@ def is_optimal(problem: ConvexProblem, form: ConicForm, point: ConicPoint) -> bo
     u, slope = (point.u[used] / weights).clip(loss.low, loss.high), loss.slope(r)
     room = checker.data_room(loss, np.abs(u).max(), yardstick.row_loss / weights.mean())
     # An outlier's u must be exactly at its end, and a row of zeros is in no solver's model.
-    is_far = np.abs(r) > loss.softness * loss.high + yardstick.scale
+    is_far = np.abs(r) > loss.softness * np.abs(slope) + yardstick.scale
     is_blank = abs(data.X).sum(axis=1) == 0
     u = np.where(is_blank | (is_far & (np.abs(u - slope) <= _AT_END * room)), slope, u)
 

@@ -96,13 +96,16 @@ class Rows:
 
     @functools.cached_property
     def overfitted_share(self) -> float:
-        """The share of the weight beyond p average rows' that p heavy ones may take into a fit."""
+        """The share of the residuals' weight that a robust scale must leave out.
+
+        A fit may pass through its p heaviest rows. If they hold half of the weight, a scale of 50%
+        breakdown is then 0, so it is made to rest on at most three quarters of the other rows.
+        Anything more would let one heavy outlier break it.
+        """
         if self.weights is self.counts or self.n_observations <= self.p:
             return 0.0
-        kish, top = self.heavy_weights
-        # Twice Kish's average, which reaches the most where p rows hold half of the weight.
-        excess = max(min(2 * (kish - 1), top - 1), 0.0)
-        return self.p * excess / (self.n_observations - self.p)
+        others = self.n_observations - self.p * self.heavy_weights[1]
+        return max(1 - 1.5 * others / (self.n_observations - self.p), 0.0)
 
     def with_response(self, y: Matrix) -> "Rows":
         """The same design and weights."""

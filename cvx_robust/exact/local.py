@@ -64,10 +64,10 @@ class LocalProblem(NamedTuple):
         target, softness = self._significant_target() / scale, term.softness / scale
         low, high = term.low.copy(), term.high.copy()
         soft = has_ends & (softness > 0)
-        high[soft] = np.minimum(high[soft], (np.abs(target[soft]) + RADIUS) / softness[soft])
-        low[soft] = -high[soft]
-        reach = softness[has_ends] * high[has_ends] + RADIUS
-        target[has_ends] = target[has_ends].clip(-reach, reach)
+        steepest = (np.abs(target[soft]) + RADIUS) / softness[soft]
+        high[soft], low[soft] = _shrunk(high[soft], low[soft], steepest)
+        ends = softness[has_ends] * [low[has_ends], high[has_ends]]
+        target[has_ends] = target[has_ends].clip(ends[0] - RADIUS, ends[1] + RADIUS)
 
         slopes = np.minimum(high, -low)[:n]
         slopes = slopes / np.maximum(softness[:n] * slopes, 1.0)
@@ -98,6 +98,13 @@ class LocalProblem(NamedTuple):
         return np.where(np.abs(self.term.target) > self.rounding, self.term.target, 0.0)
 
 
+def _shrunk(high: Floats, low: Floats, most: Floats) -> tuple[Floats, Floats]:
+    """Both ends of u's range in their old proportion, with the nearer one within `most`."""
+    nearer = np.minimum(high, -low)
+    size = np.minimum(nearer, most)
+    return size * (high / nearer), size * (low / nearer)
+
+
 class Clipped(NamedTuple):
     """What a solver is given. It has the local problem's minimiser, unless that is `crossed`.
 
@@ -114,7 +121,8 @@ class Clipped(NamedTuple):
         """Whether, at b, a row's slope shows that it was clipped."""
         term = self.term
         r = term.target - term.A @ b
-        threshold = term.softness * np.where(self.shortened | self.lowered, term.high, 0.0)
+        end = np.where(r > 0, term.high, -term.low)
+        threshold = term.softness * np.where(self.shortened | self.lowered, end, 0.0)
         too_near = self.shortened & (r * np.sign(term.target) < threshold + 1)
         too_far = self.lowered & (np.abs(r) > threshold - 1)
         return bool((too_near | too_far).any())

@@ -1,5 +1,6 @@
 """Users' own constraints and penalty: checked, and put in conic form in their own units."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -94,7 +95,7 @@ class SideConditions:
             return node
         args = [self._rescaled(arg) for arg in node.args]
         if not (_is_square(node) and self._is_own(node)):
-            return node.copy(args)
+            return node if all(map(operator.is_, args, node.args)) else node.copy(args)
         with np.errstate(all="ignore"):
             size = float(np.max(np.abs(node.args[0].value)))
         size = size if 0 < size < np.inf else 1.0

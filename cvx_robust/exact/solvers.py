@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.constraints.cones import Cone
 
 from cvx_robust.data.validation import number_in, whole_number
 from cvx_robust.exact import versions
@@ -153,7 +154,7 @@ class Runner:
             cause = "is unknown or not installed"
         elif problem.is_mixed_integer():
             cause = "cannot solve this mixed-integer program"
-        elif not problem.is_qp():
+        elif not problem.is_qp() or any(isinstance(each, Cone) for each in problem.constraints):
             cause = "cannot solve this model, which is not a quadratic program"
         else:
             cause = "cannot solve this quadratic program"

@@ -5,9 +5,10 @@ With r = target − Q·b, and u(r) each row's dual value, the objective has
     descent direction (minus the gradient)   g = Qᵀ·(weight·u),
     Hessian                                  QᵀDQ, with D = weight·du/dr.
 
-Where every row has some softness, the objective is piecewise quadratic, and Newton steps with a
-line search reach its minimum after finitely many changes of the free rows (Madsen and Nielsen).
-Each is least squares on those rows. Harder rows are softened to a width, around their last u; see
+A row is free while its u lies inside its range, and only free rows have a D above zero. Where every
+row has some softness, the objective is piecewise quadratic, and Newton steps with a line search
+reach its minimum after finitely many changes of the free rows (Madsen and Nielsen). Each is least
+squares on those rows. Harder rows are softened to a width, around their last u; see
 `softened_rows`. Minimising and softening again is the method of multipliers. It ends after finitely
 many stages however many rows tie, when no softened row violates its true condition beyond rounding.
 """
@@ -37,6 +38,8 @@ from cvx_robust.numerics.linear import add_multiple, dot
 from cvx_robust.numerics.order import least_size
 from cvx_robust.problems.terms import DualRange
 
+# ROUGH: so few rows are undecided that screening should take over. For a stage, OPTIMAL means that
+# the softened problem is solved well enough.
 OPTIMAL, ROUGH, OUT_OF_REACH, OUT_OF_STEPS = range(4)
 
 # g counts as zero at this share of its terms. The slack grows where rounding stops the descent.
@@ -46,6 +49,10 @@ _RESTART_WIDTH = 1e-3  # of the fit's size, once b has outgrown the width
 _SCREENED_WIDTH = 0.2  # of the typical residual: a screen is several times as wide as b's error
 _FLAT = 1e-13  # of one free row's curvature: what a direction without any is given
 _DESCENT_NOISE = 1e-14  # of its terms: the rounding of the descent along a step
+_NARROWING = 1e-3, 0.6  # the range of the next width over this one
+_NEAR_ENOUGH = 0.25  # of the width: after a shorter step, few rows can still change sides
+_TOO_NARROW = 16.0  # widths: a longer step shows that the first guess of the width was too small
+_STALLED = 1e-3  # of the width: a shorter step on an updated factorisation is lost in rounding
 _DETOUR = 9.0  # b² has been this many times its present size, and carries that rounding
 
 
@@ -95,7 +102,7 @@ def newton(step: Step, work: Work, limits: Limits) -> tuple[int, int, float]:
     step.fitted(b, table[MOVE])
     width = restart(table, work.n_data, _TIED * np.sqrt(size))
     width *= _SCREENED_WIDTH if screened else 1.0
-    steps, opening, predict = 0, len(b) >= 0, len(b) < 0  # literals would compile a callee twice
+    steps, opening, predict = 0, bool(np.True_), bool(np.False_)  # Numba compiles literals twice
     for _ in range(2 * limits.steps + 100):
         end = _minimise(step, work, limits, (steps, width, size), opening, predict)
         steps, width, size = end.steps, end.width, end.size
@@ -116,8 +123,8 @@ def newton(step: Step, work: Work, limits: Limits) -> tuple[int, int, float]:
             # costs a step, and the same rows are likely to stay.
             near_vertex = end.n_free <= 3 * len(b)
             opening, predict = False, near_vertex or end.violation < 0.1 * width
-            narrower = min(end.violation * (1.0 if near_vertex else 0.3), 0.6 * width)
-            width = max(narrower, 1e-3 * width, rounding / 4)
+            narrower = min(end.violation * (1.0 if near_vertex else 0.3), _NARROWING[1] * width)
+            width = max(narrower, _NARROWING[0] * width, rounding / 4)
     return OUT_OF_STEPS, steps, width
 
 
@@ -133,12 +140,13 @@ def _minimise(
     """One stage: Newton steps on the softened rows, until g is zero or they are near enough.
 
     The `opening` stage may widen its first guess. To `predict` is to take the first step as if the
-    last stage's free rows stayed free.
+    last stage's free rows stayed free. `terms` is the size of what is summed in g, `afresh` asks
+    for a new factorisation, and `settled` says that the last step was short.
     """
     table, b = work.table, work.b
     steps, width, size = start
     soften(table, width)
-    afresh, settled, slack = len(b) >= 0, False, _LEAST_SLACK
+    afresh, settled, slack = bool(np.True_), False, _LEAST_SLACK
     while True:
         n_free, terms, curvature = linearise(table, predict)
         step.moments(table[DUAL], work.descent)
@@ -167,11 +175,11 @@ def _minimise(
         if _norm(work.moved) > limits.reach:
             return Stage(OUT_OF_REACH, steps, width, size, n_free, np.inf)
         full = _norm(work.direction)
-        if length == 0 or (length * full < 1e-3 * width and not afresh):  # rounding hides the way
+        if length == 0 or (length * full < _STALLED * width and not afresh):
             slack = min(slack * (2.0 if length or predict else 100.0), _MOST_SLACK)
-        settled = not (flat or predict) and max(length, 1.0) * full < 0.25 * width
+        settled = not (flat or predict) and max(length, 1.0) * full < _NEAR_ENOUGH * width
         size, predict, afresh = max(size, dot(b, b) + work.least), False, False
-        if opening and length * full > 16 * scale:  # the first guess was too narrow
+        if opening and length * full > _TOO_NARROW * scale:
             width, afresh = length * full / 4, True
             soften(table, width)
     return Stage(OUT_OF_STEPS, steps, width, size, n_free, np.inf)

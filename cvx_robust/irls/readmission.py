@@ -2,7 +2,8 @@
 
 A fit that has dropped the last rows of a spline predicts them badly, and so never takes them back.
 The residual of such a row x has the variance scale²·(1 + d), where d = xᵀG⁻¹x and G is the Gram
-matrix of the kept rows. A row that is no outlier by that measure is readmitted.
+matrix of the kept rows. A row that is no outlier by that measure is readmitted, unless no other
+row lies near enough to vouch for it.
 """
 
 from collections.abc import Callable
@@ -26,6 +27,7 @@ from cvx_robust.problems.scales import FIXED, Scale
 
 _LEAST_LEVERAGE = 0.05  # among all rows: with less, a row is not worth a Gram matrix
 _LEAST_DISTANCE = 0.25  # d: with less, reweighting takes a row back by itself
+_MOST_LEVERAGE = 0.8  # among all rows: with more, a row would decide a coefficient alone
 
 
 def readmit(
@@ -114,14 +116,19 @@ def _keep_doubtful(
     solved: Floats,
 ) -> bool:
     """Give back its weight to each row within limit·√(1 + d). Returns whether there is one."""
-    found = False
+    found, total = False, weights.sum()
     for i in range(len(r)):
         if kept[i] < weights[i]:
             for j in range(len(row)):
                 row[j] = Qt[j, i]
             substitute(factor, row, solved)
             distance = unit * dot(row, solved)
-            if distance > _LEAST_DISTANCE and abs(r[i]) <= limit * np.sqrt(1 + distance):
+            has_company = dot(row, row) * unit < _MOST_LEVERAGE * total
+            if (
+                has_company
+                and distance > _LEAST_DISTANCE
+                and abs(r[i]) <= limit * np.sqrt(1 + distance)
+            ):
                 kept[i], found = weights[i], True
     return found
 

@@ -123,8 +123,10 @@ def _type_in_kernels(shielded: _Shielded, _: Any) -> Any:
 
 
 def _stamp(function: Callable[..., Any]) -> int:
-    """A digest of this file, the function's, and all compiled code that its module has so far."""
-    known = [_stamps[id(value)] for value in function.__globals__.values() if id(value) in _stamps]
+    """A digest of this file, the function's, and its module's compiled code and numbers so far."""
+    values = list(function.__globals__.values())
+    known = [_stamps[id(value)] for value in values if id(value) in _stamps]
+    known += [value for value in values if type(value) in (int, float)]  # they are compiled in
     files = _digest(__file__), _digest(function.__code__.co_filename)
     return zlib.crc32(repr((files, known)).encode())
 

@@ -99,7 +99,7 @@ class ConvexProblem(Problem):
     def term(self) -> Term:
         """The loss as the fast side states it. No proof rests on it, nor does `objective`.
 
-        Its dual values range over an interval 2 wide. The rows' own weights multiply its weight.
+        Newton's widths suit a range of u that is 2 wide. The rows' weights multiply the term's.
         """
         raise NotImplementedError
 

@@ -6,9 +6,10 @@ exactly
 
     loss(r) − u·qᵀd + curvature·(qᵀd)²/2,
 
-and all such rows fold into one quadratic: −gᵀd + dᵀHd/2, with g = Σ weight·u·q and
-H = Σ weight·curvature·qqᵀ. The near rows and that quadratic make a small problem. Its minimiser is
-that of the whole problem if no folded row has strayed from its piece, which one more pass checks.
+where q is its row of the whitened design, b the coefficients there, and the curvature 1/softness or
+0. All such rows fold into one quadratic: −gᵀd + dᵀHd/2, with g = Σ weight·u·q and H = Σ
+weight·curvature·qqᵀ. The near rows and that quadratic make a small problem. Its minimiser is that
+of the whole problem if no folded row has strayed from its piece, which one more pass checks.
 """
 
 from functools import partial
@@ -32,6 +33,7 @@ class Screen(NamedTuple):
 
     With `by_leverage`, the radius grows with the row's length in the coordinates of `basis`, as
     the error of its fitted value does. A basis of None means that the rows are in them already.
+    With `residuals_for_y`, the near rows come with their residuals in place of y.
     """
 
     dual_range: DualRange
@@ -45,7 +47,7 @@ class Screen(NamedTuple):
         return X.T if self.basis is None else self.basis.transposed(X)
 
     def fold(self, rows: Rows, residuals: Matrix) -> tuple[Block, Floats]:
-        """The near rows, and H above g for the rest."""
+        """The near rows, and for the rest H, with g as one more row."""
         near, (descent, hessian) = rows.gather(self._fold_block, residuals)
         if not len(near.y):  # the solvers need a row, and one of zeros changes nothing
             near = Block(np.zeros((1, rows.p)), np.zeros(1), None)
@@ -76,7 +78,7 @@ class Screen(NamedTuple):
 
     def _fold_block(self, block: Block, residuals: Floats) -> tuple[Block, Floats, Floats]:
         X = self.coordinates(block.X).T if self._transforms() else block.X
-        near, dual, curvature = _sort_rows(
+        near, dual, curvature = _classify(
             residuals, self.dual_range, self.radius, self._stretch(X.T)
         )
         if block.weights is not None:
@@ -96,7 +98,7 @@ class Screen(NamedTuple):
         stretch = _SAME_FOR_ALL
         if self.by_leverage:
             stretch = self._stretch(self.coordinates(take_rows(block.X, crossed)))
-        near, _, _ = _sort_rows(before[crossed], self.dual_range, self.radius, stretch)
+        near, _, _ = _classify(before[crossed], self.dual_range, self.radius, stretch)
         return len(crossed) - len(near)
 
 
@@ -107,7 +109,7 @@ def outweighing(block: Block, Qt: Floats, total_weight: float) -> Mask:
 
 
 @allocating_kernel
-def _sort_rows(
+def _classify(
     residuals: Floats, dual_range: DualRange, radius: float, stretch: Floats
 ) -> tuple[Indices, Floats, Floats]:
     """The near rows; and for the others the dual value, and 1 where it is quadratic."""
@@ -120,7 +122,7 @@ def _sort_rows(
         below, above = r - softness * low, r - softness * high
         far = min(abs(below), abs(above)) > (radius * stretch[i] if len(stretch) else radius)
         dual[i] = clip(r * slope, low, high) * far
-        curvature[i] = ((below > 0) & (above < 0) & far) - (1.0 - far)
+        curvature[i] = ((below > 0) & (above < 0) & far) - (1.0 - far)  # −1 marks a near row
     count = np.uint64(0)
     for i in range(n):
         near[count] = i

@@ -153,3 +153,20 @@ def test_a_few_heavy_rows_do_not_take_the_scale_with_them(method):
         assert fit.scale > 1e-3
     assert flagged < 0.05 * 12 * 40
     assert held > 0.85 * 40
+
+
+def test_one_heavy_outlier_is_rejected():
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        x, first = random.normal(size=100), np.arange(100) == 0
+        y = x + random.normal(size=100) + 15 * first
+        fit = cr.fit(x, y, weights=np.where(first, 45.0, 1.0))
+        assert 0 in fit.outliers
+        assert abs(fit.coef[1] - 1) < 0.4
+
+
+def test_very_uneven_weights_warn_of_their_intervals():
+    x = np.arange(20.0)
+    fit = cr.fit(x, np.sin(7 * x), "m", weights=np.where(x % 7 == 0, 100.0, 1.0))
+    with pytest.warns(cr.FitWarning, match="count as about 3"):
+        fit.conf_int()

@@ -222,3 +222,10 @@ def test_a_fast_side_that_stops_early_and_claims_success(monkeypatch, name):
     report = cr.verify(PROBLEMS[name](), options={"irls": {"max_iter": 1}})
     assert report.solutions["irls"].converged
     assert report.verdict == "disagree"
+
+
+def test_a_wrong_textbook_formula(monkeypatch):
+    monkeypatch.setattr(cr.LAD, "loss", np.square)
+    report = cr.verify(cr.LAD(X, Y))
+    assert report.verdict != "agree"
+    assert not any(each.lower_bound for each in report.certificates.values())

@@ -90,7 +90,7 @@ def r_squared(fit: "Fit", centred: bool) -> float:
         y = block.y * sigma - centre
         return weights.sum(), weights @ y, (weights * y) @ y, (weights * r) @ r
 
-    vectors = [fit.residuals, fit.is_outlier, *([] if data.sigma is None else [data.sigma])]
+    vectors = [fit.residuals, fit.rejected, *([] if data.sigma is None else [data.sigma])]
     total, first, second, unexplained = totals(rows.map(sums, *vectors))
     spread = second - first**2 / total if centred else second
     return float(1 - unexplained / spread) if spread > 0 else math.nan

@@ -83,7 +83,7 @@ def quantile_sandwich(fit: "Fit", sums: Sums) -> Covariance:
     concentration = sums.concentration(inverse, factor**2, doubts)
     # A quantile with few rows beyond it has a skewed error, which heavier tails make up for.
     skew = min(0.4 * (1 - 2 * score.tau) ** 2 / (n * min(score.tau, 1 - score.tau)), 0.5)
-    dof = 1 / (concentration + 0.7 / (near.rows + near.ties) + skew)
+    dof = np.maximum(1 / (concentration + 0.7 / (near.rows + near.ties) + skew), 1.0)
     return Covariance(inner, dof, n - p, "from local densities", _doubt(fit, sums, near))
 
 

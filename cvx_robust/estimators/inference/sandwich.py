@@ -25,7 +25,9 @@ from cvx_robust.numerics.arrays import Floats, Matrix
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
 
-_CLEAR = 7.0  # standard deviations, beyond which a rejected row is surely an outlier
+_CLEAR = 3.5, 7.0  # standard deviations that make an outlier sure, among many rows and among few
+_WILD = 4.0  # the distance beyond which a row would decide a coefficient alone, if it were kept
+_FEWEST_DOF = 2.0  # below this, Satterthwaite's rule fails and intervals grow without bound
 _MOST_CORRECTION = 1.6  # for p/n, whose formula fails where few rows have curvature
 _MOST_DISTANCE = 1e6  # beyond which a row adds nothing, and its square could overflow
 _FEWEST = 5  # rows beyond the coefficients, among which an outlier can stand out
@@ -76,7 +78,9 @@ def sandwich(fit: "Fit", sums: Sums, caution: Caution = SMOOTH) -> Covariance:
     tied = abs(fit.scaled_residuals) <= ROUNDING_MARGIN * fit.rounding
     terms = np.where(tied, np.maximum(terms, leverage * seen), terms)
     if not loss.convex:
-        terms = terms + caution.rejections * _doubtful_rejections(u, weights / prior, distance)
+        terms = terms + caution.rejections * _doubtful_rejections(
+            u, weights / prior, distance, n, p
+        )
     meat = sums.meat(terms * prior**2)
 
     # Huber's correction: p rows' worth of ψ′ go to the fit itself, and not p rows of average ψ′.
@@ -90,6 +94,7 @@ def sandwich(fit: "Fit", sums: Sums, caution: Caution = SMOOTH) -> Covariance:
     rest = max(n * (1.0 if loss.convex else kept) - p, 1.0)
     concentration = sums.concentration(inverse, square * prior**2, doubts)
     dof = 1 / np.maximum(concentration + p / n / rest, 1 / rest)
+    dof = np.maximum(dof, min(rest, _FEWEST_DOF))
     return Covariance(inner, dof, rest, "corrected for leverage", _doubt(fit, sums))
 
 
@@ -121,15 +126,17 @@ def _expected(loss: Loss, sums: Sums, levels: Matrix, counted: Any) -> tuple[Mat
     return slope * counted, square * np.minimum(levels, grid[-1]) ** 2 * counted
 
 
-def _doubtful_rejections(u: Matrix, weights: Matrix, distance: Matrix) -> Matrix:
+def _doubtful_rejections(u: Matrix, weights: Matrix, distance: Matrix, n: float, p: int) -> Matrix:
     """What rejected rows add to the meat: the fit might as well have kept one that lies far out.
 
     It is about the squared move of the fit if it did, and vanishes as the rows become many.
     """
+    # With few rows, the scale may be far too small, and so t too large.
+    clear = min(_CLEAR[0] + 12 * p / n + 20 / max(n - p, 1), _CLEAR[1])
     distance = np.minimum(distance, _MOST_DISTANCE)
-    t = np.minimum(abs(u) / np.sqrt(1 + distance), _CLEAR)
-    doubt = ((1 - weights) * (1 - (t / _CLEAR) ** 2) * distance / (1 + distance)) ** 2
-    return doubt * t**2 / (1 + distance)
+    t = np.minimum(abs(u) / np.sqrt(1 + distance), clear)
+    doubt = ((1 - weights) * (1 - (t / clear) ** 2) * distance / (1 + distance)) ** 2
+    return doubt * t**2 / (1 + distance) / (1 + (distance * (1 - p / n) / _WILD) ** 2)
 
 
 def _doubt(fit: "Fit", sums: Sums) -> str:
@@ -137,5 +144,11 @@ def _doubt(fit: "Fit", sums: Sums) -> str:
         return (
             f"the intervals are rough: {sums.n:,.0f} rows for {sums.rank} coefficients are too few "
             "to tell outliers from chance"
+        )
+    effective = sums.n / fit.data.rows.heavy_weights[0]
+    if effective < min(sums.n / 2, sums.rank + _FEWEST):
+        return (
+            f"the intervals are rough: the weights are so uneven that the rows count as about "
+            f"{effective:.0f}. If they stand for noise levels, give those as sigma"
         )
     return ""

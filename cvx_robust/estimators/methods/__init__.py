@@ -1,4 +1,4 @@
-"""The methods of `fit`. To add one, subclass `base.Method` and list the class here."""
+"""The methods of `fit`. To add one, subclass `base.Method` and list an instance here."""
 
 from cvx_robust.estimators.methods.base import Method
 from cvx_robust.estimators.methods.convex import (

@@ -191,3 +191,27 @@ def test_lad_intervals_hold_in_categories_of_even_size():
         low, high = cr.fit(X, random.normal(size=120), "lad").conf_int()[1:].T
         held += list((low < 0) & (high > 0))
     assert 0.92 < np.mean(held) < 0.99
+
+
+@pytest.mark.parametrize("method", ["mm", "ht"])
+@pytest.mark.parametrize("wild", [30, 999])
+def test_one_wild_x_is_not_taken_back_and_costs_no_precision(method, wild):
+    ratios = []
+    for seed in range(30):
+        random = np.random.default_rng(seed)
+        x = random.normal(size=100)
+        y = 0.4 * x + random.normal(size=100)
+        fit = cr.fit(np.r_[wild, x[1:]], y, method)
+        if fit.weights[0] < 0.5:
+            ratios.append(fit.stderr[1] / cr.fit(x[1:], y[1:], method).stderr[1])
+    assert len(ratios) >= 21
+    assert np.median(ratios) < 1.1
+
+
+def test_intervals_stay_finite_and_r_squared_leaves_out_rejected_rows():
+    schools = sm.datasets.star98.load_pandas().data
+    fit = cr.fit(schools["NABOVE"] + schools["NBELOW"], schools["NABOVE"], "ht")
+    assert fit.uncertainty.dof.min() >= 2
+    assert fit.conf_int()[1, 0] > 0.2
+    engel = sm.datasets.engel.load_pandas().data
+    assert cr.fit("foodexp ~ bs(income, df=5)", data=engel, method="ht").r_squared > 0.8
