@@ -5,6 +5,7 @@ import itertools
 import cvxpy as cp
 import numpy as np
 import pytest
+import scs
 from scipy import sparse
 from support.random_problems import random_problem
 
@@ -23,6 +24,9 @@ KINDS = {
     "bpdn": lambda X, y, **options: BPDN(X, y, 0.7, **options),
 }
 each_kind = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+SLOW_ON_OLD_SCS = pytest.mark.xfail(
+    scs.__version__.startswith("3.2.7"), strict=True, reason="this SCS runs out of iterations"
+)
 
 
 def data(seed=0, n=40, p=3, outlier=15.0):
@@ -70,7 +74,9 @@ def test_plain_bpdn_has_the_outlier_vector():
 @both
 @pytest.mark.parametrize("tau", [1e-4, 0.3, 0.5, 0.999])
 @pytest.mark.parametrize("decades", [0, 6])
-def test_quantiles_equal_the_best_vertex(solver, tau, decades):
+def test_quantiles_equal_the_best_vertex(request, solver, tau, decades):
+    if solver == "SCS" and decades and tau in (1e-4, 0.999):
+        request.applymarker(SLOW_ON_OLD_SCS)
     X, y = data(1, n=17, p=2, outlier=1e6)
     weights = 10 ** np.random.default_rng(1).uniform(-decades, decades, len(y))
     problem = Quantile(X, y, tau, weights)
@@ -219,7 +225,9 @@ def test_osqp_gets_there_within_its_default_budget(seed):
 
 
 @pytest.mark.parametrize(("solver", "seed"), HARD)
-def test_bounds_on_nearly_collinear_columns_and_kinks_on_two_scales(solver, seed):
+def test_bounds_on_nearly_collinear_columns_and_kinks_on_two_scales(request, solver, seed):
+    if solver == "SCS" and seed in (17, 280, 1067, 1414):
+        request.applymarker(SLOW_ON_OLD_SCS)
     problem, _ = random_problem(seed)
     answer = solve_exact(problem, solver, max_iter=15_000)
     assert answer.status == Status.CONVERGED
