@@ -14,6 +14,7 @@ import numpy as np
 import cvx_robust as cr
 
 OUTLIER_SHARE, OUTLIER_SIZE = 0.1, 10.0
+SEED = 2027  # not one on which the constants of the covariances were chosen
 
 
 class Case(NamedTuple):
@@ -102,7 +103,7 @@ def cell(case, method, trials):
     for trial in range(trials):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            fit, chosen, truth = method(case, np.random.default_rng([trial, case.n, case.p]))
+            fit, chosen, truth = method(case, np.random.default_rng([SEED, trial, case.n, case.p]))
             low, high = fit.conf_int()[chosen].T
         warned += bool(fit.uncertainty.doubt or np.isnan(low).any())
         held += list(((low < truth) & (truth < high))[~np.isnan(low)])

@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 
 _ON_FIT = 1e-9  # scales by which the solver may miss the rows that it passes through
 
+_MISSED = 0.8  # of the rows beside such a fit, those that it has drawn to itself
+_FEWEST = 5  # residuals from which a density can be told
+
 
 class Neighbours(NamedTuple):
     """The residuals from `low` to `high`: `rows` of them beside the fit, and `ties` more on it.
@@ -69,7 +72,7 @@ def quantile_sandwich(fit: "Fit", sums: Sums) -> Covariance:
     prior, spread = score.factors()
     factor = prior * spread
     # Uneven noise that went unseen matters most where few columns decide the leverage.
-    power = max(3 - 4 * p / n, 1) if np.isscalar(levels) else 1
+    power = max(3 - 4 * p / n, 2) if np.isscalar(levels) else 1
     excess = leverage_excess(1 - leverage, 1 - p / n) ** power
     excess = np.where(leverage < 0.99, excess, 1.0)  # alone in a category, it lies no further out
     squares = score.tau * (1 - score.tau) * factor**2 * excess
@@ -94,7 +97,7 @@ def _neighbours(fit: "Fit", sums: Sums, z: Matrix, on: Matrix) -> Neighbours:
     zeros, below, count = (n * share for share in shares)
     ties = zeros * (1 - p / count) if count > p + 0.5 else 0.0
     # Where the minimiser is not unique, as in a category of even size, it may lie between rows.
-    missed = max(p - count, 0.0)
+    missed = _MISSED * max(p - count, 0.0)
     wanted = max(0.7 * hall_sheather(tau, n) * (n - p), 1.5) + missed / 2
     # Each end stops halfway to the last row, and at a half row, where quantiles are continuous.
     down, up = (round(min(2 * wanted, side)) / 2 for side in (below, n - zeros - below))
@@ -130,6 +133,8 @@ def _doubt(fit: "Fit", sums: Sums, near: Neighbours) -> str:
             f"the intervals are unreliable: only about {beyond:.2g} of the rows lie beyond this "
             f"quantile, for {sums.rank} coefficients"
         )
+    if sums.n < sums.rank + _FEWEST:
+        return "the intervals are rough: too few residuals are left to tell their density"
     if near.ties > near.rows:
         return "the intervals are rough: the quantile lies on tied responses, and moves in jumps"
     return ""

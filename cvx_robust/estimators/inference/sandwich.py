@@ -72,7 +72,9 @@ def sandwich(fit: "Fit", sums: Sums, caution: Caution = SMOOTH) -> Covariance:
     inverse = inverse_of(_at_least(bread, _LEAST_BREAD * smooth))
 
     excess = leverage_excess(free, mean_free / mean_weight)
-    excess = excess ** (caution.even_power if is_even else caution.uneven_power)
+    power = caution.even_power if is_even else caution.uneven_power
+    # With many columns, leverage says less of a row's noise. Only a convex loss can rely on that.
+    excess = excess ** (power - 2 * p / n if loss.convex and is_even else power)
     terms = (1 - pooling) * psi**2 / free * excess + pooling * square * seen / expected
     # Rows that tie on the fit, such as a category of zeros, do not show that they have no noise.
     tied = abs(fit.scaled_residuals) <= ROUNDING_MARGIN * fit.rounding
