@@ -102,8 +102,10 @@ class Rows:
         breakdown is then 0, so it is made to rest on at most three quarters of the other rows.
         Anything more would let one heavy outlier break it.
         """
-        if self.weights is self.counts or self.n_observations <= self.p:
+        if self.weights is None or self.weights is self.counts or self.n_observations <= self.p:
             return 0.0
+        if not self.is_dask and 3 * self.p * np.maximum.reduce(self.weights) < self.total_weight:
+            return 0.0  # the usual case, which needs no search for those rows
         others = self.n_observations - self.p * self.heavy_weights[1]
         return max(1 - 1.5 * others / (self.n_observations - self.p), 0.0)
 

@@ -92,25 +92,38 @@ def heaviest(weights: Floats, relative: Floats, unit: float, top: Floats) -> flo
 
 
 @kernel
+def _next_above(values: Floats, weights: Floats, low: float) -> float:
+    """The least value over `low` that has weight. Most runs of values hold none that is nearer."""
+    above = np.inf
+    for start in range(0, len(values), 32):
+        run, nearer = values[start : start + 32], 0
+        for i in range(len(run)):  # this loop vectorises, and the next does not
+            nearer += (run[i] > low) & (run[i] < above)
+        for i in range(len(run) if nearer else 0):
+            above = (
+                run[i] if (run[i] > low) & (run[i] < above) & (weights[start + i] > 0) else above
+            )
+    return above
+
+
+@kernel
 def window_mean(values: Floats, weights: Floats, low: float, end: float, width: float) -> float:
     """The mean of the values whose cumulative weight lies from `end` − `width` to `end`.
 
     `low` is the first of them. Unlike a plain quantile, this is continuous in the weights.
     """
+    through = 0.0
+    for i in range(len(values)):
+        through += weights[i] * (values[i] <= low)
     mean = low
-    for _ in range(100):  # a window holds about one row
-        through, above = 0.0, np.inf
-        for i in range(len(values)):
-            through += weights[i] * (values[i] <= low)
-        if through >= end * (1 - 1e-12):
-            break
-        for i in range(len(values)):
-            if (values[i] > low) * (values[i] < above) * weights[i] > 0:  # seldom, so it is cheap
-                above = values[i]
+    while through < end * (1 - 1e-12):  # a window holds about one row
+        above = _next_above(values, weights, low)
         if above == np.inf:
             break
         mean += (above - low) * (end - through) / width
         low = above
+        for i in range(len(values)):
+            through += weights[i] * (values[i] == low)
     return mean
 
 

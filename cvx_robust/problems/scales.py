@@ -155,6 +155,31 @@ def next_scale(scale: Scale, s: float, first: float, second: float) -> float:
 
 
 @kernel
+def _ranked(
+    scale: Scale, r: Floats, weights: Floats, centre: float, signed: int, spare: Floats
+) -> float:
+    """The rule's order statistic of r if it is `signed`, and else of |r − centre|."""
+    values, shares = spare[0], spare[1, : len(weights)]
+    total = 0.0 if len(weights) else float(len(r))
+    for i in range(len(weights)):
+        shares[i] = weights[i]
+        total += weights[i]
+    for i in range(len(r)):
+        values[i] = r[i] if signed else abs(r[i] - centre)
+    if scale.rule == TRIMMED:
+        return order_statistics(values, shares, scale.target)[0]
+    width = min(scale.width, total) if len(weights) else 0.0
+    start = min(total * (1 + scale.skipped) / 2, total - width / 2) - width / 2
+    low, high = order_statistics(values, shares, start)
+    if not width:
+        return (low + high) / 2
+
+    for i in range(len(r)):  # the selection has overwritten them
+        values[i] = r[i] if signed else abs(r[i] - centre)
+    return window_mean(values, weights, high, start + width, width)
+
+
+@kernel
 def estimate_scale(
     scale: Scale, r: Floats, weights: Floats, equal: bool, s: float, floor: float, spare: Floats
 ) -> float:
@@ -162,28 +187,14 @@ def estimate_scale(
 
     `equal` says that all weights are 1, and `spare` is work space of shape (2, N).
     """
-    rule, n = scale.rule, len(r)
+    rule = scale.rule
     if rule == FIXED:
         return max(s, floor)
     by_rank = rule in (MAD, MAD_CENTERED, TRIMMED)
     if by_rank or s == 0:
-        values, shares, centre = spare[0], spare[1, : 0 if equal else n], 0.0
+        centre = 0.0
         for signed in range(rule == MAD_CENTERED, -1, -1):
-            total = float(n) if equal else 0.0
-            for i in range(len(shares)):
-                shares[i] = weights[i]
-                total += weights[i]
-            for i in range(n):
-                values[i] = r[i] if signed else abs(r[i] - centre)
-            width = 0.0 if equal or rule == TRIMMED else min(scale.width, total)
-            middle = min(total * (1 + scale.skipped) / 2, total - width / 2)
-            target = scale.target if rule == TRIMMED else middle - width / 2
-            low, high = order_statistics(values, shares, target)
-            if width:
-                for i in range(n):
-                    values[i], shares[i] = r[i] if signed else abs(r[i] - centre), weights[i]
-                low = high = window_mean(values, shares, high, target + width, width)
-            centre = low if rule == TRIMMED else (low + high) / 2
+            centre = _ranked(scale, r, weights[: 0 if equal else len(r)], centre, signed, spare)
         s = max(centre if rule == TRIMMED else centre / NORMAL_MAD, floor)
     small, large = 0.0, np.inf
     for _ in range(0 if by_rank else 1000):
