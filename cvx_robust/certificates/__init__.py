@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from cvx_robust.certificates import checker
-from cvx_robust.certificates.convex import certify_convex, within_bounds
+from cvx_robust.certificates.convex import certify_convex
 from cvx_robust.certificates.l0 import exact_objective, judge_l0, prove_l0
 from cvx_robust.data.refinement import exact_residuals
 from cvx_robust.data.validation import coefficients, number_in
@@ -58,7 +58,7 @@ def certify(
 def excess(problem: Problem, coef: Floats, other: Floats) -> float:
     """How much higher the objective is at `other`, clipped to any bounds, than at `coef`."""
     residuals = problem.rows.per_row(partial(exact_residuals, [coef]))
-    other = within_bounds(problem, other)
+    other = problem.within_bounds(other)
     if isinstance(problem, ConvexProblem):
         return -checker.decrease(problem, coef, residuals, other - coef)
     return exact_objective(problem, other) - problem.objective_from(residuals, coef)

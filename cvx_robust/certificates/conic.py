@@ -13,7 +13,7 @@ from cvx_robust.certificates.dual_search import frame_of
 from cvx_robust.certificates.yardstick import NOISE, Allowance, Yardstick
 from cvx_robust.data.rows import Block, totals
 from cvx_robust.numerics import compensated
-from cvx_robust.numerics.arrays import Floats, Matrix
+from cvx_robust.numerics.arrays import Floats, Matrix, dense
 from cvx_robust.numerics.order import response_spread
 from cvx_robust.numerics.whitening import basis_of
 from cvx_robust.problems.anchoring import anchored_basis, column_sizes
@@ -21,6 +21,7 @@ from cvx_robust.problems.cones import ConicForm, ConicPoint
 from cvx_robust.problems.formulations import ConvexProblem
 
 _RESIDUAL = 1e-8  # of its terms, or of a robust scale's move: an equation or cone that holds
+_MOST_MISS = 1e-6  # of its terms, or of a robust scale: the most by which a limit may be missed
 _RELATIVE_GAP = 1e-9  # of the objective, less its gross outliers
 _MOST_ROUNDING = 1e-6  # of the slopes: an imbalance that rounding cannot excuse
 _LEAST_MOVE, _MOST_MOVE = 1e-3, 10.0  # of the response's spread: limits on that robust scale
@@ -47,7 +48,12 @@ def is_optimal(problem: ConvexProblem, form: ConicForm, point: ConicPoint) -> bo
     row_units, helper_units = form.units(np.diag(1 / sizes))
     s, rounding = _slacks(form, x)
     move = np.clip(yardstick.scale, _LEAST_MOVE * spread, _MOST_MOVE * spread)
-    feasible = form.cones.contain(s, _RESIDUAL * move * row_units + _ROUNDINGS * rounding)
+    # A limit is kept to its own digits too, however huge the responses are.
+    own = np.where(form.h != 0, _MOST_MISS / NOISE * rounding, np.inf)
+    allowed = np.minimum(_RESIDUAL * move * row_units, own) + _ROUNDINGS * rounding
+    feasible = form.cones.contain(s, allowed)
+    hidden = _MOST_MISS * move + _ROUNDINGS * NOISE * (sizes @ np.abs(coef))
+    feasible = feasible and _move_to_mend(form, s, allowed, sizes) <= hidden
     if not (feasible and form.cones.contain(z, _RESIDUAL * np.abs(z), dual=True)):
         return False
     anchors = form.anchors(sizes, z, room * weights.sum(), yardstick.scale)
@@ -60,7 +66,33 @@ def is_optimal(problem: ConvexProblem, form: ConicForm, point: ConicPoint) -> bo
     of_side = Allowance(abs(penalty - form.offset), noise, noise * yardstick.well_scaled)
     of_data = yardstick.allowance(yardstick.bulk(problem.loss, weights, r), loss, coef, data, r, u)
     both = Allowance(*totals([of_data, of_side]))
-    return bool(gap <= TOLERANCE * yardstick.row_loss + _RELATIVE_GAP * both.bulk + both.excused)
+    accepted = TOLERANCE * yardstick.typical_loss(both.bulk) + _RELATIVE_GAP * both.bulk
+    return bool(gap <= accepted + both.excused)
+
+
+def _move_to_mend(form: ConicForm, s: Floats, allowed: Floats, sizes: Floats) -> float:
+    """How far the fit must move to mend what the coefficients miss of the linear constraints.
+
+    Where two constraints differ only in the coefficient of a huge column, a miss of a few digits
+    takes a vast move. So the columns mend it in turn, those that move the fit least first.
+    """
+    cones, p = form.cones, len(sizes)
+    row = np.arange(len(s))
+    is_equation = row < cones.zero
+    is_plain = (row < cones.zero + cones.nonneg) & (abs(form.G[:, p:]).sum(axis=1) == 0)
+    tight = np.flatnonzero(is_plain & (s <= 4 * allowed))
+    G = form.G[tight][:, :p]
+    reach = np.sqrt((G * G).sum(axis=0)) / sizes
+    if not reach.any() or reach.max() * _RESIDUAL < reach[reach > 0].min():
+        return 0.0
+    miss, move = np.where(is_equation, s, np.minimum(s, 0.0))[tight], 0.0
+    columns, used = dense(G) / sizes, np.empty((len(tight), 0))
+    for j in np.argsort(-reach):
+        new = columns[:, j] - used @ (used.T @ columns[:, j])
+        if (length := np.linalg.norm(new)) > _RESIDUAL * reach[j]:
+            move = max(move, abs(new @ miss) / length**2)
+            used = np.column_stack([used, new / length])
+    return move
 
 
 def _is_stationary(

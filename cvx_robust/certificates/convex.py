@@ -15,7 +15,7 @@ from cvx_robust.data.rows import Block, totals
 from cvx_robust.data.sampling import spanning_sample
 from cvx_robust.numerics import compensated
 from cvx_robust.numerics.arrays import Floats, is_sparse
-from cvx_robust.problems.formulations import ConvexProblem, Problem
+from cvx_robust.problems.formulations import ConvexProblem
 from cvx_robust.problems.results import Certificate
 
 TOLERANCE = 1e-6  # of one typical inlier's loss
@@ -32,7 +32,7 @@ _NO_FRAME = (
 
 def certify_convex(problem: ConvexProblem, coef: Floats, tol: float | None) -> Certificate:
     """Judge `coef`, after clipping it to its bounds."""
-    rows, inside = problem.rows, within_bounds(problem, coef)
+    rows, inside = problem.rows, problem.within_bounds(coef)
     size = max(_SAMPLE, 50 * rows.p)
     sampled = rows.is_dask or (rows.n > 3 * size and not is_sparse(rows.X))
     trial = _Trial(problem, inside, spanning_sample(rows, size) if sampled else rows.whole(), tol)
@@ -41,12 +41,6 @@ def certify_convex(problem: ConvexProblem, coef: Floats, tol: float | None) -> C
         trial = _Trial(problem, inside, rows.whole(), tol)
         certificate = trial.run()
     return trial.with_violation(certificate, coef) if (inside != coef).any() else certificate
-
-
-def within_bounds(problem: Problem, coef: Floats) -> Floats:
-    """`coef`, clipped to any bounds."""
-    penalty = problem.penalty
-    return coef if penalty is None else coef.clip(penalty.low, penalty.high)
 
 
 class _Trial:
@@ -69,7 +63,7 @@ class _Trial:
             bound = self._offer_point(point, search.level)
             if BALANCED < bound.imbalance < _MENDABLE:
                 bound = self._offer_point(search.rebalanced(point), search.level)
-            if bound.gap > TOLERANCE * self.yardstick.row_loss:
+            if bound.gap > TOLERANCE * self.yardstick.typical_loss(bound.objective):
                 self._offer_move(move)
             self.settled = bound.imbalance < 1 and bound.gap <= _SETTLED * least_gap
             certificate = self._certificate(None)
@@ -100,7 +94,7 @@ class _Trial:
         return bound
 
     def _offer_move(self, move: Floats) -> None:
-        rival = within_bounds(self.problem, self.coef + move)
+        rival = self.problem.within_bounds(self.coef + move)
         decrease = checker.decrease(self.problem, self.coef, self.r, rival - self.coef)
         if decrease > self.decrease:
             self.move, self.decrease = rival - self.coef, decrease
@@ -120,7 +114,8 @@ class _Trial:
             bound.objective, bound.lower_bound, bound.gap, self.decrease, distance, allowance
         )
         limit = _NO_FRAME if point is None else _NO_POINT
-        certificate = findings.certificate(TOLERANCE * yardstick.row_loss, tol, limit)
+        default = TOLERANCE * yardstick.typical_loss(allowance.bulk)
+        certificate = findings.certificate(default, tol, limit)
         redundant = () if point is None else tuple(np.asarray(point.frame.redundant()).tolist())
         dual = None if rows.is_dask else u * rows.whole().row_weights()
         return replace(certificate, redundant=redundant, dual=dual)
@@ -133,7 +128,7 @@ class _Trial:
         noise = NOISE * np.abs(self.coef) + self.yardstick.noise / np.where(sizes, sizes, np.inf)
         r = target - self.coef[column]
         rounding = float((rounding_gaps(loss, r, noise[column]) * (r != 0)).sum())
-        bulk = penalty.value(within_bounds(self.problem, self.coef + self.move))
+        bulk = penalty.value(self.problem.within_bounds(self.coef + self.move))
         return Allowance(bulk, rounding, rounding * self.yardstick.well_scaled)
 
 

@@ -28,6 +28,7 @@ _EXACT = 2 * EPS  # of its terms: a residual that is only the rounding of y and 
 _FINEST = 1e-3  # of the response's spread: what stands in for the scale of an exact fit
 _LEAST = 1e-140  # and for the scale of a response of zeros
 _WELL_SCALED = 1e-12  # of the response's spread: rounding that no centring would reduce
+_NO_OFFSET = 1e-10  # of the response's spread: rounding too fine to hide a clock's jitter
 _CLEARLY_EXACT = 1e-6  # of the response's spread: residuals this small show an exact fit
 _ORDINARY = 100  # times the typical row's noise: up to it, a row's rounding excuses any gap
 _NEARLY = 1e-3  # a relative gap up to which the reason names the tol that would accept it
@@ -99,11 +100,12 @@ class Yardstick(NamedTuple):
         terms = _ranked(abs(X) @ np.abs(coef), 0.5) + _ranked(np.abs(y[y != 0]), 0.1)
         spread, quartile = response_spread(y), _ranked(sizes, 0.25)
         # The best coefficients known carry their own error, unless an offset could hide real noise.
-        well_scaled = EPS * terms <= _WELL_SCALED * spread
-        exact = quartile <= min((NOISE if well_scaled else _EXACT) * terms, _CLEARLY_EXACT * spread)
+        unit = NOISE if EPS * terms <= _NO_OFFSET * spread else _EXACT
+        exact = quartile <= min(unit * terms, _CLEARLY_EXACT * spread)
         fine = 3 * quartile or NOISE * terms
         if exact:
-            fine = _FINEST * min(spread, _ranked(sizes[sizes > NOISE * terms], 0.25) or spread)
+            others = _ranked(sizes[sizes > NOISE * terms], 0.25), _ranked(np.abs(y[y != 0]), 0.5)
+            fine = _FINEST * min(spread, *(size or spread for size in others))
         fine = fine or _LEAST
         below, above = loss(np.array([-fine, fine]))
         # Their harmonic mean, since nearly all rows lie on the cheap side of an extreme quantile.
@@ -114,8 +116,12 @@ class Yardstick(NamedTuple):
             row_loss=float(row_loss * _ranked(weights[weights > 0], 0.5)),
             noise=NOISE * terms,
             exact=exact,
-            well_scaled=well_scaled or (exact and EPS * terms <= _CLEARLY_EXACT * spread),
+            well_scaled=EPS * terms <= (_CLEARLY_EXACT if exact else _WELL_SCALED) * spread,
         )
+
+    def typical_loss(self, bulk: float) -> float:
+        """`row_loss`, unless heavy rows fit so well that all rows together cost less."""
+        return self.row_loss if self.exact else min(self.row_loss, bulk)
 
     def noises(self, terms: Floats) -> tuple[Floats, Floats]:
         """The error of residuals summed from these terms: as far as it is ordinary, and in full."""

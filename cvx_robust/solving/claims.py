@@ -18,14 +18,18 @@ def is_fragile(problem: Problem, answer: Answer, residuals: Matrix) -> bool:
     return answer.fragile or near_rounding(problem.y, residuals)
 
 
+def with_exact_residuals(problem: Problem, answer: Answer) -> Answer:
+    """The answer with residuals that survive the cancellation of huge terms."""
+    return answer._replace(residuals=problem.rows.per_row(partial(exact_residuals, [answer.coef])))
+
+
 def confirmed(problem: Problem, answer: Answer, solver: str) -> Answer:
     """The answer with the status that its certificate gives, and with compensated residuals.
 
     A CVXPY solver that gave up stays unconverged even at an optimum, which may be the pilot's.
     """
     claimed = answer.converged
-    residuals = problem.rows.per_row(partial(exact_residuals, [answer.coef]))
-    answer = answer._replace(residuals=residuals)
+    answer = with_exact_residuals(problem, answer)
     if isinstance(problem, L0):
         provable = solver != "irls" and (claimed or answer.status.is_candidate)
         if answer.collinear and not provable:  # its bound rests on leaving those columns out

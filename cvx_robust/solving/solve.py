@@ -18,7 +18,7 @@ from cvx_robust.irls.trimmed import solve_trimmed
 from cvx_robust.problems.formulations import L0, ConvexProblem, Problem, require_problem
 from cvx_robust.problems.results import Answer, ConvergenceWarning, Solution, warn_collinear
 from cvx_robust.solving import remedies
-from cvx_robust.solving.claims import confirmed, is_fragile, judged
+from cvx_robust.solving.claims import confirmed, is_fragile, judged, with_exact_residuals
 
 _PROOF_TIME_LIMIT = 60.0
 _FEW_ROWS = 40  # up to which a proof is quicker than the search for its start
@@ -134,7 +134,7 @@ def answer_to(problem: Problem, plan: Plan) -> tuple[Answer, float]:
     began, is_fast = time.perf_counter(), plan.solver == "irls"
     answer = plan.run(problem)
     if plan.side:  # the referee has checked it
-        return answer, time.perf_counter() - began
+        return with_exact_residuals(problem, answer), time.perf_counter() - began
     r = problem.rows.residuals(answer.coef) if answer.residuals is None else answer.residuals
     answer, doubtful = answer._replace(residuals=r), hides_responses(problem.rows, answer.coef, r)
     if doubtful and plan.accelerate and (problem.penalty is None or is_fast):

@@ -17,7 +17,23 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 
-@pytest.mark.parametrize("seed", [*range(20_000, 20_080), 31_169, 32_737])
+ONCE_FALSE = [
+    31169,
+    32737,
+    104726,
+    105830,
+    105913,
+    106072,
+    106317,
+    107153,
+    107364,
+    108464,
+    108792,
+    109267,
+]
+
+
+@pytest.mark.parametrize("seed", [*range(20_000, 20_080), *ONCE_FALSE])
 def test_no_claim_is_false(seed):
     _, ending, why, description = stress.outcome(seed)
     assert ending != stress.FALSE, f"{description}: {why}"
