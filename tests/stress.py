@@ -63,8 +63,10 @@ def verified(problem, rng, small):
         if not all(oracle.is_redundant(problem, j, others) for j in proof.redundant):
             return FALSE, f"{proof.redundant} are not redundant"
         key = tuple(coef[list(proof.redundant)])
-        if not small:
-            optima[key] = min(costs[:-1]) if not key else min(cost, costs[0])
+        if not small and not key:
+            optima[key] = min(costs[:-1])
+        elif not small:  # an unconverged fit may have drawn on a redundant column's last digits
+            optima[key] = min(cost, costs[0]) if report.solutions["irls"].converged else cost
         elif key not in optima and rows is None:
             optima[key] = oracle.trimmed_optimum(problem, others)
         elif key not in optima:

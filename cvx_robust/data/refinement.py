@@ -19,6 +19,7 @@ from cvx_robust.numerics.compiling import kernel
 
 R = TypeVar("R")
 
+_NEAR_ROUNDING = 1e-8  # of a response, or for a zero of the largest: half of its digits
 _ROUNDS = 12  # each gains some 15 digits
 
 
@@ -77,10 +78,15 @@ def _hides_responses(y: Floats, residuals: Floats) -> bool:
 
 @kernel
 def near_rounding(y: Floats, residuals: Floats) -> bool:
-    """Whether many residuals are under 1e-8 of their responses, so that rounding may show."""
-    stride, count = (len(y) >> 10) | 1, 0
+    """Whether many residuals are tiny beside their responses, so that rounding may show."""
+    stride, count, largest = (len(y) >> 10) | 1, 0, 0.0
     for i in range(0, len(y), stride):
-        count += abs(residuals[i]) < 1e-8 * abs(y[i])
+        largest = max(largest, abs(y[i]))
+    for i in range(0, len(y), stride):
+        if y[i]:
+            count += abs(residuals[i]) < _NEAR_ROUNDING * abs(y[i])
+        else:
+            count += 0 < abs(residuals[i]) < _NEAR_ROUNDING * largest
     return 2 * stride * count > len(y)
 
 
