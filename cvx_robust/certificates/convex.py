@@ -110,8 +110,10 @@ class _Trial:
         moves, parts = zip(*rows.map(measure, self.r, u), strict=True)
         allowance = Allowance(*totals([*parts, self._penalty_allowance()]))
         distance = max(moves) / yardstick.scale
+        # Far along a nearly flat direction, even a balanced point's gap may fall short of a rival.
+        gap = max(bound.gap, self.decrease)
         findings = Findings(
-            bound.objective, bound.lower_bound, bound.gap, self.decrease, distance, allowance
+            bound.objective, bound.lower_bound, gap, self.decrease, distance, allowance
         )
         limit = _NO_FRAME if point is None else _NO_POINT
         default = TOLERANCE * yardstick.typical_loss(allowance.bulk)

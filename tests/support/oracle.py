@@ -42,7 +42,8 @@ def rows_of(problem):
     for i in (i for i in range(n) if weights[i]):
         w, x, y = weights[i], problem.X[i], problem.y[i]
         if isinstance(problem, cr.Quantile):
-            rows.append(row(x, y, w * (parameter - 1), w * parameter))
+            tau = Fraction(str(problem.tau))  # 0.8 means 4/5, at which the optimum may be flat
+            rows.append(row(x, y, w * (tau - 1), w * tau))
         else:
             softness = 0 if isinstance(problem, cr.LAD) else 1 / w
             rows.append(row(x, y, -w * parameter, w * parameter, softness))
