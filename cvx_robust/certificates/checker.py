@@ -176,8 +176,9 @@ def check(problem: ConvexProblem, coef: Floats, r: Matrix, point: DualPoint, lev
     drift = share * rooms * np.isinf(penalty.high - penalty.low)  # bounds and ridges can take it
     ends = (penalty.gaps(target - coef[column], u + sign * drift) for sign in (-1, 1))
     gap += np.maximum(*ends).sum()
-    # Inside a quadratic loss, the change of u costs its square, however small it is.
-    gap += loss.softness * ((share - _PLAIN * EPS) * room) ** 2 * rows.total_weight / 2
+    # Inside a quadratic loss the gap is a sum of squares, whose root the change of u lengthens.
+    change = (share - _PLAIN * EPS) * room * np.sqrt(loss.softness * rows.total_weight / 2)
+    gap += change * (change + 2 * np.sqrt(abs(gap)))
     charge = share * (2 * objective + loss.softness * room**2 * rows.total_weight)
     lower_bound = max(objective - gap - charge, 0.0)
     return Bound(objective, lower_bound, gap if share <= BALANCED else gap + charge, share)
