@@ -103,6 +103,8 @@ def _member(cones: Cones, kind: str, count: int, size: int) -> tuple[Any, list[c
         cone = cp.SOC(lines[0], lines[1:], axis=0)
     elif kind == "exp":
         cone = cp.ExpCone(lines[0], lines[1], lines[2])
+    elif count == 1:  # CVXPY 1.7 takes one exponent only with scalars
+        cone = cp.PowCone3D(lines[0, 0], lines[1, 0], lines[2, 0], cones.power[0])
     else:
         cone = cp.PowCone3D(lines[0], lines[1], lines[2], np.array(cones.power))
     return cp.vec(lines, order="F"), [cone]

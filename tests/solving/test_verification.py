@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scs
 from support.random_problems import CONVEX, clean_data, random_problem
 
 import cvx_robust as cr
@@ -34,7 +35,17 @@ def test_the_pairs_agree_on_schusters_experiment(seed):
         assert cr.certify(problem, fast + np.array([0.2 * sigma, 0, 0])).status == "suboptimal"
 
 
-@pytest.mark.parametrize("seed", [*range(1000, 1080), 2487, 3642, 4544, 6566, 8694, 9141])
+LOST_ON_OLD_SCS = pytest.param(
+    2487,
+    marks=pytest.mark.xfail(
+        scs.__version__.startswith("3.2.7"), strict=True, reason="this SCS calls it unbounded"
+    ),
+)
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(1000, 1080), LOST_ON_OLD_SCS, 3642, 4544, 6566, 8694, 9141]
+)
 def test_random_problems_agree(seed):
     problem, hazards = random_problem(seed)
     report = cr.verify(problem)
