@@ -1,6 +1,7 @@
 """Certificates against exact arithmetic, and what they tell someone who checks their own solver."""
 
 import numpy as np
+import pyscipopt
 import pytest
 import statsmodels.api as sm
 import stress
@@ -28,17 +29,22 @@ ONCE_FALSE = [
     107153,
     107364,
     108464,
-    108792,
     109267,
     201073,
     302692,
 ]
+CRASHES_OLD_SCIP = pytest.param(
+    108792,
+    marks=pytest.mark.xfail(pyscipopt.__version__.startswith("5."), run=False, reason="it crashes"),
+)
 GAP_AT_ROUNDING = pytest.param(
     401937, marks=pytest.mark.xfail(strict=True, reason="a gap of 7e-28 is given as 6e-28")
 )
 
 
-@pytest.mark.parametrize("seed", [*range(20_000, 20_080), *ONCE_FALSE, GAP_AT_ROUNDING])
+@pytest.mark.parametrize(
+    "seed", [*range(20_000, 20_080), *ONCE_FALSE, GAP_AT_ROUNDING, CRASHES_OLD_SCIP]
+)
 def test_no_claim_is_false(seed):
     _, ending, why, description = stress.outcome(seed)
     assert ending != stress.FALSE, f"{description}: {why}"
