@@ -42,7 +42,7 @@ def _solved(title: str, problem_of: Callable, peers: list[Peer]) -> Work:
 def _with_scale(title: str, rule: str, peers: list[Peer]) -> Work:
     return Work(
         title,
-        lambda case: cr.fit(case.X, case.y, "m", False, case.weights, scale=rule).coef,
+        lambda case: cr.fit(case.X, case.y, "m", False, counts=case.weights, scale=rule).coef,
         functools.partial(checks.huber_equations, rule),
         peers,
     )
