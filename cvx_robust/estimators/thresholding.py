@@ -12,6 +12,7 @@ from cvx_robust.losses import Loss
 from cvx_robust.numerics import loss_formulas
 from cvx_robust.numerics.arrays import EPS, Floats, Mask
 from cvx_robust.problems import scales
+from cvx_robust.problems.scales import universal_threshold
 
 SKIP = Loss("hard threshold", 1.0, False, loss_formulas.SKIP)
 RANDOM_MODEL = Loss("random model", 1.0, False, loss_formulas.RANDOM)
@@ -19,11 +20,6 @@ RANDOM_MODEL = Loss("random model", 1.0, False, loss_formulas.RANDOM)
 # The scale comes from the rows within this many scales. With a window as wide as √(2 log N), each
 # moderate outlier that slips in raises the scale and lets in more.
 SCALE_WINDOW = 2.75
-
-
-def universal_threshold(n: float) -> float:
-    """√(2 log N), which the largest of N standard normal values seldom exceeds."""
-    return math.sqrt(2 * math.log(n))
 
 
 def threshold_rule(

@@ -101,8 +101,7 @@ class ConstrainedSolver:
 
 def _within_bounds(problem: ConvexProblem, x: Floats) -> Floats:
     x, p = x.copy(), problem.rows.p
-    if problem.penalty is not None:
-        x[:p] = x[:p].clip(problem.penalty.low, problem.penalty.high)
+    x[:p] = problem.within_bounds(x[:p])
     return x
 
 

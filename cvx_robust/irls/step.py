@@ -1,7 +1,7 @@
 """The one weighted least-squares step: solve (QᵀDQ + H)·x = g, for a diagonal D.
 
-Newton's method and the reweighting loop touch a design only through a `Step`. So a design with
-structure, such as a band or absorbed effects, needs one class and no other change.
+Newton's method touches a design only through a `Step`, so a band or absorbed effects need one more
+class. The reweighting loop also reads the factor of `CholeskyStep`, to find its flat directions.
 """
 
 from typing import NamedTuple, Protocol

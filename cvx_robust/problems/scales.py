@@ -209,9 +209,14 @@ def estimate_scale(
     return s
 
 
+def universal_threshold(n: float) -> float:
+    """√(2 log N), which the largest of N standard normal values seldom exceeds."""
+    return math.sqrt(2 * math.log(n))
+
+
 def outlier_cutoff(n: float) -> float:
-    """√(2 log N), which the largest of N normal values seldom exceeds, but at least 2.5."""
-    return max(2.5, math.sqrt(2 * math.log(n)))
+    """The universal threshold, but at least 2.5."""
+    return max(2.5, universal_threshold(n))
 
 
 def small_sample_cutoff(z: float, n: float, p: int) -> float:

@@ -14,14 +14,10 @@ from cvx_robust.estimators.noise import Judged, Noise, Residuals, Tail
 from cvx_robust.estimators.nonlinear.curves import Curve
 from cvx_robust.estimators.nonlinear.steps import RCOND, Point, Reached, Reweighted, least_squares
 from cvx_robust.estimators.nonlinear.stretches import rejected_stretch
-from cvx_robust.estimators.thresholding import (
-    SCALE_WINDOW,
-    SKIP,
-    threshold_rule,
-    universal_threshold,
-)
+from cvx_robust.estimators.thresholding import SCALE_WINDOW, SKIP, threshold_rule
 from cvx_robust.numerics.arrays import Floats
 from cvx_robust.problems import scales
+from cvx_robust.problems.scales import universal_threshold
 
 _FIXED = scales.Scale(scales.FIXED)
 _APPROACHES = losses.get("huber"), losses.get("geman-mcclure", 2)  # two ways from p0 to a start
