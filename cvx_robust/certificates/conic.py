@@ -1,8 +1,8 @@
 """The checks of a problem with users' own constraints and penalty: an optimum, or that none exists.
 
 The problem is to minimise Σ weight·loss(y − X·coef) + xᵀPx/2 + c·x, with s = h − G·x in a cone K,
-where x is coef and any helper variables. Each check works on the original data, in its own units.
-This module is the `Referee` of `cvx_robust.problems.cones`.
+where x is coef and any helper variables. A user's own model has no loss. Each check works on
+the original data, in its own units. This module is the `Referee` of `cvx_robust.problems.cones`.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ from cvx_robust.numerics.arrays import Floats, Matrix, dense
 from cvx_robust.numerics.order import response_spread
 from cvx_robust.numerics.whitening import basis_of
 from cvx_robust.problems.anchoring import anchored_basis, column_sizes
-from cvx_robust.problems.cones import ConicForm, ConicPoint
+from cvx_robust.problems.cones import ConicForm, ConicPoint, Proof
 from cvx_robust.problems.formulations import ConvexProblem
 
 _RESIDUAL = 1e-8  # of its terms, or of a robust scale's move: an equation or cone that holds
@@ -26,6 +26,8 @@ _RELATIVE_GAP = 1e-9  # of the objective, less its gross outliers
 _MOST_ROUNDING = 1e-6  # of the slopes: an imbalance that rounding cannot excuse
 _LEAST_MOVE, _MOST_MOVE = 1e-3, 10.0  # of the response's spread: limits on that robust scale
 _ROUNDINGS = 1e3  # of a constraint's own rounding: what a solver's last step may leave
+_FLOOR = 1e-2  # of the usual terms: what stands in for those of a sum of zeros
+_FAR = 1e100  # of x: where a ray has left any parabola that it only seems to stay in
 _AT_END = 1e-6  # of its range: a solver's u that is meant to be at the end of it
 
 
@@ -68,6 +70,40 @@ def is_optimal(problem: ConvexProblem, form: ConicForm, point: ConicPoint) -> bo
     both = Allowance(*totals([of_data, of_side]))
     accepted = TOLERANCE * yardstick.typical_loss(both.bulk) + _RELATIVE_GAP * both.bulk
     return bool(gap <= accepted + both.excused)
+
+
+def proof(form: ConicForm, x: Floats, z: Floats, cost: float) -> Proof | None:
+    """The dual bound, if s is in K, z in its dual, P·x + c + Gᵀz = 0, and the gap is negligible.
+
+    A cone may be missed only by little of its terms, and by what is worth little of the cost.
+    """
+    form, there, _ = form.evened(x)
+    z, cones, (row_units, units) = there @ z, form.cones, form.balance()
+    s, rounding = _slacks(form, x)
+    prices, curvature = cones.largest(np.abs(z)), abs(form.P) @ np.abs(x)
+    size = (curvature / 2 + np.abs(form.c)) @ np.abs(x) + prices @ rounding / _RESIDUAL
+    imbalance = form.P @ x + form.c + form.G.T @ z
+    slopes = _floored(curvature + np.abs(form.c) + abs(form.G).T @ prices, np.abs(x), 1 / units)
+    terms = _floored(form.slack_terms(x), prices, row_units)
+    with np.errstate(all="ignore"):
+        miss = _RESIDUAL * np.fmin(terms, size / prices) + rounding
+        dual_miss = _RESIDUAL * np.fmin(prices, size / cones.largest(np.abs(s))) + NOISE * prices
+    gap = abs(z @ s) + abs(imbalance @ x) + abs(cost - form.cost(x))
+    blur = NOISE * form.reach(x, cones.zero)
+    size += (NOISE * abs(form.offset) + blur @ (abs(form.P) @ blur)) / _RESIDUAL
+    if (
+        cones.contain(s, miss)
+        and cones.contain(z, dual_miss, dual=True)
+        and (np.abs(imbalance) <= _RESIDUAL * slopes).all()
+        and gap <= _RESIDUAL * size < np.inf
+    ):
+        return Proof(float(cost - gap), float(size))
+    return None
+
+
+def _floored(terms: Floats, weights: Floats, units: Floats) -> Floats:
+    """The terms, raised by a little of their weighted mean in these units."""
+    return terms + _FLOOR * units * (weights @ terms) / (weights @ units or 1.0)
 
 
 def _move_to_mend(form: ConicForm, s: Floats, allowed: Floats, sizes: Floats) -> float:
@@ -122,26 +158,31 @@ def is_infeasible(form: ConicForm, x: Floats, z: Floats) -> bool:
     """
     s, rounding = _slacks(form, x)
     imbalance, allowed = _product(form.G.T.tocsr(), z)
-    if not form.cones.contain(z, _RESIDUAL * np.abs(z), dual=True):
-        return False
+    for each in (z, form.evened(x).there @ z):
+        if not form.cones.contain(each, _RESIDUAL * np.abs(each), dual=True):
+            return False
     balanced = (np.abs(imbalance) <= allowed).all()
     return bool(balanced and z @ s + np.abs(z) @ rounding + 10 * np.abs(imbalance) @ np.abs(x) < 0)
 
 
-def is_unbounded(problem: ConvexProblem, form: ConicForm, x: Floats, ray: Floats) -> bool:
+def is_unbounded(problem: ConvexProblem | None, form: ConicForm, x: Floats, ray: Floats) -> bool:
     """Whether x is feasible, the ray stays so, and the loss rises less than the cost falls."""
-    s, rounding = _slacks(form, x)
-    if not form.cones.contain(s, _RESIDUAL / NOISE * rounding):
-        return False
+    far = x + _FAR * max(np.abs(x).max(), 1.0) / (np.abs(ray).max() or 1.0) * ray
+    for point in (x, far):
+        even = form.evened(point).form
+        if not form.cones.contain(even.slack(point), _RESIDUAL * even.slack_terms(point)):
+            return False
     change, allowed = _product(form.G, ray)
     if not form.cones.contain(-change, allowed + _RESIDUAL * np.abs(change)):
         return False
     curvature, allowed = _product(form.P, ray)
     if (np.abs(curvature) > allowed).any():
         return False
-    data, loss = problem.rows.whole(), checker.loss_of(problem)
-    r = compensated.residuals(data.X, np.zeros(len(data.y)), ray[: problem.rows.p])
-    rise = data.row_weights() @ np.maximum(loss.low * r, loss.high * r)
+    rise = 0.0
+    if problem is not None:
+        data, loss = problem.rows.whole(), checker.loss_of(problem)
+        r = compensated.residuals(data.X, np.zeros(len(data.y)), ray[: problem.rows.p])
+        rise = data.row_weights() @ np.maximum(loss.low * r, loss.high * r)
     return bool(rise + form.c @ ray < -10 * _RESIDUAL * (np.abs(form.c) @ np.abs(ray)))
 
 

@@ -1,5 +1,6 @@
-"""A conic form as CVXPY expressions near one point, with rows and variables of a size near 1."""
+"""From a CVXPY model to its conic form, and from that to a well-scaled model near one point."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import cvxpy as cp
@@ -7,10 +8,79 @@ import numpy as np
 from scipy.sparse import block_diag, csr_array, diags_array
 
 from cvx_robust.exact.local import RADIUS
+from cvx_robust.exact.solvers import Runner
 from cvx_robust.numerics.arrays import Floats, Matrix
 from cvx_robust.problems.cones import Cones, ConicForm, triangle
+from cvx_robust.problems.impossible import InfeasibleError, UnboundedError, name_of
 
 _ROUNDING = 1e-15  # of its terms: a violation that no float64 x could mend
+_SOLVED = {"status": "solved", "status_val": 1, "solve_time": 0, "setup_time": 0, "iter": 0}
+
+
+class Translation:
+    """The `form` that CVXPY gives SCS, with the variable `first` in front, and the way back.
+
+    SCS takes no bounds on variables, so those that CVXPY infers, at times wrongly, stay out.
+    `written` are the user's own constraints, for which the model's first ones stand.
+    """
+
+    def __init__(self, model: cp.Problem, first: cp.Variable, written: Sequence[Any]) -> None:
+        self.model, self.written, p = model, written, first.size
+        always = 0 * cp.sum(first) <= 1  # SCS needs a constraint, and we need all of `first`
+        whole = cp.Problem(model.objective, [*model.constraints, always])
+        data, self._chain, self._inverse = Runner("SCS").compile(whole)
+        G, dims = csr_array(data["A"]), data["dims"]
+        start = data[cp.settings.PARAM_PROB].var_id_to_col[first.id]
+        self._order = order = np.r_[start : start + p, :start, start + p : G.shape[1]]
+        P = csr_array(data["P"] if "P" in data else (len(order), len(order)))
+        h, row = data["b"], np.arange(G.shape[0])
+        is_equation, is_linear = row < dims.zero, row < dims.zero + dims.nonneg
+        is_constant = is_linear & (abs(G).sum(axis=1) == 0)
+        if np.isnan(h).any() or not all(np.isfinite(a).all() for a in (G.data, P.data, data["c"])):
+            raise ValueError("the constraints or the objective hold a NaN, or an infinite factor")
+        is_fixed = is_constant | np.isinf(h)  # true or false, whatever the variables
+        is_false = is_fixed & is_linear & ((h < 0) | (is_equation & (h != 0)))
+        if is_false.any():
+            self._kept = is_false
+            raise self.infeasible(np.ones(is_false.sum()))
+        if (is_fixed & ~is_linear).any():
+            raise ValueError("only a linear constraint may have an infinite limit")
+        self._kept = kept = ~is_fixed
+        zero, linear = int((kept & is_equation).sum()), int((kept & is_linear).sum())
+        cones = Cones(zero, linear - zero, dims.soc, dims.psd, dims.exp, dims.p3d)
+        cost = P[order][:, order], data["c"][order], float(self._inverse[-1][cp.settings.OFFSET])
+        self.form = ConicForm(*cost, G[np.flatnonzero(kept)][:, order], h[kept], cones)
+
+    def solution(self, x: Floats | float = 0.0, z: Floats | float = 0.0) -> Any:
+        """A point and multipliers of the form as those of the model, for `Problem.unpack`."""
+        point, multipliers = np.zeros(len(self._order)), np.zeros(len(self._kept))
+        point[self._order], multipliers[self._kept] = x, z
+        raw = {"x": point, "y": multipliers, "info": _SOLVED | {"pobj": np.nan}}
+        return self._chain.invert(raw, self._inverse)
+
+    def infeasible(self, z: Floats) -> InfeasibleError:
+        """The error for a checked ray, with the constraints that it combines."""
+        duals, conflict, involved = self.solution(z=z).dual_vars, [], set()
+        for position, each in enumerate(self.model.constraints):
+            if flattened(duals.get(each.id, 0.0)).any():
+                own = self.written[position] if position < len(self.written) else None
+                conflict.append(("the bounds" if own is None else name_of(position, own), own))
+                involved |= {variable.name() for variable in each.variables()}
+        parts = [self.model.objective.expr, *self.model.variables()]
+        limited = {v.name() for part in parts for each in part.domain for v in each.variables()}
+        domains = [(f"the domain of {name}", None) for name in sorted(involved & limited)]
+        return InfeasibleError(conflict + domains)
+
+    def unbounded(self, ray: Floats) -> UnboundedError:
+        """The error for a checked ray, with the variables that it moves."""
+        moved, still = self.solution(ray).primal_vars, self.solution().primal_vars
+        moving = [v for v in self.model.variables() if abs(moved[v.id] - still[v.id]).sum()]
+        return UnboundedError([variable.name() for variable in moving])
+
+
+def flattened(dual: Any) -> Floats:
+    """A dual value as one array: that of a cone comes in parts, which are laid end to end."""
+    return np.hstack([np.ravel(p) for p in dual]) if isinstance(dual, list) else np.asarray(dual)
 
 
 class ConicModel:

@@ -46,7 +46,9 @@ class ConstrainedSolver:
 
     def __init__(self, problem: ConvexProblem, side: SideConditions) -> None:
         self.coordinates = Coordinates(problem, no_penalty(problem.rows.p))
-        self.side, self.form = side, side.conic_form(self.coordinates.start)
+        self.side, self.translation = side, side.translated(self.coordinates.start)
+        self.form = self.translation.form
+        self._duals: tuple[Floats, ...] = ()
 
     def solve(self, problem: ConvexProblem, runner: Runner) -> Constrained:
         """The optimum if the referee accepts one, or a ValueError if it accepts a ray."""
@@ -58,7 +60,8 @@ class ConstrainedSolver:
         cost = self.side.penalty_at(self.form, x) - (own.value(x[:p]) if own else 0.0)
         collinear = self.coordinates.collinear
         answer = found._replace(coef=x[:p], collinear=collinear, raw_coef=None, side_cost=cost)
-        return Constrained(answer, self.form, x)
+        duals = self._duals if answer.converged else ()
+        return Constrained(answer._replace(duals=duals), self.form, x)
 
     def _rounds(self, problem: ConvexProblem, x: Floats, runner: Runner) -> Iterator[Round]:
         coordinates, form, referee = self.coordinates, self.form, self.side.referee
@@ -83,9 +86,11 @@ class ConstrainedSolver:
                 cost = self.side.penalty_at(form, x)
                 for u, z in _multipliers(model, program, side, clipped, runner):
                     if referee.is_optimal(problem, form, ConicPoint(x, cost, u, z, side.point())):
+                        self._duals = self.side.leave_duals(self.translation, z)
                         yield Round(x, [Finish(x)])
             if not doubted and (not run.solved or turn == _ROUNDS_TO_DOUBT):
-                refuse_impossible(problem, form, referee)
+                units = 1 / column_sizes(problem.rows.whole())
+                refuse_impossible(problem, form, units, self.translation, referee)
                 doubted = True
             yield Round(x if run.has_point else None)
             zoom.update(run.solved, crossed, coordinates.around(problem, x[:p]).spread())

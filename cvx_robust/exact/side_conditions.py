@@ -6,13 +6,12 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from scipy.sparse import csr_array
 
+from cvx_robust.exact.conic import Translation, flattened
 from cvx_robust.exact.formulations import penalised
-from cvx_robust.exact.rays import INFEASIBLE
 from cvx_robust.exact.solvers import Runner
 from cvx_robust.numerics.arrays import Floats
-from cvx_robust.problems.cones import Cones, ConicForm, Referee
+from cvx_robust.problems.cones import ConicForm, Referee
 from cvx_robust.problems.formulations import Problem
 
 _POWER: Any = type(cp.square(1.0))
@@ -34,42 +33,29 @@ class SideConditions:
     ) -> None:
         self.coef, self.referee = cp.Variable(problem.rows.p, name="coef"), referee
         self.penalty = _checked_penalty(penalty, self.coef)
-        self.constraints = _checked_constraints(constraints, self.coef)
+        self.constraints = self.written = _checked_constraints(constraints, self.coef)
         if problem.penalty is not None:
             cost, _, bounds = penalised(problem.penalty, self.coef)
             self.penalty, self.constraints = self.penalty + cost, [*self.constraints, *bounds]
         if cp.Problem(cp.Minimize(self.penalty), self.constraints).is_mixed_integer():
             raise ValueError("constraints and penalty must be convex: no integer variables")
 
-    def conic_form(self, near: Floats) -> ConicForm:
-        """The form that CVXPY gives SCS, with its squares scaled for coefficients like `near`.
-
-        SCS takes no bounds on variables, so those that CVXPY infers, at times wrongly, stay out.
-        """
-        self.coef.value, p = near, self.coef.size
+    def translated(self, near: Floats) -> Translation:
+        """The conic form, with its squares scaled for coefficients like `near`."""
+        self.coef.value = near
         constraints = [self._rescaled(constraint) for constraint in self.constraints]
-        always = 0 * cp.sum(self.coef) <= 1  # SCS needs a constraint, and we need every coefficient
-        model = cp.Problem(cp.Minimize(self.penalty), [*constraints, always])
-        data, _, inverse = Runner("SCS").compile(model)
-        G, dims = csr_array(data["A"]), data["dims"]
-        first = data[cp.settings.PARAM_PROB].var_id_to_col[self.coef.id]
-        order = np.r_[first : first + p, :first, first + p : G.shape[1]]
-        P = csr_array(data["P"] if "P" in data else (len(order), len(order)))
-        h, row = data["b"], np.arange(G.shape[0])
-        is_equation, is_linear = row < dims.zero, row < dims.zero + dims.nonneg
-        is_constant = is_linear & (abs(G).sum(axis=1) == 0)
-        if np.isnan(h).any() or not all(np.isfinite(a).all() for a in (G.data, P.data, data["c"])):
-            raise ValueError("the constraints or the penalty hold a NaN, or an infinite factor")
-        is_fixed = is_constant | np.isinf(h)  # true or false, whatever the coefficients
-        if (is_fixed & is_linear & ((h < 0) | (is_equation & (h != 0)))).any():
-            raise ValueError(INFEASIBLE)
-        if (is_fixed & ~is_linear).any():
-            raise ValueError("only a linear constraint may have an infinite limit")
-        kept = ~is_fixed
-        zero, linear = int((kept & is_equation).sum()), int((kept & is_linear).sum())
-        cones = Cones(zero, linear - zero, dims.soc, dims.psd, dims.exp, dims.p3d)
-        cost = P[order][:, order], data["c"][order], float(inverse[-1][cp.settings.OFFSET])
-        return ConicForm(*cost, G[np.flatnonzero(kept)][:, order], h[kept], cones)
+        model = cp.Problem(cp.Minimize(self.penalty), constraints)
+        return Translation(model, self.coef, self.written)
+
+    def leave_duals(self, translation: Translation, z: Floats) -> tuple[Floats, ...]:
+        """Set the `dual_value` of each constraint from the multipliers z, and return them all."""
+        duals = translation.solution(z=z).dual_vars
+        for constraint, rescaled in zip(
+            self.constraints, translation.model.constraints, strict=True
+        ):
+            if rescaled.id in duals:
+                constraint.save_dual_value(duals[rescaled.id])
+        return tuple(flattened(constraint.dual_value) for constraint in self.constraints)
 
     def penalty_at(self, form: ConicForm, x: Floats) -> float:
         """The penalty as it was written, or its conic form if it has variables of its own."""

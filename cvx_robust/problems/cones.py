@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.sparse import diags_array, vstack
+from scipy.sparse import block_array, csr_array, diags_array, vstack
 
 from cvx_robust.numerics import compensated
 from cvx_robust.numerics.arrays import Floats, Indices, Matrix
@@ -13,6 +13,7 @@ from cvx_robust.problems.formulations import ConvexProblem
 
 # A point inside the exponential cone, and one inside every power cone, and inside their duals.
 _IN_EXPONENTIAL, _IN_POWER = (-1.0, 1.0, 1.0), (1.0, 1.0, 0.0)
+_SWEEPS = 20  # of balancing rows against columns
 
 
 class Cones(NamedTuple):
@@ -134,6 +135,69 @@ class ConicForm(NamedTuple):
         units[units == 0] = 1.0
         return np.where(rows > 0, rows, self.cones.largest(helpers @ units)), units
 
+    def balance(self) -> tuple[Floats, Floats]:
+        """Units of the rows and of x, in which the data have geometric means near 1."""
+        cost = csr_array(np.vstack([self.c, np.sqrt(np.abs(self.P.diagonal()))]))
+        data = block_array([[self.G, csr_array(self.h[:, None])], [cost, None]], format="coo")
+        data.eliminate_zeros()
+        m, n = data.shape
+        cone = np.r_[self.cones.largest(np.arange(m - 2.0)), m - 2, m - 1].astype(int)
+        row, column, logs = cone[data.row], data.col, np.log(np.abs(data.data))
+        in_row, in_column = np.bincount(row, minlength=m), np.bincount(column, minlength=n)
+        columns = np.zeros(n)
+        for _ in range(_SWEEPS):
+            rows = np.bincount(row, logs + columns[column], m) / in_row.clip(1)
+            columns = np.bincount(column, rows[row] - logs, n) / in_column.clip(1)
+        return np.exp(rows[cone[:-2]] - columns[-1]), np.exp(columns[:-1] - columns[-1])
+
+    def reach(self, x: Floats, n_rows: int) -> Floats:
+        """The size at which each variable would first count in the cost or in these first rows."""
+        rows = abs(vstack([self.G[:n_rows], csr_array(self.c[None])], format="coo"))
+        terms = np.r_[self.slack_terms(x)[:n_rows], np.abs(self.c) @ np.abs(x)]
+        least, used = np.full(len(x), np.inf), rows.data > 0
+        np.minimum.at(least, rows.col[used], terms[rows.row[used]] / rows.data[used])
+        return np.where(least < np.inf, least, np.abs(x))
+
+    def evened(self, x: Floats) -> "Evened":
+        """The same model, with the entries of each square's and exponential's cone alike at x.
+
+        These cones compare a value with 1, beside which it may have no digits. CVXPY states
+        |w|² ≤ a·b in rows a + b and a − b: it becomes |w|² ≤ (k·a)·(b/k). And v·exp(u/v) ≤ w
+        becomes v·exp(u/v − log k) ≤ w/k.
+        """
+        G, h, cones, m = self.G, self.h, self.cones, len(self.h)
+        sizes = np.array(cones.soc, int)
+        a = (cones.zero + cones.nonneg + np.cumsum(sizes) - sizes)[sizes > 2]
+        a = a[abs(abs(G[a]) - abs(G[a + 1])).sum(axis=1) == 0]
+        v = m - 3 * len(cones.power) - 3 * np.arange(cones.exp) - 2
+        first = np.r_[a, v]
+
+        def matrix(
+            diagonal: Floats | float, *entries: tuple[Floats | float, Indices, Indices]
+        ) -> Matrix:
+            parts = (csr_array((e + 0.0 * i, (i, j)), shape=(m, m)) for e, i, j in entries)
+            return sum(parts, diags_array(diagonal + np.zeros(m)).tocsr())
+
+        H = matrix(1.0, (1.0, a, a + 1), (1.0, a + 1, a), (-2.0, a + 1, a + 1))
+        G, h = H @ G, H @ h
+        own = np.abs(h - G @ x)
+        seen = np.abs(h) + abs(G) @ self.reach(x, cones.zero + cones.nonneg)
+        # A value near zero is known only as well as the linear rows see it.
+        second = first + 1
+        one = np.maximum(own[first], np.minimum(seen[first], own[second]))
+        other = np.maximum(own[second], np.minimum(seen[second], own[first]))
+        ratio = np.divide(other, one, out=np.ones(len(first)), where=one * other > 0)
+
+        def change(ratio: Floats) -> Matrix:
+            k, w, factors = np.sqrt(ratio[: len(a)]), ratio[len(a) :], np.ones(m)
+            factors[a], factors[a + 1], factors[v + 1] = k / 2, 1 / k / 2, 1 / w
+            return H @ matrix(factors, (-np.log(w), v - 1, v))
+
+        B = change(ratio)
+        return Evened(
+            self._replace(G=csr_array(B @ G), h=B @ h), (change(1 / ratio) @ H).T, (B @ H).T
+        )
+
     def anchors(self, sizes: Floats, z: Floats, slope: float, scale: float) -> Matrix:
         """Rows to whiten with, one for each way in which the side conditions hold coef in place.
 
@@ -153,6 +217,14 @@ class ConicForm(NamedTuple):
         return vstack([diags_array(factors) @ on_coef, diags_array(squares[:p])], format="csr")
 
 
+class Evened(NamedTuple):
+    """An equivalent form, and the matrices that take multipliers `there` and `back`."""
+
+    form: ConicForm
+    there: Matrix
+    back: Matrix
+
+
 class ConicPoint(NamedTuple):
     """An answer x with its penalty as the user wrote it, and a dual point.
 
@@ -167,14 +239,26 @@ class ConicPoint(NamedTuple):
     tangent: Floats
 
 
+class Proof(NamedTuple):
+    """A lower bound on a conic form's cost, and the size of the terms that its gap is beside."""
+
+    bound: float
+    size: float
+
+
 class Referee(Protocol):
-    """Whoever checks a solver's claims about a problem with side conditions."""
+    """Whoever checks a solver's claims about a conic model, or a problem with side conditions."""
 
     def is_optimal(self, problem: ConvexProblem, form: ConicForm, point: ConicPoint) -> bool:
         """Whether the point meets the optimality conditions."""
 
+    def proof(self, form: ConicForm, x: Floats, z: Floats, cost: float) -> Proof | None:
+        """The proof that x, with this `cost` as it was written, is optimal for the form alone."""
+
     def is_infeasible(self, form: ConicForm, x: Floats, z: Floats) -> bool:
         """Whether z combines the constraints into one that nothing meets."""
 
-    def is_unbounded(self, problem: ConvexProblem, form: ConicForm, x: Floats, ray: Floats) -> bool:
+    def is_unbounded(
+        self, problem: ConvexProblem | None, form: ConicForm, x: Floats, ray: Floats
+    ) -> bool:
         """Whether x is feasible, and the objective falls for ever along the ray from it."""
