@@ -5,19 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cvx_robust import bounds, losses
-    from cvx_robust.certificates import certify
     from cvx_robust.estimators.cautions import FitWarning
     from cvx_robust.estimators.fit import Fit, Fits
     from cvx_robust.estimators.fitting import fit, fit_many
     from cvx_robust.estimators.nonlinear.fitting import CurveFit, curve_fit
     from cvx_robust.estimators.selection.ranking import Selection, select
     from cvx_robust.problems.formulations import LAD, Quantile
+    from cvx_robust.problems.impossible import InfeasibleError, UnboundedError
     from cvx_robust.problems.results import (
         Certificate,
         CollinearityWarning,
         ConvergenceWarning,
         Solution,
     )
+    from cvx_robust.solving.certification import certify
     from cvx_robust.solving.solve import solve, to_cvxpy
     from cvx_robust.solving.verification import Verification, verify
     from cvx_robust.tuning.defaults import BPDN, L0, Huber
@@ -27,14 +28,15 @@ __version__ = "0.1.0"
 
 # Each module loads at its first use, which keeps start-up short.
 _HOMES = {
-    "certificates": ("certify",),
     "estimators.cautions": ("FitWarning",),
     "estimators.fit": ("Fit", "Fits"),
     "estimators.fitting": ("fit", "fit_many"),
     "estimators.nonlinear.fitting": ("CurveFit", "curve_fit"),
     "estimators.selection.ranking": ("Selection", "select"),
     "problems.formulations": ("LAD", "Quantile"),
+    "problems.impossible": ("InfeasibleError", "UnboundedError"),
     "problems.results": ("Certificate", "CollinearityWarning", "ConvergenceWarning", "Solution"),
+    "solving.certification": ("certify",),
     "solving.solve": ("solve", "to_cvxpy"),
     "solving.verification": ("Verification", "verify"),
     "tuning.defaults": ("BPDN", "L0", "Huber"),

@@ -77,7 +77,7 @@ class _Trial:
         effect = np.sqrt((X * X).sum(axis=0) / X.shape[0]) * excess / self.yardstick.scale
         allowed = max(_VIOLATION, self.tol or 0.0)
         outside = (excess > allowed * np.abs(self.coef)) & (effect > allowed)
-        certificate = replace(certificate, violation=float(excess.max()))
+        certificate = replace(certificate, violation=float(excess.max()), is_clipped=True)
         if not outside.any():
             return certificate
         j = int(np.argmax(effect * outside))

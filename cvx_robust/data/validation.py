@@ -11,7 +11,7 @@ from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.numerics.arrays import MAX_MAGNITUDE, Floats, Matrix, is_sparse
 from cvx_robust.numerics.linear import dot, squares_and_digest
 
-MAX_COLUMNS = 10_000  # every solver factorises a p×p matrix
+MAX_COLUMNS = 10_000  # of a dense design, whose solvers factorise a p×p matrix
 
 _LEAST_SQUARES, _MOST_SQUARES = MAX_MAGNITUDE**-2, MAX_MAGNITUDE**2
 _FLOAT = np.dtype(np.float64)  # in the machine's byte order, unlike arrays from FITS or netCDF
@@ -52,11 +52,12 @@ def design_matrix(X: Any) -> Matrix:
         X = csr_array(X, copy=True)
         X.data = _convert(X.data, "X")
         X.sum_duplicates()
+        X.eliminate_zeros()
     else:
         X = float_array(X, "X")
     if X.ndim != 2:
         raise ValueError(f"X must be two-dimensional (rows, columns), but has shape {X.shape}")
-    if not 0 < X.shape[1] <= MAX_COLUMNS:
+    if not X.shape[1] or (X.shape[1] > MAX_COLUMNS and not is_sparse(X)):
         raise ValueError(f"X must have 1 to {MAX_COLUMNS:,} columns, but has {X.shape[1]:,}")
     return X
 

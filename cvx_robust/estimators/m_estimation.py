@@ -12,11 +12,11 @@ from cvx_robust.data.rows import Rows, divide_rows
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score, joined
 from cvx_robust.estimators.limits import LEAST_FACTOR
-from cvx_robust.irls.convex import solve_convex
 from cvx_robust.numerics import loss_formulas
 from cvx_robust.numerics.arrays import Floats
 from cvx_robust.problems import scales
 from cvx_robust.problems.formulations import LAD, ConvexProblem, Huber
+from cvx_robust.solving.fast import solve_fast
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
@@ -79,7 +79,7 @@ def solve_with_scale(
     scale = given if isinstance(given, float) else spread
     coef, n_iter, tried = None, 0, []
     for _ in range(_ROUNDS):
-        answer = solve_convex(problem_at(rows, score, scale, penalty), method.max_iter, coef)
+        answer = solve_fast(problem_at(rows, score, scale, penalty), method.max_iter, coef)
         coef, n_iter = answer.coef, n_iter + answer.n_iter
         found = max(scales.estimate(rule, rows.residuals(coef), rows.weights, scale), floor)
         if score.is_l1:  # its minimiser does not depend on the scale

@@ -9,6 +9,7 @@ import numpy as np
 from cvx_robust.exact.big_m import fitted_limits
 from cvx_robust.exact.formulations import convex_formula, l0, penalised
 from cvx_robust.exact.trimming import Trimming
+from cvx_robust.modelling.written import Written
 from cvx_robust.numerics.arrays import Floats
 from cvx_robust.problems.formulations import L0, ConvexProblem, Problem
 
@@ -47,6 +48,9 @@ def to_cvxpy(problem: Problem) -> Model:
     if problem.penalty is not None:
         cost, _, bounds = penalised(problem.penalty, coef)
         objective, constraints = objective + cost, constraints + bounds
+    if problem.side is not None:
+        _, cost, limits, _ = Written.of_side(problem.side, coef)
+        objective, constraints = objective + cost, (*constraints, *limits)
     model = cp.Problem(cp.Minimize(objective), list(constraints))
     return Model(model, coef, formula.delta)
 

@@ -1,7 +1,6 @@
-"""Users' own constraints and penalty: checked, and put in conic form in their own units."""
+"""Users' own constraints and penalty, put in conic form in their own units."""
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import cvxpy as cp
@@ -10,6 +9,7 @@ import numpy as np
 from cvx_robust.exact.conic import Translation, flattened
 from cvx_robust.exact.formulations import penalised
 from cvx_robust.exact.solvers import Runner
+from cvx_robust.modelling.written import Written
 from cvx_robust.numerics.arrays import Floats
 from cvx_robust.problems.cones import ConicForm, Referee
 from cvx_robust.problems.formulations import Problem
@@ -24,21 +24,13 @@ class SideConditions:
     The problem's own l1, l2 and bounds join them in the conic form. The referee checks each claim.
     """
 
-    def __init__(
-        self,
-        problem: Problem,
-        constraints: Callable[..., Any] | None,
-        penalty: Callable[..., Any] | None,
-        referee: Referee,
-    ) -> None:
-        self.coef, self.referee = cp.Variable(problem.rows.p, name="coef"), referee
-        self.penalty = _checked_penalty(penalty, self.coef)
-        self.constraints = self.written = _checked_constraints(constraints, self.coef)
+    def __init__(self, problem: Problem, referee: Referee) -> None:
+        assert problem.side is not None
+        (self.coef, *_), self.penalty, self.written, _ = Written.of_side(problem.side, problem.rows.p)
+        self.constraints, self.referee = self.written, referee
         if problem.penalty is not None:
             cost, _, bounds = penalised(problem.penalty, self.coef)
             self.penalty, self.constraints = self.penalty + cost, [*self.constraints, *bounds]
-        if cp.Problem(cp.Minimize(self.penalty), self.constraints).is_mixed_integer():
-            raise ValueError("constraints and penalty must be convex: no integer variables")
 
     def translated(self, near: Floats) -> Translation:
         """The conic form, with its squares scaled for coefficients like `near`."""
@@ -48,14 +40,14 @@ class SideConditions:
         return Translation(model, self.coef, self.written)
 
     def leave_duals(self, translation: Translation, z: Floats) -> tuple[Floats, ...]:
-        """Set the `dual_value` of each constraint from the multipliers z, and return them all."""
+        """Set the `dual_value` of each constraint from the multipliers z, and return the user's."""
         duals = translation.solution(z=z).dual_vars
         for constraint, rescaled in zip(
             self.constraints, translation.model.constraints, strict=True
         ):
             if rescaled.id in duals:
                 constraint.save_dual_value(duals[rescaled.id])
-        return tuple(flattened(constraint.dual_value) for constraint in self.constraints)
+        return tuple(flattened(constraint.dual_value) for constraint in self.written)
 
     def penalty_at(self, form: ConicForm, x: Floats) -> float:
         """The penalty as it was written, or its conic form if it has variables of its own."""
@@ -92,36 +84,3 @@ def _is_square(node: Any) -> bool:
     if isinstance(node, cp.quad_over_lin):
         return node.args[1].is_constant()
     return isinstance(node, _POWER) and node.p.value == 2
-
-
-def _called(function: Any, name: str, example: str, coef: cp.Variable) -> Any:
-    if not callable(function):
-        raise ValueError(f"{name} must be a function of the coefficients, such as {example}")
-    return function(coef)
-
-
-def _checked_penalty(penalty: Any, coef: cp.Variable) -> Any:
-    if penalty is None:
-        return cp.Constant(0.0)
-    cost = _called(penalty, "penalty", "lambda coef: cp.norm1(coef)", coef)
-    cost = cp.Constant(cost) if isinstance(cost, int | float) else cost
-    if not isinstance(cost, cp.Expression) or not cost.is_scalar():
-        raise ValueError(f"penalty must return one scalar CVXPY expression, not {cost!r}")
-    if not cost.is_convex():
-        raise ValueError(f"the penalty is not convex by CVXPY's rules (DCP): {cost}")
-    return cost
-
-
-def _checked_constraints(constraints: Any, coef: cp.Variable) -> list[Any]:
-    if constraints is None:
-        return []
-    given = _called(constraints, "constraints", "lambda coef: [coef >= 0]", coef)
-    listed = list(given) if np.iterable(given) and not isinstance(given, cp.Expression) else [given]
-    for position, constraint in enumerate(listed):
-        if not isinstance(constraint, cp.Constraint):
-            raise ValueError(f"constraint {position} is not a CVXPY constraint: {constraint!r}")
-        if not constraint.is_dcp():
-            raise ValueError(
-                f"constraint {position} is not convex by CVXPY's rules (DCP): {constraint}"
-            )
-    return listed

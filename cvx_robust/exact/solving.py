@@ -1,6 +1,6 @@
 """Solve one problem, or a path of them, through CVXPY."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import starmap
 from typing import Any
 
@@ -26,8 +26,6 @@ def solve_exact_path(
     problems: Sequence[Any],
     solver: str,
     *,
-    constraints: Callable[..., Any] | None = None,
-    penalty: Callable[..., Any] | None = None,
     referee: Referee | None = None,
     max_iter: int | None = None,
     time_limit: float | None = None,
@@ -35,7 +33,7 @@ def solve_exact_path(
 ) -> list[Answer]:
     """Solve problems that differ only in tau, threshold, lam or k.
 
-    Without `constraints` and `penalty`, the model is compiled once for all of them, unless it has
+    Without side conditions, the model is compiled once for all of them, unless it has
     over 1,000 squared terms, which are faster to compile afresh.
 
     Parameters
@@ -43,10 +41,8 @@ def solve_exact_path(
     problems : sequence of problems
     solver : str
         An installed CVXPY solver that suits them.
-    constraints, penalty : functions of a CVXPY expression `coef`, optional
-        They return a list of convex constraints, and a convex expression to add to the objective.
     referee : Referee
-        Needed with these, to check each claim of the solver.
+        Needed under side conditions, to check each claim of the solver.
     max_iter, time_limit : optional
         For each problem: the solver's iterations (SCIP's nodes) and seconds. L0 gets 20 seconds.
     **solver_options
@@ -58,9 +54,9 @@ def solve_exact_path(
     if not all(_is_alike(problem, first) for problem in problems):
         raise ValueError("the problems of a path may differ only in tau, threshold, lam or k")
     side = None
-    if constraints is not None or penalty is not None:
+    if first.side is not None:
         assert referee is not None
-        side = SideConditions(first, constraints, penalty, referee)
+        side = SideConditions(first, referee)
     reuse = len(problems) > 1
     if isinstance(first, L0) and time_limit is None:
         time_limit = DEFAULT_TIME_LIMIT
@@ -75,4 +71,4 @@ def solve_exact_path(
 def _is_alike(a: Problem, b: Problem) -> bool:
     pairs = ((a.X, b.X), (a.y, b.y), (a.weights, b.weights), (a.penalty, b.penalty))
     same = (one is other or np.array_equal(dense(one), dense(other)) for one, other in pairs)
-    return type(a) is type(b) and all(same)
+    return type(a) is type(b) and a.side is b.side and all(same)

@@ -25,6 +25,14 @@ def residuals(X: Matrix, y: Floats, *parts: Floats) -> Floats:
     return total + error
 
 
+def moments(X: Matrix, u: Floats, total: Floats, error: Floats) -> None:
+    """Add Xᵀu to the sum that `total` and `error` hold together."""
+    if is_sparse(X):
+        _add_sparse_transposed(X.indptr, X.indices, X.data, u, total, error)
+    else:
+        _add_dense(_read_only(X.T), u, total, error)
+
+
 def product(X: Matrix, T: Matrix, delicate: Indices) -> Matrix:
     """(X·T)ᵀ, compensated in the `delicate` columns of T. It is sparse if both are."""
     transposed = (X @ T).T if is_sparse(X) else T.T @ X.T
@@ -82,3 +90,13 @@ def _add_sparse(
         for k in range(starts[i], starts[i + 1]):
             total[i], lost = _multiply_add(total[i], values[k], factors[columns[k]])
             error[i] += lost
+
+
+@strict_kernel
+def _add_sparse_transposed(
+    starts: Indices, columns: Indices, values: Floats, factors: Floats, total: Floats, error: Floats
+) -> None:
+    for i in range(len(factors)):
+        for k in range(starts[i], starts[i + 1]):
+            total[columns[k]], lost = _multiply_add(total[columns[k]], values[k], factors[i])
+            error[columns[k]] += lost

@@ -13,7 +13,7 @@ from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.rows import Block, Rows
 from cvx_robust.data.validation import coefficients, number_in, whole_number
 from cvx_robust.numerics.arrays import Floats, Matrix, is_dask, is_sparse
-from cvx_robust.problems.penalties import Penalty, checked_penalty
+from cvx_robust.problems.penalties import Penalty, Side, checked_penalty, checked_side
 from cvx_robust.problems.terms import Term
 
 
@@ -26,6 +26,7 @@ class Problem:
 
     rows: Rows
     penalty: Penalty | None = None
+    side: Side | None = None
     _parameter: str | None = None
 
     @classmethod
@@ -68,17 +69,29 @@ class Problem:
         other._set(rows=self.rows.with_response(y))
         return other
 
+    def with_side(self, side: Side | None) -> Self:
+        """The same problem with these side conditions too."""
+        if side is None:
+            return self
+        other = copy.copy(self)
+        other._set(side=side if self.side is None else self.side.joined(side))
+        return other
+
     def within_bounds(self, coef: Floats) -> Floats:
         """The nearest coefficients that keep to the bounds."""
         return coef if self.penalty is None else coef.clip(self.penalty.low, self.penalty.high)
 
     def objective(self, coef: Any) -> float:
-        """The objective at `coef`, with the best outlier vector where there is one."""
+        """The objective at `coef`, with the best outlier vector where there is one.
+
+        It includes any `penalty`. Whether `constraints` hold is for `certify` to say.
+        """
         coef = coefficients(coef, require_problem(self).rows.p)
-        return self.objective_from(self.rows.residuals(coef), coef)
+        total = self.objective_from(self.rows.residuals(coef), coef)
+        return total if self.side is None else total + self.side.value(coef)
 
     def objective_from(self, residuals: Floats, coef: Floats) -> float:
-        """The objective, for a caller who already has the residuals of `coef`."""
+        """The objective without side conditions, for a caller who already has the residuals of `coef`."""
         raise NotImplementedError
 
     def delta(self, residuals: Floats) -> Floats | None:
@@ -103,11 +116,13 @@ class ConvexProblem(Problem):
         """
         raise NotImplementedError
 
-    def _hold_data(self, X: Any, y: Any, weights: Any, l1: Any, l2: Any, bounds: Any) -> None:
-        rows = self._hold(X, y, weights)
-        penalty = checked_penalty(rows.p, l1, l2, bounds)
-        require_rows(rows, rows.p if penalty is None else penalty.n_free())
-        self._set(rows=rows, penalty=penalty)
+    def _hold_data(
+        self, X: Any, y: Any, weights: Any, l1_l2_bounds: tuple, constraints_penalty: tuple
+    ) -> None:
+        rows, side = self._hold(X, y, weights), checked_side(*constraints_penalty)
+        penalty = checked_penalty(rows.p, *l1_l2_bounds)
+        require_rows(rows, 0 if side else rows.p if penalty is None else penalty.n_free())
+        self._set(rows=rows, penalty=penalty, side=side)
 
     def objective_from(self, residuals: Floats, coef: Floats) -> float:
         total = sum(self.rows.map(partial(_total_loss, self.loss), residuals))
@@ -158,6 +173,8 @@ class LAD(ConvexProblem):
         Add Σ l1·|coef| + ½ Σ l2·coef² to the objective.
     bounds : (low, high), optional
         Each a number, one number per coefficient, or None for no bound.
+    constraints, penalty : function of the CVXPY variable `coef`, optional
+        They return a list of convex constraints, and a convex term to add to the objective.
 
     Examples
     --------
@@ -176,8 +193,10 @@ class LAD(ConvexProblem):
         l1: Any = None,
         l2: Any = None,
         bounds: Any = None,
+        constraints: Any = None,
+        penalty: Any = None,
     ) -> None:
-        self._hold_data(X, y, weights, l1, l2, bounds)
+        self._hold_data(X, y, weights, (l1, l2, bounds), (constraints, penalty))
 
     @property
     def term(self) -> Term:
@@ -208,9 +227,11 @@ class Quantile(ConvexProblem):
         l1: Any = None,
         l2: Any = None,
         bounds: Any = None,
+        constraints: Any = None,
+        penalty: Any = None,
     ) -> None:
         tau = number_in(tau, "tau", 0.0, 1.0)
-        self._hold_data(X, y, weights, l1, l2, bounds)
+        self._hold_data(X, y, weights, (l1, l2, bounds), (constraints, penalty))
         self._set(tau=tau, loss=partial(_pinball_loss, tau))
 
     @property
@@ -234,8 +255,10 @@ class Huber(_ThresholdProblem):
         l1: Any = None,
         l2: Any = None,
         bounds: Any = None,
+        constraints: Any = None,
+        penalty: Any = None,
     ) -> None:
-        self._hold_data(X, y, weights, l1, l2, bounds)
+        self._hold_data(X, y, weights, (l1, l2, bounds), (constraints, penalty))
         self._hold_threshold(threshold)
 
 
@@ -255,8 +278,10 @@ class BPDN(_ThresholdProblem):
         l1: Any = None,
         l2: Any = None,
         bounds: Any = None,
+        constraints: Any = None,
+        penalty: Any = None,
     ) -> None:
-        self._hold_data(X, y, weights, l1, l2, bounds)
+        self._hold_data(X, y, weights, (l1, l2, bounds), (constraints, penalty))
         self._hold_threshold(lam)
 
     def delta(self, residuals: Floats) -> Floats:
@@ -336,6 +361,11 @@ def require_dense(rows: Rows, what: str) -> None:
         raise ValueError(
             Message(what, f" is not supported on {kind} data: call {remedy} if it fits in memory")
         )
+
+
+def is_model(problem: Any) -> bool:
+    """Whether this is a `cvxpy.Problem`, judged without importing CVXPY."""
+    return hasattr(problem, "get_problem_data")
 
 
 def require_problem(problem: Any) -> Problem:

@@ -1,4 +1,4 @@
-"""The errors of a model that has no optimum. Each is raised only once a ray has been checked."""
+"""The errors of a model that has no optimum, each with a checked ray; and of one that is conic."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -29,6 +29,13 @@ class UnboundedError(ValueError):
     def __str__(self) -> str:
         ray = f"a ray in {_listed(self.moving)}" if self.moving else "a ray"
         return f"the model is unbounded: its objective improves for ever along {ray}"
+
+
+class Unreadable(ValueError):  # noqa: N818
+    """A model is no sum of terms, because of what the argument names."""
+
+    def __str__(self) -> str:
+        return f"the fast side does not take {self.args[0]}"
 
 
 def name_of(position: int, constraint: Any) -> str:

@@ -1,6 +1,6 @@
-"""The l1 and l2 penalties and the bounds on the coefficients of a convex problem."""
+"""What a convex problem adds to its loss: l1, l2 and bounds, and users' own side conditions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +67,44 @@ class MovedPenalty(Penalty):
         term = super().term()
         is_centred = term.low == -term.high  # l1 and l2; the bounds have moved already
         return term._replace(target=np.where(is_centred, -self.origin[term.A.columns], term.target))
+
+
+class Side(NamedTuple):
+    """Users' own `constraints` and `penalty`: functions of a CVXPY variable, or None."""
+
+    constraints: Callable[[Any], Any] | None
+    penalty: Callable[[Any], Any] | None
+
+    def value(self, coef: Floats) -> float:
+        """The penalty. CVXPY's atoms take an array as a constant."""
+        cost = 0.0 if self.penalty is None else self.penalty(coef)
+        return float(np.sum(getattr(cost, "value", cost)))
+
+    def joined(self, other: "Side") -> "Side":
+        """The constraints of both, and the sum of their penalties."""
+        limits, costs = ([f for f in pair if f] for pair in zip(self, other, strict=True))
+        return Side(
+            lambda coef: [each for limit in limits for each in listed(limit(coef))],
+            lambda coef: sum((cost(coef) for cost in costs), 0.0),
+        )
+
+
+def listed(constraints: Any) -> list[Any]:
+    """One constraint, or several, as a list."""
+    is_many = np.iterable(constraints) and not hasattr(constraints, "variables")
+    return list(constraints) if is_many else [constraints]
+
+
+def checked_side(constraints: Any, penalty: Any) -> Side | None:
+    """Validate users' `constraints` and `penalty`, as far as that needs no CVXPY."""
+    if constraints is None and penalty is None:
+        return None
+    examples = {"constraints": "[coef >= 0]", "penalty": "cp.norm1(coef)"}
+    for (name, example), given in zip(examples.items(), (constraints, penalty), strict=True):
+        if given is not None and not callable(given):
+            wanted = "a function of the coefficients"
+            raise ValueError(f"{name} must be {wanted}, such as lambda coef: {example}")
+    return Side(constraints, penalty)
 
 
 def checked_penalty(n_coef: int, l1: Any, l2: Any, bounds: Any) -> Penalty | None:

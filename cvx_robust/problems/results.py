@@ -32,6 +32,8 @@ class Answer(NamedTuple):
     side_cost: float = 0.0  # the value of the user's own penalty
     fragile: bool = False  # the design lost rank or digits, so the status needs a certificate
     detail: str = ""  # what went wrong, where the status alone does not say
+    duals: tuple[Floats, ...] = ()  # of the user's own constraints, in CVXPY's signs
+    fallback: str = ""  # why the default solver was not the fast side
 
     @property
     def converged(self) -> bool:
@@ -42,6 +44,29 @@ class Answer(NamedTuple):
     def message(self) -> str:
         """The status in words."""
         return self.detail or self.status.value
+
+    def solution(
+        self, objective: float, residuals: Floats, delta: Floats | None, solver: str, seconds: float
+    ) -> "Solution":
+        """The answer, completed by what the original data give for it."""
+        return Solution(
+            self.coef,
+            objective,
+            residuals,
+            delta,
+            self.converged,
+            self.n_iter,
+            seconds,
+            self.author or solver,
+            self.message,
+            self.history,
+            self.polish,
+            self.lower_bound,
+            self.raw_coef,
+            self.status,
+            self.duals,
+            self.fallback,
+        )
 
 
 PILOT = "pilot"  # the author of an answer for which a CVXPY solver gave no point
@@ -79,6 +104,13 @@ class Solution:
         What an exact L0 solver proved about the optimum, also when its time ran out.
     ending : Status
         The kind of `status`, for code to test.
+    duals : tuple of arrays
+        One for each of the user's own constraints, in CVXPY's signs.
+    fallback : str
+        What kept the model off the fast side, such as the name of an atom. Otherwise empty.
+
+    For a `cvxpy.Problem`, `coef` holds the entries of its variables in the order of
+    `model.variables()`, each in C order, and `residuals` is empty.
     """
 
     coef: Floats
@@ -95,6 +127,8 @@ class Solution:
     lower_bound: float | None = field(default=None, repr=False)
     raw_coef: Floats | None = field(default=None, repr=False)
     ending: Status = field(default=Status.CONVERGED, repr=False)
+    duals: tuple[Floats, ...] = field(default=(), repr=False)
+    fallback: str = ""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -107,7 +141,7 @@ class Certificate:
         "suboptimal" is proved too. "unproved" means that a limit or rounding stopped the proof.
     objective : float
     lower_bound : float
-        No coefficients have a smaller objective.
+        No coefficients have a smaller objective. Where a model is maximised, none have a larger.
     gap : float
         objective − lower_bound, summed row by row so that huge outliers cannot swamp it.
     tolerance : float
@@ -119,7 +153,7 @@ class Certificate:
     reason : str
         Why the status is not "optimal", and what to do about it. Otherwise empty.
     violation : float
-        How far the coefficients lie outside their bounds. They are judged after clipping.
+        How far the coefficients lie outside their bounds, or break a constraint.
     redundant : tuple of int
         The columns that are combinations of others, to their last digits. The proof leaves them
         out.
@@ -138,6 +172,8 @@ class Certificate:
     violation: float = 0.0
     redundant: tuple[int, ...] = ()
     dual: Floats | None = field(default=None, repr=False)
+    is_maximised: bool = field(default=False, repr=False)
+    is_clipped: bool = field(default=False, repr=False)  # judged after clipping to the bounds
 
     @property
     def optimal(self) -> bool:
@@ -148,7 +184,7 @@ class Certificate:
     def clipping(self) -> str:
         """The `violation` in words, or nothing."""
         words = f"judged after clipping to the bounds, which it missed by {self.violation:.2g}"
-        return words if self.violation else ""
+        return words if self.is_clipped else ""
 
     @property
     def redundancy(self) -> str:
@@ -157,8 +193,9 @@ class Certificate:
         return f"the proof leaves out as redundant: column {listed}" if listed else ""
 
     def __str__(self) -> str:
+        side = "upper" if self.is_maximised else "lower"
         figures = (
-            f"objective {self.objective:.10g}, lower bound {self.lower_bound:.10g}",
+            f"objective {self.objective:.10g}, {side} bound {self.lower_bound:.10g}",
             f"gap {self.gap:.2g}, tolerance {self.tolerance:.2g}, "
             f"relative gap {self.relative_gap:.2g}, distance {self.distance:.2g} robust scales",
         )

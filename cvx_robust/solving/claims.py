@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from cvx_robust.certificates import certify
 from cvx_robust.data.messages import Message
 from cvx_robust.data.refinement import exact_residuals, near_rounding
 from cvx_robust.numerics.arrays import Matrix
 from cvx_robust.problems.formulations import L0, Problem
 from cvx_robust.problems.results import Answer, Certificate
 from cvx_robust.problems.status import Status
+from cvx_robust.solving.certification import certify
 
 
 def is_fragile(problem: Problem, answer: Answer, residuals: Matrix) -> bool:

@@ -63,7 +63,7 @@ def remote_factors(problem: Problem) -> Floats | None:
     return np.clip(_PULLED_TO / distance, 1e-140, 1.0) ** 2
 
 
-def solve_pulled_in(run: Run, factors: Floats, may_refit: bool, problem: Problem) -> Answer:
+def solve_pulled_in(run: Run, factors: Floats, problem: Problem) -> Answer:
     """Solve L0 with lower weights on its remote rows, then refit the kept rows at full weight.
 
     Lower weights bound the optimum from below, so a proof stands if the refit costs no more.
@@ -71,11 +71,11 @@ def solve_pulled_in(run: Run, factors: Floats, may_refit: bool, problem: Problem
     assert isinstance(problem, L0)
     rows = problem.rows
     relaxed = L0(rows.reweighted(factors), None, problem.k)
-    answer = run(relaxed)._replace(residuals=None)
+    answer = run(relaxed.with_side(problem.side))._replace(residuals=None)
     least, kept = relaxed.objective(answer.coef), relaxed.kept(rows.residuals(answer.coef))
-    if may_refit and (factors[kept] < 1).any():
+    if problem.side is None and (factors[kept] < 1).any():
         squares = least_squares(Rows(*rows.whole().take(np.flatnonzero(kept))))
         answer = answer._replace(coef=solve_convex(squares).coef)
-    if answer.converged and problem.objective(answer.coef) > least * (1 + _SAME_COST):
+    if answer.converged and problem.objective_from(rows.residuals(answer.coef), answer.coef) > least * (1 + _SAME_COST):
         return answer._replace(status=Status.REMOTE_ROWS)
     return answer

@@ -2,23 +2,31 @@
 
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.certificates import conic
 from cvx_robust.certificates.l0 import judge_l0, prove_l0
 from cvx_robust.data.messages import Message
 from cvx_robust.data.refinement import hides_responses
 from cvx_robust.data.validation import check_options, coefficients, whole_number
-from cvx_robust.irls.convex import solve_convex
 from cvx_robust.irls.textbook import solve_textbook
 from cvx_robust.irls.trimmed import solve_trimmed
-from cvx_robust.problems.formulations import L0, ConvexProblem, Problem, require_problem
+from cvx_robust.problems.formulations import L0, ConvexProblem, Problem, is_model, require_problem
+from cvx_robust.problems.penalties import checked_side
 from cvx_robust.problems.results import Answer, ConvergenceWarning, Solution, warn_collinear
 from cvx_robust.solving import remedies
 from cvx_robust.solving.claims import confirmed, is_fragile, judged, with_exact_residuals
+from cvx_robust.solving.fast import (
+    FAST_OPTIONS,
+    model_solver,
+    needs_program,
+    proper_name,
+    solve_by_cvxpy,
+    solve_fast,
+)
 
 _PROOF_TIME_LIMIT = 60.0
 _FEW_ROWS = 40  # up to which a proof is quicker than the search for its start
@@ -29,8 +37,8 @@ class Plan(NamedTuple):
 
     solver: str
     accelerate: bool
-    side: dict[str, Any]  # `constraints` and `penalty`, if either is given
     options: dict[str, Any]
+    is_default: bool  # whether the solver was left to us, so that another may stand in
 
     @classmethod
     def of(
@@ -38,31 +46,35 @@ class Plan(NamedTuple):
     ) -> "Plan":
         """Check the arguments."""
         given = {name: value for name, value in options.items() if value is not None}
-        side: dict[str, Any] = {
-            name: given.pop(name) for name in ("constraints", "penalty") if name in given
-        }
-        name = solver_name(require_problem(problem), solver, bool(side), accelerate)
+        name = solver_name(problem, solver, accelerate, given)
         if "max_iter" in given:
             given["max_iter"] = whole_number(given["max_iter"], "max_iter")
         if "start" in given:
             given["start"] = coefficients(given["start"], problem.rows.p, "start")
-        return cls(name, accelerate, side, given)
+        return cls(name, accelerate, given, solver is None)
 
     def run(self, problem: Problem) -> Answer:
         """The solver's answer, with the status that it claims."""
         if self.solver == "irls":
-            return _solve_fast(problem, self.accelerate, self.options)
+            return self._run_fast(problem)
         if self.solver == "bnb":
             return _solve_by_proof(problem, self.options)
-        from cvx_robust.exact import solve_exact
-
-        def run(problem: Problem) -> Answer:
-            return solve_exact(problem, self.solver, referee=conic, **self.side, **self.options)
-
+        run = partial(solve_by_cvxpy, solver=self.solver, **self.options)
         factors = remedies.remote_factors(problem)
         if factors is None:
             return run(problem)
-        return remedies.solve_pulled_in(run, factors, not self.side, problem)
+        return remedies.solve_pulled_in(run, factors, problem)
+
+    def _run_fast(self, problem: Problem) -> Answer:
+        if self.options:
+            searching = ("n_starts", "rng") if isinstance(problem, L0) else ()
+            check_options(self.options, (*FAST_OPTIONS, *searching), "the solver 'irls'")
+        if not self.accelerate:
+            return solve_textbook(problem, **self.options)
+        if isinstance(problem, ConvexProblem):
+            return solve_fast(problem, **self.options, may_fall_back=self.is_default)
+        assert isinstance(problem, L0)
+        return solve_trimmed(problem, **self.options)
 
     def again(self, problem: Problem) -> Answer:
         """`run` on a problem of residuals, which the given start does not suit."""
@@ -71,7 +83,7 @@ class Plan(NamedTuple):
 
 
 def solve(
-    problem: Problem,
+    problem: Any,
     solver: str | None = None,
     *,
     accelerate: bool = True,
@@ -79,22 +91,29 @@ def solve(
     penalty: Callable[[Any], Any] | None = None,
     **options: Any,
 ) -> Solution:
-    """Minimise a problem's objective.
+    """Find the optimum of a problem, or of your own CVXPY model.
 
     Parameters
     ----------
-    problem : LAD, Quantile, Huber, BPDN or L0
+    problem : LAD, Quantile, Huber, BPDN, L0 or cvxpy.Problem
+        A `cvxpy.Problem` also gets its variables' values and its constraints' duals.
     solver : str, optional
         "irls" is the fast side, and the default. "bnb" proves the optimum of L0 by branch and
         bound. Any other name is an installed CVXPY solver, such as "SCS", "OSQP" or "SCIP".
+        Left out, a model that the fast side does not take goes to Clarabel.
     accelerate : bool
         False runs the textbook iteration, and fills `history`.
     constraints, penalty : function of the CVXPY variable `coef`, optional
-        A list of convex constraints, and a convex term to add. They go through CVXPY.
+        A shorthand for giving them to the problem. L0 takes them only here, and goes to SCIP.
     **options
         `max_iter` for all but "bnb". `start` (coefficients) for "irls" and "bnb". `n_starts` and
         `rng` for L0 by "irls". `time_limit` in seconds for all but "irls". `max_nodes` for "bnb".
         A CVXPY solver also takes its own settings.
+
+    Raises
+    ------
+    InfeasibleError, UnboundedError
+        If a checked ray shows that there is no optimum. Both are a `ValueError`.
 
     Examples
     --------
@@ -105,7 +124,11 @@ def solve(
     >>> cr.solve(cr.L0(X, y, k=1), solver="bnb").delta.round(9)
     array([  0.,   0.,   0., 693.,   0.])
     """
-    solution, collinear = solve_quietly(problem, solver, accelerate, constraints, penalty, options)
+    if side := checked_side(constraints, penalty):
+        if is_model(problem):
+            raise ValueError("a cvxpy.Problem holds its own constraints and penalty: add them to it")
+        problem = require_problem(problem).with_side(side)
+    solution, collinear = solve_quietly(problem, solver, accelerate, options)
     if collinear:
         warn_collinear(collinear)
     if not solution.converged:
@@ -115,16 +138,17 @@ def solve(
 
 
 def solve_quietly(
-    problem: Problem,
+    problem: Any,
     solver: str | None = None,
     accelerate: bool = True,
-    constraints: Callable[[Any], Any] | None = None,
-    penalty: Callable[[Any], Any] | None = None,
     options: dict[str, Any] | None = None,
 ) -> tuple[Solution, Sequence[Sequence[int]]]:
     """`solve`, returning the groups of collinear columns in place of any warning."""
-    side = {"constraints": constraints, "penalty": penalty}
-    plan = Plan.of(problem, solver, accelerate, side | options if options else side)
+    if is_model(problem):
+        from cvx_robust.solving.models import solve_model
+
+        return solve_model(problem, solver, accelerate, options or {}), ()
+    plan = Plan.of(require_problem(problem), solver, accelerate, options or {})
     answer, seconds = answer_to(problem, plan)
     return completed(problem, answer, plan.solver, seconds), answer.collinear
 
@@ -133,7 +157,7 @@ def answer_to(problem: Problem, plan: Plan) -> tuple[Answer, float]:
     """A solver's answer with a status that has been checked, and the seconds that it took."""
     began, is_fast = time.perf_counter(), plan.solver == "irls"
     answer = plan.run(problem)
-    if plan.side:  # the referee has checked it
+    if problem.side or (is_fast and plan.accelerate and needs_program(problem)):  # checked already
         return with_exact_residuals(problem, answer), time.perf_counter() - began
     r = problem.rows.residuals(answer.coef) if answer.residuals is None else answer.residuals
     answer, doubtful = answer._replace(residuals=r), hides_responses(problem.rows, answer.coef, r)
@@ -150,57 +174,30 @@ def answer_to(problem: Problem, plan: Plan) -> tuple[Answer, float]:
 
 def completed(problem: Problem, answer: Answer, solver: str, seconds: float) -> Solution:
     """The solution, with its residuals and objective taken from the original data."""
-    coef, residuals = answer.coef, answer.residuals
-    if residuals is None:
-        residuals = problem.rows.residuals(coef)
-    return Solution(
-        coef,
-        problem.objective_from(residuals, coef) + answer.side_cost,
-        residuals,
-        problem.delta(residuals),
-        answer.converged,
-        answer.n_iter,
-        seconds,
-        answer.author or solver,
-        answer.message,
-        answer.history,
-        answer.polish,
-        answer.lower_bound,
-        answer.raw_coef,
-        answer.status,
-    )
+    coef, r = answer.coef, answer.residuals
+    r = problem.rows.residuals(coef) if r is None else r
+    objective = problem.objective_from(r, coef) + answer.side_cost
+    return answer.solution(objective, r, problem.delta(r), solver, seconds)
 
 
-def solver_name(problem: Problem, solver: str | None, modelled: bool, accelerate: bool) -> str:
+def solver_name(
+    problem: Problem, solver: str | None, accelerate: bool = True, options: Collection[str] = ()
+) -> str:
     """The solver's proper name, or its default; refuses one that cannot take the problem."""
-    if solver is None:
-        solver = ("SCIP" if isinstance(problem, L0) else "CLARABEL") if modelled else "irls"
-    elif not isinstance(solver, str):
-        raise ValueError(f"solver must be a name such as 'irls' or 'SCS', not {solver!r}")
+    if problem.side is None:
+        name = "irls" if solver is None else proper_name(solver)
+    elif isinstance(problem, L0):
+        name = "SCIP" if solver is None else proper_name(solver)
+        if name in ("irls", "bnb"):
+            raise ValueError(f"{name!r} takes no constraints= or penalty= for L0: leave solver out")
     else:
-        solver = solver.lower() if solver.lower() in ("irls", "bnb") else solver.upper()
-    if modelled and solver in ("irls", "bnb"):
-        raise ValueError(
-            f"{solver!r} takes no constraints= or penalty=: leave solver out to use CVXPY, "
-            "or give the problem l1=, l2= or bounds="
-        )
-    if not accelerate and solver != "irls":
-        raise ValueError(f"accelerate=False is the textbook iteration of 'irls', not of {solver!r}")
-    if problem.rows.is_dask and solver != "irls":
-        raise ValueError(f"{solver} would gather the Dask array: use the default solver")
-    return solver
-
-
-def _solve_fast(problem: Problem, accelerate: bool, options: dict[str, Any]) -> Answer:
-    if options:
-        searching = ("n_starts", "rng") if isinstance(problem, L0) else ()
-        check_options(options, ("max_iter", "start", *searching), "the solver 'irls'")
-    if not accelerate:
-        return solve_textbook(problem, **options)
-    if isinstance(problem, ConvexProblem):
-        return solve_convex(problem, **options)
-    assert isinstance(problem, L0)
-    return solve_trimmed(problem, **options)
+        name = model_solver(solver, accelerate, options)
+    if not accelerate and name != "irls":
+        raise ValueError(f"accelerate=False is the textbook iteration of 'irls', not of {name!r}")
+    if problem.rows.is_dask and (name != "irls" or problem.side):
+        what = "constraints= and penalty=" if name == "irls" else name
+        raise ValueError(f"{what} would gather the Dask array: use the default solver alone")
+    return name
 
 
 def _solve_by_proof(problem: Problem, options: dict[str, Any]) -> Answer:
@@ -231,5 +228,5 @@ def to_cvxpy(problem: Problem) -> Any:
     """
     from cvx_robust import exact
 
-    solver_name(require_problem(problem), "CVXPY", True, True)
+    solver_name(require_problem(problem), "CVXPY")
     return exact.to_cvxpy(problem)

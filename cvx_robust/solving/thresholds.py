@@ -7,11 +7,11 @@ import numpy as np
 
 from cvx_robust.data import rounding
 from cvx_robust.data.rows import Rows
-from cvx_robust.irls.convex import solve_convex
 from cvx_robust.numerics.arrays import Floats
 from cvx_robust.problems.formulations import LAD, Huber
 from cvx_robust.problems.penalties import Penalty
 from cvx_robust.problems.scales import residual_scale, rounded_scale
+from cvx_robust.solving.fast import solve_fast
 
 _EFFICIENT = 1.345  # scales, for 95% efficiency at the normal distribution
 _ROUNDS = 12
@@ -27,7 +27,7 @@ def default_threshold(
     if rows.n_weighted <= rows.p or (penalty is not None and is_wide(rows)):
         scale = _supported_scale(rows, penalty)
     else:
-        r = rows.residuals(solve_convex(LAD(rows, None)).coef if lad is None else lad)
+        r = rows.residuals(solve_fast(LAD(rows, None)).coef if lad is None else lad)
         scale = residual_scale(rows, r)
         if not (rows.is_dask or rounding.near_resolution(rows.y, scale)):
             return _EFFICIENT * scale
@@ -64,7 +64,7 @@ def _supported_scale(rows: Rows, penalty: Penalty | None) -> float:
     least, low, high, coef = max(least_scale(rows), 1e-6 * scale), 0.0, math.inf, None
     for _ in range(_ROUNDS if scale > least and penalty is not None else 0):
         problem = Huber(rows, None, _EFFICIENT * scale, **penalty_keywords(penalty))
-        coef = solve_convex(problem, start=coef).coef
+        coef = solve_fast(problem, start=coef).coef
         found = max(residual_scale(rows, rows.residuals(coef), 0), least)
         low, high = (scale, high) if found > scale else (low, scale)
         if abs(found - scale) <= 0.1 * scale or high < 1.1 * low:

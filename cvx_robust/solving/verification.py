@@ -1,22 +1,24 @@
 """`verify`: both sides of a problem, each certified, and a verdict."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from cvx_robust.certificates import certify, excess
+from cvx_robust.certificates import excess
 from cvx_robust.certificates.l0 import judge_l0, prove_l0
 from cvx_robust.data.messages import Message
 from cvx_robust.data.rows import Rows
 from cvx_robust.data.validation import coefficients, number_in
 from cvx_robust.numerics.arrays import EPS, Floats
-from cvx_robust.problems.formulations import L0, Problem, require_problem
+from cvx_robust.problems.formulations import L0, Problem, is_model, require_problem
 from cvx_robust.problems.results import PILOT, Answer, Certificate, Solution, warn_collinear
 from cvx_robust.problems.scales import residual_scale
 from cvx_robust.problems.status import Status
-from cvx_robust.solving.solve import completed, solve_quietly, solver_name
+from cvx_robust.solving.certification import certify
+from cvx_robust.solving.fast import needs_program, proper_name
+from cvx_robust.solving.solve import completed, solve_quietly
 from cvx_robust.tables import Table, Tabular
 
 Verdict = Literal["agree", "disagree", "inconclusive"]
@@ -108,7 +110,7 @@ class Verification(Tabular):
 
 
 def verify(
-    problem: Problem,
+    problem: Any,
     solvers: Sequence[str] | None = None,
     *,
     candidates: Mapping[str, Any] | None = None,
@@ -120,17 +122,18 @@ def verify(
 
     Parameters
     ----------
-    problem : LAD, Quantile, Huber, BPDN or L0
+    problem : LAD, Quantile, Huber, BPDN, L0 or cvxpy.Problem
+        A `cvxpy.Problem` is left as it was.
     solvers : list of str, optional
         By default "irls", "SCS" and "OSQP"; for L0, "irls" and, within its size limit, "SCIP".
     candidates : dict, optional
-        Other people's coefficients, by name, to be judged beside the solvers'.
+        Other people's answers, by name and as `certify` takes them, to be judged too.
     options : dict, optional
         For each solver's name, its options for `solve`, such as ``{"irls": {"max_iter": 2}}``.
     tol : float, optional
         The relative gap to accept, as in `certify`.
     time_limit : float
-        Seconds for L0's mixed-integer program, and again for its branch and bound.
+        Seconds for each CVXPY solver on a model or on L0, and again for L0's branch and bound.
 
     Examples
     --------
@@ -141,22 +144,25 @@ def verify(
     >>> cr.verify(problem, candidates={"mine": [1.0, 2.0]}).verdict
     'disagree'
     """
-    problem = require_problem(problem)
     tol = None if tol is None else number_in(tol, "tol", 0.0, 1.0)
+    if not isinstance(candidates, Mapping | None):
+        raise ValueError("candidates must map names to coefficients, such as {'mine': coef}")
+    solvers = [solvers] if isinstance(solvers, str) else solvers
+    if is_model(problem) or needs_program(require_problem(problem)):
+        from cvx_robust.solving.model_verification import verify_model
+
+        return verify_model(problem, solvers, candidates or {}, options or {}, tol, time_limit)
     remarks: list[Finding] = []
     if solvers is None:
         solvers, remarks = _default_solvers(problem)
-    solvers = [solvers] if isinstance(solvers, str) else solvers
-    if not isinstance(candidates, Mapping | None):
-        raise ValueError("candidates must map names to coefficients, such as {'mine': coef}")
-    solutions, collinear = _solutions(problem, solvers, options or {}, time_limit)
+    limit = time_limit if isinstance(problem, L0) else None
+    solutions: dict[str, Solution] = {}
+    collinear: Sequence[Sequence[int]] = ()
+    for name, accelerate, own in runs(solvers, candidates or {}, options or {}, limit):
+        solutions[name], collinear = solve_quietly(problem, name, accelerate, own)
     for name, coef in (candidates or {}).items():
-        if name in solutions:
-            raise ValueError(f"the candidate {name!r} has the name of a solver")
         answer = Answer(coefficients(coef, problem.rows.p, name), Status.GIVEN, 0)
         solutions[name] = completed(problem, answer, name, 0.0)
-    if not solutions:
-        raise ValueError("nothing to verify: give a solver or a candidate")
     if collinear:
         warn_collinear(collinear)
     return _compared(problem, solutions, tol, time_limit, remarks)
@@ -176,25 +182,24 @@ def concluded(
     return Verification(title, verdict, solutions, certificates or {}, distances, notes, **figures)
 
 
-def _solutions(
-    problem: Problem, solvers: Sequence[str], options: Any, time_limit: float
-) -> tuple[dict[str, Solution], Sequence[Sequence[int]]]:
-    """Each solver's solution, and the groups of collinear columns."""
+def runs(
+    solvers: Sequence[str], candidates: Collection[str], options: Any, time_limit: float | None
+) -> Iterator[tuple[str, bool, dict[str, Any]]]:
+    """Each solver's name, `accelerate` and other options, once the arguments are checked."""
     if not isinstance(options, Mapping) or not all(
         isinstance(own, Mapping) for own in options.values()
     ):
         raise ValueError("options must map solvers to options, such as {'irls': {'max_iter': 2}}")
     if unused := [name for name in options if name not in solvers]:
         raise ValueError(f"options are given for {unused}, but the solvers are {list(solvers)}")
-    solutions = {}
-    collinear: Sequence[Sequence[int]] = ()
+    if clashes := [name for name in candidates if name in solvers]:
+        raise ValueError(f"the candidate {clashes[0]!r} has the name of a solver")
+    if not solvers and not candidates:
+        raise ValueError("nothing to verify: give a solver or a candidate")
     for name in solvers:
-        proving = isinstance(problem, L0) and solver_name(problem, name, False, True) != "irls"
-        limit = {"time_limit": time_limit} if proving else {}
+        limit = {} if proper_name(name) == "irls" else {"time_limit": time_limit}
         own = limit | dict(options.get(name, {}))
-        accelerate = bool(own.pop("accelerate", True))
-        solutions[name], collinear = solve_quietly(problem, name, accelerate, options=own)
-    return solutions, collinear
+        yield name, bool(own.pop("accelerate", True)), own
 
 
 def _compared(
@@ -219,11 +224,22 @@ def _compared(
         for name, solution in solutions.items()
         if solution.raw_coef is not None
     }
-    findings = list(remarks)
+    findings = remarks + findings_on(solutions, certificates, distances, tol)
+    return concluded(repr(problem), solutions, distances, findings, certificates, raw_gaps=raw_gaps)
+
+
+def findings_on(
+    solutions: Mapping[str, Solution],
+    certificates: Mapping[str, Certificate],
+    distances: Mapping[str, float],
+    tol: float | None,
+) -> list[Finding]:
+    """What the certificates say of each solution, and of all together."""
+    findings = []
     for name, certificate in certificates.items():
         verdict, why = _verdict_on(solutions[name], certificate)
         findings.append(Finding(verdict, why and Message(f"{name} ", why)))
-        if certificate.violation:
+        if certificate.clipping:
             findings.append(Finding(note=f"{name}: {certificate.clipping}"))
     redundancies = sorted({certificate.redundancy for certificate in certificates.values()})
     findings += [Finding(note=note) for note in redundancies]
@@ -231,7 +247,7 @@ def _compared(
     if agreed and tol is None and max(distances.values()) > _SAME_FIT:
         note = "the minimiser is not unique: these fits differ, and each is optimal"
         findings.append(Finding(note=note))
-    return concluded(repr(problem), solutions, distances, findings, certificates, raw_gaps=raw_gaps)
+    return findings
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:

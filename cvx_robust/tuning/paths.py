@@ -13,7 +13,6 @@ from cvx_robust.data import validation
 from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.fitting import fit_rows
 from cvx_robust.estimators.thresholding import SKIP, threshold_rule
-from cvx_robust.irls.convex import solve_convex
 from cvx_robust.numerics.arrays import Floats, Indices, Mask, is_sparse
 from cvx_robust.problems import scales
 from cvx_robust.problems.formulations import (
@@ -25,8 +24,10 @@ from cvx_robust.problems.formulations import (
     least_squares,
     require_problem,
 )
+from cvx_robust.problems.penalties import checked_side
 from cvx_robust.problems.results import Answer, ConvergenceWarning, Solution, warn_collinear
 from cvx_robust.solving.claims import confirmed
+from cvx_robust.solving.fast import solve_fast
 from cvx_robust.solving.remedies import remote_factors
 from cvx_robust.solving.solve import Plan, answer_to, completed
 from cvx_robust.solving.thresholds import default_threshold, is_wide, least_scale, penalty_keywords
@@ -206,7 +207,7 @@ def path(problem: Problem, values: Any = None, solver: str | None = None, **opti
     Parameters
     ----------
     problem : BPDN, Huber, L0 or Quantile
-        Its own lam, threshold, k or tau is ignored. Its weights, penalties and bounds are kept.
+        Its own lam, threshold, k or tau is ignored. Its weights, penalties and constraints are kept.
     values : array, optional
         By default, lam and threshold run from a quarter of a scale to where no row is an outlier,
         k from 0 to well past the number of outliers, and tau from 0.05 to 0.95.
@@ -230,6 +231,8 @@ def path(problem: Problem, values: Any = None, solver: str | None = None, **opti
         raise ValueError("LAD has no parameter to vary: use Quantile, Huber, BPDN or L0")
     if problem.rows.is_dask:
         raise ValueError("path is not supported on Dask data: call solve for each value")
+    side = checked_side(options.pop("constraints", None), options.pop("penalty", None))
+    problem = problem.with_side(side)
     plan = Plan.of(problem, solver, True, options)
     if values is not None:
         values = np.unique(validation.float_array(values, "values"))
@@ -239,7 +242,7 @@ def path(problem: Problem, values: Any = None, solver: str | None = None, **opti
     values = _grid(problem, reference) if values is None else values
     kind: Any = type(problem)
     problems = [
-        kind(problem.rows, None, value, **penalty_keywords(problem.penalty))
+        kind(problem.rows, None, value, **penalty_keywords(problem.penalty)).with_side(problem.side)
         for value in values.tolist()
     ]
     began = time.perf_counter()
@@ -261,9 +264,9 @@ def _solve_all(problems: list[Any], plan: Plan) -> list[Answer]:
     if not is_ours and remote_factors(problems[0]) is None:
         from cvx_robust.exact import solve_exact_path
 
-        found = solve_exact_path(problems, plan.solver, referee=conic, **plan.side, **plan.options)
+        found = solve_exact_path(problems, plan.solver, referee=conic, **plan.options)
         pairs = zip(problems, found, strict=True)
-        checked = (a if plan.side else confirmed(p, a, plan.solver) for p, a in pairs)
+        checked = (a if p.side else confirmed(p, a, plan.solver) for p, a in pairs)
         return [answer._replace(residuals=None) for answer in checked]
     answers: list[Answer] = []
     for problem in problems:
@@ -290,7 +293,7 @@ def _reference(problem: Problem) -> Reference:
         fit = fit_rows(rows, "ht")
         return Reference(fit.coef, fit.residuals, fit.scale or 16 * fit.rounding, fit.cutoff)
     start = Huber(rows, None, default_threshold(rows, penalty=problem.penalty), **penalty)
-    coef, kept, scale = solve_convex(start).coef, None, 0.0
+    coef, kept, scale = solve_fast(start).coef, None, 0.0
     floor = least_scale(rows) + 1e-150
     for _ in range(20):
         r, free = rows.residuals(coef), min(int(np.count_nonzero(coef)), int(n / 2))
@@ -301,7 +304,7 @@ def _reference(problem: Problem) -> Reference:
         inliers = Rows(*rows.whole().take(kept))
         if np.array_equal(last, kept) or (inliers.n_weighted < rows.p and n > rows.p):  # type: ignore[arg-type]
             break
-        coef = solve_convex(least_squares(inliers, **penalty), start=coef).coef
+        coef = solve_fast(least_squares(inliers, **penalty), start=coef).coef
     return reference
 
 
@@ -316,7 +319,7 @@ def _grid(problem: Problem, reference: Reference | None) -> Any:
         near = count + np.arange(-5, 6)
         grid = np.union1d(spread, near[(near >= 0) & (near <= most)]).astype(np.intp)
         return grid[grid <= rows.n_weighted - rows.p]
-    plain = solve_convex(least_squares(rows, **penalty_keywords(problem.penalty))).coef
+    plain = solve_fast(least_squares(rows, **penalty_keywords(problem.penalty))).coef
     sizes = np.abs(rows.residuals(plain))[rows.whole().row_weights() > 0]
     top = max(1.01 * sizes.max(), reference.scale)
     # The choice falls within a few scales, so most values go there, however gross the outliers.

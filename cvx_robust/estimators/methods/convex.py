@@ -14,10 +14,10 @@ from cvx_robust.estimators.inference import classical, diagnostics
 from cvx_robust.estimators.inference.covariance import PENALTIES
 from cvx_robust.estimators.inference.sums import Covariance, Sums
 from cvx_robust.estimators.methods.base import Penalised
-from cvx_robust.irls.convex import solve_convex
 from cvx_robust.irls.many import solve_many, suits_many
 from cvx_robust.numerics.arrays import Floats, Matrix
 from cvx_robust.problems.formulations import BPDN, LAD, Problem, Quantile, least_squares
+from cvx_robust.solving.fast import solve_fast
 from cvx_robust.solving.thresholds import default_threshold, is_wide
 
 L1, HUBER, SQUARE = losses.get("l1"), losses.get("huber"), losses.get("lp", c=2)
@@ -38,7 +38,7 @@ class Convex(Penalised):
         else:
             if len(problems) < len(Y):
                 problems = [first.with_response(y) for y in Y]
-            answers = [solve_convex(problem, self.max_iter) for problem in problems]
+            answers = [solve_fast(problem, self.max_iter) for problem in problems]
             coef = np.array([answer.coef for answer in answers])
             converged = np.array([answer.converged for answer in answers])
             n_iter = np.array([answer.n_iter for answer in answers])

@@ -1,0 +1,96 @@
+"""The checker of a program's dual point, and of its rays. This file alone decides what they prove.
+
+A row costs at least u·r − softness·u²/2 for any u in its range, where r = target − A·x. So, with
+the imbalance e = Aᵀu − cost, every point x′ has
+
+    objective(x′) ≥ objective(x) − gap − e·(x′ − x),
+    gap = Σ (loss(r) − u·r + softness·u²/2),
+
+and each term of the gap is summed in a form in which nothing cancels. Each entry of e must be
+within the rounding of its own terms, |A|ᵀ|u| + |cost|. It is then exactly zero for some matrix that
+differs from A only in the last digits of its entries (Oettli and Prager), and the bound is exact
+for that one. What e could gain over a move as long as x itself is charged to the gap as well.
+
+A ray is held to the same standard.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cvx_robust.certificates.checker import Loss
+from cvx_robust.certificates.yardstick import NOISE
+from cvx_robust.numerics.arrays import Floats
+from cvx_robust.problems.program import Program
+
+
+class Primal(NamedTuple):
+    """A point x, its residuals, what rounding x can change in them, and the rows' costs."""
+
+    x: Floats
+    r: Floats
+    noise: Floats
+    costs: Floats
+    objective: float
+
+
+class Dual(NamedTuple):
+    """A dual point u within its ranges, its imbalance, and what of that is more than rounding."""
+
+    u: Floats
+    imbalance: Floats
+    surplus: Floats
+
+
+def loss_of(program: Program) -> Loss:
+    """The rows' losses."""
+    return Loss(program.low, program.high, program.softness)
+
+
+def primal(program: Program, x: Floats) -> Primal:
+    """Evaluate a point. Constraints cost nothing here, whether or not they hold."""
+    r = program.A.exact_residuals(program.target, x)
+    slope = loss_of(program).slope(r)
+    costs = slope * (r - program.softness * slope / 2)
+    objective = costs.sum() + program.cost @ x + program.constant
+    return Primal(x, r, NOISE * (program.A.sizes @ np.abs(x)), costs, float(objective))
+
+
+def dual(program: Program, u: Floats) -> Dual:
+    """Evaluate a dual point."""
+    u = u.clip(program.low, program.high)
+    imbalance = program.A.exact_imbalance(u, program.cost)
+    rounding = NOISE * (program.A.sizes.moments(np.abs(u)) + np.abs(program.cost))
+    return Dual(u, imbalance, np.maximum(np.abs(imbalance) - rounding, 0.0))
+
+
+def gaps(program: Program, point: Primal, u: Floats) -> Floats:
+    """Each row's part of the gap. That of a broken constraint is negative."""
+    found, rows = loss_of(program).gaps(point.r, u), program.constraints
+    found[rows] = -u[rows] * point.r[rows]
+    return found
+
+
+def is_infeasible(program: Program, x: Floats, ray: Floats) -> bool:
+    """Farkas: a ray of the constraints' u with Aᵀu = 0, so that u·r is the same at every x.
+
+    At a feasible point it would be at most zero, yet at this one it is positive.
+    """
+    is_allowed = np.isinf(np.where(ray > 0, program.high, program.low)) & program.is_constraint
+    if not (is_allowed | (ray == 0)).all():
+        return False
+    A, point = program.A, primal(program, x)
+    imbalance = A.exact_imbalance(ray, np.zeros(len(x)))
+    is_balanced = (np.abs(imbalance) <= NOISE * A.sizes.moments(np.abs(ray))).all()
+    rounding = np.abs(ray) @ (point.noise + NOISE * np.abs(program.target))
+    return bool(is_balanced and ray @ point.r > 2 * rounding)
+
+
+def is_descent(program: Program, ray: Floats) -> bool:
+    """Whether the objective falls for ever along this ray, from any feasible point."""
+    change = program.A.exact_residuals(np.zeros(len(program.target)), ray)
+    noise = NOISE * (program.A.sizes @ np.abs(ray))
+    moving = np.flatnonzero(np.abs(change) > noise)
+    slopes = np.where(change > 0, program.high, program.low)[moving]
+    rise = slopes @ (change + np.sign(change) * noise)[moving]
+    return bool(rise + program.cost @ ray < -2 * NOISE * (np.abs(program.cost) @ np.abs(ray)))

@@ -1,0 +1,1 @@
+"""The interior-point method, which solves any sum of terms by reweighted least squares."""

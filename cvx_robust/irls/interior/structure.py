@@ -1,0 +1,73 @@
+"""The choice of a factorisation from the places of a matrix's entries."""
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from cvx_robust.data.validation import MAX_COLUMNS
+from cvx_robust.irls.interior.steps import (
+    BandedStep,
+    DenseStep,
+    LongColumnsStep,
+    LongRowsStep,
+    SparseStep,
+    Step,
+)
+from cvx_robust.numerics.arrays import Matrix
+from cvx_robust.numerics.banded import bandwidth
+from cvx_robust.numerics.order import spread_indices
+from cvx_robust.numerics.stacks import Stack
+
+_FEW_COLUMNS = 100  # up to which no structure repays its overhead
+_NARROW = 24  # the widest band for which rotations beat a sparse factorisation
+_FILLED = 0.05  # the share of entries from which a Gram matrix fills in anyway
+_LONG = 0.2  # the share of entries from which a column counts as dense
+
+
+def step_for(A: Stack) -> Step:
+    """The quickest step for this matrix."""
+    n = A.shape[1]
+    if A.bottom is None or n <= _FEW_COLUMNS or A.split > n / 2:
+        return _dense_step(A)
+    inner = _sparse_step(A.bottom)
+    if isinstance(inner, DenseStep):
+        return DenseStep(A)
+    return LongRowsStep(A, inner) if A.split else inner
+
+
+def _dense_step(A: Stack) -> Step:
+    if A.shape[1] > MAX_COLUMNS:
+        raise ValueError(
+            f"the model has {A.shape[1]:,} unknowns in dense rows, past the limit of "
+            f"{MAX_COLUMNS:,}: give sparse data as SciPy sparse matrices"
+        )
+    return DenseStep(A)
+
+
+def _sparse_step(S: Matrix, may_absorb: bool = True) -> Step:
+    m, n = S.shape
+    A = Stack(np.empty((0, n)), S)
+    if bandwidth(S) <= _NARROW:
+        return BandedStep(A)
+    is_long = np.bincount(S.indices, minlength=n) > _LONG * m
+    if may_absorb and 0 < np.count_nonzero(is_long) < n / 2:
+        long, short = np.flatnonzero(is_long), np.flatnonzero(~is_long)
+        inner = _sparse_step(S[:, short], may_absorb=False)
+        if not isinstance(inner, DenseStep):
+            return LongColumnsStep(A, long, short, inner)
+    if n <= MAX_COLUMNS and _sampled_gram(S).nnz > _FILLED * n * n:
+        return DenseStep(A)
+    step = SparseStep(A)
+    order = reverse_cuthill_mckee(step.gram.upper)
+    if bandwidth(S[:, order]) <= _NARROW:
+        return BandedStep(A, order)
+    fills_in = n <= MAX_COLUMNS and step.solver.factors()[0].nnz > _FILLED * n * n
+    return DenseStep(A) if fills_in else step
+
+
+def _sampled_gram(S: Matrix) -> Matrix:
+    """The Gram matrix of about as many rows as could fill it."""
+    m, n = S.shape
+    size = int(min(m, 0.2 * (n * m / S.nnz) ** 2 + 1))
+    sample = abs(csr_array(S[spread_indices(m, size)] if size < m else S))
+    return sample.T @ sample

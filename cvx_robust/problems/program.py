@@ -1,0 +1,130 @@
+"""A program: any sum of terms plus a linear cost, which is the fast side's form of a model."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from cvx_robust.numerics.arrays import Floats, Indices, Mask
+from cvx_robust.numerics.stacks import Stack
+from cvx_robust.problems.terms import Term
+
+import os
+_BALANCING_ROUNDS = 200
+_BALANCED = float(os.environ.get("BAL", 1.3))  # the ratio of the columns' largest and least change at which balancing stops
+_ALONE = 1e-6  # the say of a row with one entry, which any unit of its unknown would suit
+_SAMPLE = 2000  # values from which a typical one is taken
+
+
+class Units(NamedTuple):
+    """Sizes in which all unknowns, and all residuals, can be compared.
+
+    A change of each unknown by its unit in `columns` changes a residual by about its unit in `rows`.
+    """
+
+    rows: Floats
+    columns: Floats
+
+
+class Point(NamedTuple):
+    """The unknowns x, with a dual value u for each row."""
+
+    x: Floats
+    u: Floats
+
+
+class Program:
+    """Minimise cost·x + constant + the sum of the rows' costs at the residuals target − A·x.
+
+    The rows are those of a `Term` without weights, with an array for each field, and low < high.
+    """
+
+    def __init__(self, rows: Term, cost: Floats, constant: float = 0.0) -> None:
+        self.rows, self.cost, self.constant = rows, cost, constant
+        self.A: Stack = rows.A
+        self.target, self.low, self.high, self.softness = rows[1:5]
+
+    @staticmethod
+    def of(terms: Sequence[Term], cost: Floats, constant: float = 0.0) -> "Program":
+        """The sum of these terms, whose weights are positive. Their rows keep their order."""
+        table = np.empty((4, sum(len(term.target) for term in terms)))
+        first = 0
+        for _, target, low, high, softness, weight in terms:
+            fields = target, low * weight, high * weight, softness / weight
+            for line, field in zip(table, fields, strict=True):
+                line[first : first + len(target)] = field
+            first += len(target)
+        return Program(Term(Stack.of([term.A for term in terms]), *table), cost, constant)
+
+    def take(self, rows: Indices) -> "Program":
+        """The program with only these rows, in rising order."""
+        chosen = Term(self.A[rows], *(field[rows] for field in self.rows[1:5]))
+        return Program(chosen, self.cost, self.constant)
+
+    @cached_property
+    def is_constraint(self) -> Mask:
+        """Which rows cost either nothing or infinity."""
+        return self.rows.is_constraint
+
+    @cached_property
+    def constraints(self) -> Indices:
+        """The positions of those rows."""
+        return np.flatnonzero(self.is_constraint)
+
+    @cached_property
+    def has_squares(self) -> bool:
+        """Whether any row has a quadratic part."""
+        return bool(self.softness.any())
+
+    def violations(self, r: Floats) -> Floats:
+        """By how much each of the `constraints` is broken at these residuals."""
+        own = r[self.constraints]
+        end = np.where(own > 0, self.high[self.constraints], self.low[self.constraints])
+        return np.where(np.isinf(end), np.abs(own), 0.0)
+
+    @cached_property
+    def units(self) -> Units:
+        """Sinkhorn's balancing, after which each row sums to 1 and the columns' entries are alike."""
+        sizes, counts = self.A.sizes, self.A.counts
+        say = np.where(counts > 1, 1.0, _ALONE)
+        n_entries = _pattern_sums(self.A, say)
+        columns, per_row = np.ones(len(n_entries)), say
+        for turn in range(_BALANCING_ROUNDS):
+            sums = sizes.moments(per_row)
+            last, columns = columns, np.divide(n_entries, sums, out=columns.copy(), where=sums > 0)
+            rows = sizes @ columns
+            rows[rows == 0] = 1.0
+            change = columns / last
+            if turn and change.max() < _BALANCED * change.min():
+                break
+            per_row = say * counts / rows
+        return Units(rows, columns)
+
+    @cached_property
+    def typical_target(self) -> float:
+        """`typical_distance` from the origin, or 1 if all targets are zero."""
+        return self.typical_distance(self.target) or 1.0
+
+    def typical_distance(self, r: Floats) -> float:
+        """The typical size, in its units, of a residual that costs something; or else of any other."""
+        sizes = np.abs(r) / self.units.rows
+        is_free = np.where(r > 0, self.high, self.low) == 0  # such as a limit of 1e12
+        return typical(sizes[~is_free]) or typical(sizes, 0.1)
+
+
+def typical(sizes: Floats, share: float = 0.5) -> float:
+    """The size with about this share of the positive ones below it, or 0 if there is none."""
+    positive = sizes[sizes > 0]
+    sample = positive[:: (len(positive) // _SAMPLE) | 1]
+    rank = int(share * (len(sample) - 1))
+    return float(np.partition(sample, rank)[rank]) if len(sample) else 0.0
+
+
+def _pattern_sums(A: Stack, weights: Floats) -> Floats:
+    """For each column, the sum of the weights of the rows in which it has an entry."""
+    sums = weights[: A.split] @ (A.top != 0).astype(float)
+    if A.bottom is not None:
+        repeated = np.repeat(weights[A.split :], A.counts[A.split :])
+        sums += np.bincount(A.bottom.indices, repeated, A.shape[1])
+    return sums

@@ -1,0 +1,72 @@
+"""`solve` for a user's own `cvxpy.Problem`."""
+
+import time
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from cvx_robust import exact
+from cvx_robust.certificates import conic
+from cvx_robust.data.validation import check_options, whole_number
+from cvx_robust.modelling.written import Written
+from cvx_robust.problems.impossible import InfeasibleError, UnboundedError
+from cvx_robust.problems.results import Answer, Solution
+from cvx_robust.solving.fast import CONIC_SOLVER, fast_or_conic, model_solver
+from cvx_robust.solving.programs import ProgramForm
+
+
+def solve_model(
+    model: cp.Problem, solver: str | None, accelerate: bool, options: dict[str, Any]
+) -> Solution:
+    """Solve, and leave the answer in the model as `model.solve` would."""
+    began, written = time.perf_counter(), Written.of_model(model)
+    try:
+        answer, name = model_answer(model, written, solver, accelerate, options)
+    except (InfeasibleError, UnboundedError) as error:
+        written.leave_without_optimum(model, isinstance(error, InfeasibleError))
+        raise
+    written.leave_in(model, answer.converged, answer.coef, answer.duals)
+    return model_solution(answer, float(model.value), name, time.perf_counter() - began)
+
+
+def model_answer(
+    model: cp.Problem, written: Written, solver: str | None, accelerate: bool, options: dict[str, Any]
+) -> tuple[Answer, str]:
+    """The checked answer, and the solver that was asked. The model stays as it is."""
+    options = {name: value for name, value in options.items() if value is not None}
+    name = model_solver(solver, accelerate, options)
+    if name != "irls":
+        return conic_answer(model, written, name, options), name
+    check_options(options, ("max_iter",), "the solver 'irls' on a CVXPY model")
+    max_iter = whole_number(options["max_iter"], "max_iter") if options else None
+
+    def fast() -> Answer:
+        form = ProgramForm(None, written)
+        return form.answer(form.optimum(max_iter))
+
+    if solver is not None:
+        return fast(), name
+    return fast_or_conic(fast, lambda: conic_answer(model, written, CONIC_SOLVER, options)), name
+
+
+def conic_answer(
+    model: cp.Problem, written: Written, solver: str, options: dict[str, Any]
+) -> Answer:
+    """A CVXPY solver's answer to the model as it was written. Its `lower_bound` is of the cost."""
+    with written.trying(np.zeros(sum(variable.size for variable in written.variables))):
+        found = exact.solve_model(cp.Problem(model.objective, model.constraints), solver, conic, **options)
+        duals = tuple(constraint.dual_value for constraint in written.constraints)
+        return Answer(
+            written.values(),
+            found.status,
+            found.n_iter,
+            lower_bound=None if found.bound is None else written.sense * found.bound,
+            detail=found.detail,
+            duals=duals if found.has_point else (),
+        )
+
+
+def model_solution(answer: Answer, objective: float, solver: str, seconds: float) -> Solution:
+    """A model has no residuals of its own."""
+    return answer._replace(lower_bound=None).solution(objective, np.empty(0), None, solver, seconds)
