@@ -74,9 +74,9 @@ class Judge:
         """By how much each constraint may be broken: far less than any scale that it lies beside."""
         program, rows = self.program, self.program.constraints
         share, units, limits = max(FEASIBLE, tol or 0.0), program.units.rows[rows], program.target[rows]
-        scale = min(self.scale, typical(np.abs(limits) / units) or np.inf)
+        scale = min(max(self.scale, _STAND_IN * self._spread), typical(np.abs(limits) / units) or np.inf)
         own = np.where(limits != 0, _OWN_DIGITS * (np.abs(limits) + point.noise[rows] / NOISE), np.inf)
-        return share * np.minimum(scale * units, own) + point.noise[rows]
+        return share * np.minimum(scale * units, own) + point.noise[rows] + NOISE * np.abs(limits)
 
     def evaluated_violations(self, point: Primal, tol: float | None) -> Floats:
         """The same where CVXPY evaluates the constraints, with rounding of its own."""

@@ -7,24 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cvx_robust.numerics.arrays import Floats, Indices, Mask
+from cvx_robust.numerics.balancing import Units, balanced
 from cvx_robust.numerics.stacks import Stack
 from cvx_robust.problems.terms import Term
 
-import os
-_BALANCING_ROUNDS = 200
-_BALANCED = float(os.environ.get("BAL", 1.3))  # the ratio of the columns' largest and least change at which balancing stops
-_ALONE = 1e-6  # the say of a row with one entry, which any unit of its unknown would suit
 _SAMPLE = 2000  # values from which a typical one is taken
-
-
-class Units(NamedTuple):
-    """Sizes in which all unknowns, and all residuals, can be compared.
-
-    A change of each unknown by its unit in `columns` changes a residual by about its unit in `rows`.
-    """
-
-    rows: Floats
-    columns: Floats
 
 
 class Point(NamedTuple):
@@ -85,21 +72,8 @@ class Program:
 
     @cached_property
     def units(self) -> Units:
-        """Sinkhorn's balancing, after which each row sums to 1 and the columns' entries are alike."""
-        sizes, counts = self.A.sizes, self.A.counts
-        say = np.where(counts > 1, 1.0, _ALONE)
-        n_entries = _pattern_sums(self.A, say)
-        columns, per_row = np.ones(len(n_entries)), say
-        for turn in range(_BALANCING_ROUNDS):
-            sums = sizes.moments(per_row)
-            last, columns = columns, np.divide(n_entries, sums, out=columns.copy(), where=sums > 0)
-            rows = sizes @ columns
-            rows[rows == 0] = 1.0
-            change = columns / last
-            if turn and change.max() < _BALANCED * change.min():
-                break
-            per_row = say * counts / rows
-        return Units(rows, columns)
+        """Those in which all unknowns, and all residuals, can be compared."""
+        return balanced(self.A, np.abs(self.target) * self._costs_something(self.target))
 
     @cached_property
     def typical_target(self) -> float:
@@ -109,8 +83,11 @@ class Program:
     def typical_distance(self, r: Floats) -> float:
         """The typical size, in its units, of a residual that costs something; or else of any other."""
         sizes = np.abs(r) / self.units.rows
-        is_free = np.where(r > 0, self.high, self.low) == 0  # such as a limit of 1e12
-        return typical(sizes[~is_free]) or typical(sizes, 0.1)
+        return typical(sizes[self._costs_something(r)]) or typical(sizes, 0.1)
+
+    def _costs_something(self, r: Floats) -> Mask:
+        """A residual that does not, such as that of a limit of 1e12, says little of the scale."""
+        return np.where(r > 0, self.high, self.low) != 0
 
 
 def typical(sizes: Floats, share: float = 0.5) -> float:
@@ -119,12 +96,3 @@ def typical(sizes: Floats, share: float = 0.5) -> float:
     sample = positive[:: (len(positive) // _SAMPLE) | 1]
     rank = int(share * (len(sample) - 1))
     return float(np.partition(sample, rank)[rank]) if len(sample) else 0.0
-
-
-def _pattern_sums(A: Stack, weights: Floats) -> Floats:
-    """For each column, the sum of the weights of the rows in which it has an entry."""
-    sums = weights[: A.split] @ (A.top != 0).astype(float)
-    if A.bottom is not None:
-        repeated = np.repeat(weights[A.split :], A.counts[A.split :])
-        sums += np.bincount(A.bottom.indices, repeated, A.shape[1])
-    return sums

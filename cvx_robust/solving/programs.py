@@ -5,6 +5,7 @@ That is a user's own model, a problem with side conditions, or one with many spa
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -176,8 +177,8 @@ class ProgramForm:
         if not (feasible and program.cost.any()):
             return
         for x, _ in Search(derived.steepest_descent(program)).all_points():
-            ray = derived.cleaned(x, program.units.columns)
-            if checker.is_descent(program, ray):
+            rays = derived.cleaned(x, program.units.columns)
+            for ray in filter(partial(checker.is_descent, program), rays):
                 assert self.written is not None
                 raise UnboundedError([v.name() for v, part in self.written.split(ray) if part.any()])
 
@@ -193,8 +194,8 @@ def _conflict(program: Program, rows: Indices) -> tuple[Indices | None, bool]:
         return None, True
     hard = derived.feasibility(program, rows)
     for x, u in Search(derived.least_violation(hard)).all_points():
-        ray = derived.cleaned(u, 1 / hard.units.rows)
-        if checker.is_infeasible(hard, x, ray):
+        rays = derived.cleaned(u, 1 / hard.units.rows)
+        for ray in filter(partial(checker.is_infeasible, hard, x), rays):
             return rows[ray != 0], False
         judge = Judge(hard, Point(x, 0 * u))
         if not len(judge.broken(judge.best)):

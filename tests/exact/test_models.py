@@ -6,8 +6,9 @@ import pytest
 from cvxpy.reductions.solvers.solving_chain import SolvingChain
 from scipy.optimize import linprog, nnls
 
+import cvx_robust as cr
 from cvx_robust.certificates import conic as referee
-from cvx_robust.exact import solve_exact, solve_model
+from cvx_robust.exact import solve_model
 from cvx_robust.problems.formulations import BPDN, LAD, Huber, Quantile
 from cvx_robust.problems.impossible import InfeasibleError, UnboundedError
 from cvx_robust.problems.status import Status
@@ -191,7 +192,7 @@ def test_side_conditions_get_their_duals(problem, loss):
     plain = cp.Problem(cp.Minimize(loss(B - A @ coef)), conditions(coef))
     plain.solve("CLARABEL")
     expected = [constraint.dual_value for constraint in given]
-    answer = solve_exact(problem, "CLARABEL", constraints=conditions, referee=referee)
+    answer = cr.solve(problem, "CLARABEL", constraints=conditions)
     assert problem.objective(answer.coef) == pytest.approx(plain.value, 1e-6)
     for constraint, dual, value in zip(given, answer.duals, expected, strict=True):
         np.testing.assert_allclose(dual, value, rtol=1e-3, atol=1e-4)
@@ -208,7 +209,7 @@ def test_side_conditions_get_their_duals(problem, loss):
 )
 def test_side_conditions_are_named(side, error, message):
     with pytest.raises(error, match=message):
-        solve_exact(LAD(A, B, bounds=(0, None)), "CLARABEL", referee=referee, **side)
+        cr.solve(LAD(A, B, bounds=(0, None)), "CLARABEL", **side)
 
 
 def test_a_solver_without_duals():

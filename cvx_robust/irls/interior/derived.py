@@ -1,6 +1,6 @@
 """Programs that answer questions about another: has it a point, a ray, or an optimum nearby?"""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.sparse import eye_array
@@ -9,7 +9,7 @@ from cvx_robust.numerics.arrays import Floats, Indices
 from cvx_robust.problems.program import Program
 from cvx_robust.problems.terms import Term
 
-_NOISE = 1e-11  # of a ray's largest entry: what stands for a zero
+_NOISES = (1e-13, 1e-10, 1e-7)  # of a ray's largest entry: what stands for a zero
 
 
 def feasibility(program: Program, rows: Indices) -> Program:
@@ -37,10 +37,10 @@ def near(program: Program, r: Floats, radius: float) -> Program:
     return _joined([moved, *_within(program.A, radius * program.units.rows)], program.cost)
 
 
-def cleaned(ray: Floats, units: Floats) -> Floats:
-    """The ray with exact zeros in place of rounding."""
+def cleaned(ray: Floats, units: Floats) -> Iterator[Floats]:
+    """Guesses at the ray with exact zeros in place of rounding."""
     sizes = np.abs(ray) / units
-    return np.where(sizes > _NOISE * sizes.max(initial=0.0), ray, 0.0)
+    return (np.where(sizes > noise * sizes.max(initial=0.0), ray, 0.0) for noise in _NOISES)
 
 
 def _within(A: object, radius: Floats) -> list[Term]:

@@ -62,7 +62,9 @@ class InteriorPoint:
         _weigh(*state, self.program.softness, self.gentle, give, self.weights, self._g)
         self.ridge = self._ridge * max(_KAPPA * min(self.mu * bool(self.n_ends), self.level), _RIDGE * self.level)
         self.step.factorise(self.weights, self.ridge)
-        return self.step.solve(self._g, self.u, self.program.cost)
+        predicted = self.step.solve(self._g, self.u, self.program.cost)
+        *self._lengths_predicted, self.left = self._reach_of(predicted.u)
+        return predicted
 
     def capped(self, weights: Floats) -> Floats:
         """These weights, but none beyond a row's own curvature or the factorisation's reach."""
@@ -71,7 +73,7 @@ class InteriorPoint:
 
     def advance(self, predicted: Move) -> None:
         """Correct the predicted step towards the central path, and go as far as the ends allow."""
-        primal, dual, left = self._reach_of(predicted.u)
+        (primal, dual), left = self._lengths_predicted, self.left
         target = self.mu * min(left, 1.0) ** 3
         trust = min(1.0, float(os.environ.get("TRUST", 10)) * min(primal, dual))
         _aim(self.slack, self.excess, predicted.u, target, trust, self._aims, self._g)
@@ -105,11 +107,15 @@ class InteriorPoint:
 
 def _expected_distance(program: Program, x: Floats, r: Floats) -> float:
     """That to a typical row's kink, or to the furthest of the rows that cannot be outliers."""
-    pulling = (np.abs(r) / program.units.rows)[np.isinf(np.where(r > 0, program.high, program.low))]
+    rows, units = program.constraints, program.units.rows
+    broken = (program.violations(r) / units[rows]).max(initial=0.0)
+    squares = np.flatnonzero(np.isinf(np.where(r > 0, program.high, program.low)) & ~program.is_constraint)
+    stiffness = 1 / program.softness[squares]
+    pulling = math.sqrt(stiffness @ r[squares] ** 2 / (stiffness @ units[squares] ** 2 or 1.0))
     usual = program.typical_target
     if x.any():
         usual = program.typical_distance(r * (np.abs(r) > _AT_KINK * (program.A.sizes @ np.abs(x)))) or usual
-    return max(usual, float(pulling.max(initial=0.0)))
+    return max(usual, float(broken), pulling)
 
 
 def _levels(program: Program, reach: Floats, scale: float) -> tuple[float, float]:

@@ -12,7 +12,9 @@ from cvx_robust.irls.interior.structure import step_for
 from cvx_robust.numerics.arrays import Floats
 from cvx_robust.problems.program import Point, Program, typical
 
-_NEAR = 1e-9  # the gap, as a share of the objective, from which finishing is tried
+import os
+_LEAP = float(os.environ.get("LEAP", 1e-3))
+_NEAR = float(os.environ.get("NEAR", 1e-9))  # the gap, as a share of the objective, from which finishing is tried
 _EXACT = 1e-6  # of a typical cost at the start: the size of an objective that vanishes
 _FINISHES = 8  # after which a run is given up
 _PATIENCE = 30  # steps in which the gap must halve
@@ -58,9 +60,10 @@ class Search:
         while self.n_iter < self.max_iter and patience and finishes < _FINISHES:
             self.n_iter += 1
             predicted = iterate.predict()
-            if iterate.gap <= _NEAR * size:
+            expected = iterate.gap * max(iterate.left, _LEAP)
+            if expected <= _NEAR * size:
                 size = _size(iterate) + _EXACT * iterate.level
-                if iterate.gap <= _NEAR * size:
+                if expected <= _NEAR * size:
                     finishes += 1
                     for self.last in finished(iterate, predicted):  # noqa: B020
                         if size <= 2 * _EXACT * iterate.level and not self.program.cost.any():

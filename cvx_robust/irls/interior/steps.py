@@ -155,9 +155,11 @@ class LongColumnsStep(Step):
         super().__init__(A)
         self.long, self.short, self.inner = long, short, inner
         self.X, self.S = A.as_sparse()[:, long].toarray(), inner.A.as_sparse()
+        self.squares = A.as_sparse().power(2)
 
     def _factorise(self, ridge: Floats) -> None:
         D = self.weights
+        ridge = ridge + _SHIFT * (D @ self.squares)
         self.inner.factorise(D, ridge[self.short])
         self.Z = self.inner.inverse_times((self.S.T @ (self.X * D[:, None])).T)
         rest = self.X - self.S @ self.Z.T
