@@ -59,11 +59,6 @@ class Program:
         """The positions of those rows."""
         return np.flatnonzero(self.is_constraint)
 
-    @cached_property
-    def has_squares(self) -> bool:
-        """Whether any row has a quadratic part."""
-        return bool(self.softness.any())
-
     def violations(self, r: Floats) -> Floats:
         """By how much each of the `constraints` is broken at these residuals."""
         own = r[self.constraints]

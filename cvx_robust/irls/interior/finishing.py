@@ -6,6 +6,7 @@ end, and a free row is asked for r = softness·u. Those equations are linear, an
 factorisation is nearly theirs, so a few steps with compensated residuals solve them.
 """
 
+import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,37 +17,49 @@ from cvx_robust.numerics.arrays import EPS, Floats, Mask
 from cvx_robust.problems.program import Point, Program
 
 _CLEAR = 1e-4  # an indicator this near to 0 or 1 leaves no doubt
-_OFFERED = (2, 5)  # the numbers of steps after which the point may well be exact
+_QUICK_STEPS, _MOST_STEPS = 3, 9  # with the last factorisation, and in all
+_FEW_ROWS = 1000  # beyond which some guess is nearly always wrong
+_ZERO = 1e-4 * EPS  # of a typical size: what stands for zero in a sum that has no terms
 _SHARPER = 1e8  # the factor on the weight of a row whose piece is guessed
 
 
 def finished(iterate: InteriorPoint, predicted: Move) -> Iterator[Point]:
-    """Points that may be optimal. Rows in doubt first stay as they are, and are then guessed."""
+    """Points that may be optimal. The pieces of rows in doubt are guessed, or they stay put."""
     lower, upper = -predicted.u / iterate.slack[0], predicted.u / iterate.slack[1]
     fall, program = np.maximum(lower, upper), iterate.program
     ends = np.where(lower > upper, program.low, program.high)
     is_bound, is_free = fall > 1 - _CLEAR, fall < _CLEAR
-    if (in_doubt := ~(is_bound | is_free)).any():
-        weights, sharper = iterate.weights.copy(), np.where(fall > 0.5, 1 / _SHARPER, _SHARPER)
-        weights[in_doubt] *= sharper[in_doubt]
-        iterate.step.factorise(iterate.capped(weights), iterate.ridge)
-        yield from _refined(iterate, ends, fall > 0.5, fall <= 0.5)
-        iterate.step.factorise(iterate.weights, iterate.ridge)
-    yield from _refined(iterate, ends, is_bound, is_free)
+    in_doubt = ~(is_bound | is_free)
+    if len(ends) <= _FEW_ROWS and in_doubt.any():
+        iterate.sharpen(np.where(in_doubt, np.where(fall > 0.5, 1 / _SHARPER, _SHARPER), 1.0))
+        yield _refined(iterate, ends, fall > 0.5, fall <= 0.5)
+        iterate.sharpen(None)
+    yield _refined(iterate, ends, is_bound, is_free)
+    iterate.sharpen(None)
 
 
-def _refined(iterate: InteriorPoint, ends: Floats, is_bound: Mask, is_free: Mask) -> Iterator[Point]:
+def _refined(iterate: InteriorPoint, ends: Floats, is_bound: Mask, is_free: Mask) -> Point:
+    """The steps are summed apart and added last, so that no rounding of x or u stirs them again."""
     program, A = iterate.program, iterate.program.A
-    x, r, u = iterate.x, iterate.r, np.where(is_bound, ends, iterate.u)
-    noise = np.where(is_free, EPS * (A.sizes @ np.abs(x)), np.inf)
-    for count in range(1, _OFFERED[-1] + 1):
-        g = r - program.softness * u
-        g[np.abs(g) <= noise] = 0.0
-        move = iterate.step.solve(g, 0.0, -A.exact_imbalance(u, program.cost))
-        x, u = x + move.x, np.where(is_bound, u, u + move.u)
-        if count in _OFFERED:
-            yield Point(_snapped(program, x, is_free), u.clip(program.low, program.high))
-        r = A.exact_residuals(program.target, x)
+    x, u = iterate.x, np.where(is_bound, ends, iterate.u)
+    miss = (A.exact_residuals(program.target, x) - program.softness * u) * is_free
+    imbalance = A.exact_imbalance(u, program.cost)
+    most_miss = EPS * (A.sizes @ np.abs(x)) + _ZERO * iterate.scale * program.units.rows
+    most_imbalance = A.sizes.moments(EPS * np.abs(u) + _ZERO * iterate.gentle)
+    dx, du, may_move = np.zeros(len(x)), np.zeros(len(u)), ~is_bound
+    for count in range(_MOST_STEPS):
+        if count == _QUICK_STEPS:  # many bound rows together may outweigh a free one
+            iterate.sharpen(np.where(is_bound, 1 / _SHARPER, 1.0))
+        move = iterate.step.solve(miss, 0.0, -imbalance)
+        change = np.multiply(move.u, may_move, out=move.u)
+        dx += move.x
+        du += change
+        miss -= (move.fitted + program.softness * change) * is_free
+        imbalance += A.moments(change)
+        if (np.abs(imbalance) <= most_imbalance).all() and (np.abs(miss) <= most_miss).all():
+            break
+    if os.environ.get("TRACE"): print("    steps", count, "doubt", (~(is_bound | is_free)).sum(), (abs(imbalance) / most_imbalance).max(), (abs(miss) / most_miss).max())
+    return Point(_snapped(program, x + dx, is_free), (u + du).clip(program.low, program.high))
 
 
 def _snapped(program: Program, x: Floats, is_free: Mask) -> Floats:

@@ -66,16 +66,20 @@ class InteriorPoint:
         *self._lengths_predicted, self.left = self._reach_of(predicted.u)
         return predicted
 
-    def capped(self, weights: Floats) -> Floats:
-        """These weights, but none beyond a row's own curvature or the factorisation's reach."""
-        least = self.level / self.step.stiffest / (self.gentle + np.abs(self.u)) ** 2
-        return np.minimum(weights, 1 / (self.program.softness + least))
+    def sharpen(self, factors: Floats | None) -> None:
+        """Factorise with the weights times these factors, or with this point's own again."""
+        weights = self.weights
+        if factors is not None:
+            least = self.level / self.step.stiffest / (self.gentle + np.abs(self.u)) ** 2
+            weights = np.minimum(self.step.weights * factors, 1 / (self.program.softness + least))
+        if weights is not self.step.weights:
+            self.step.factorise(weights, self.ridge)
 
     def advance(self, predicted: Move) -> None:
         """Correct the predicted step towards the central path, and go as far as the ends allow."""
         (primal, dual), left = self._lengths_predicted, self.left
         target = self.mu * min(left, 1.0) ** 3
-        trust = min(1.0, float(os.environ.get("TRUST", 10)) * min(primal, dual))
+        trust = min(1.0, float(os.environ.get("TRUST", 3)) * min(primal, dual))
         _aim(self.slack, self.excess, predicted.u, target, trust, self._aims, self._g)
         move = self.step.solve(self._g, self.u, self.program.cost)
         fastest = _excess_changes(self.slack, self.excess, move.u, self._aims)
@@ -99,10 +103,7 @@ class InteriorPoint:
         return primal, dual, max(left, 0.0)
 
     def _lengths(self, primal_rate: float, dual_rate: float) -> tuple[float, float]:
-        primal, dual = 1 / max(primal_rate, 1.0), 1 / max(dual_rate, 1.0)
-        if self.program.has_squares and not os.environ.get("SEP"):  # they tie u to x
-            return min(primal, dual), min(primal, dual)
-        return primal, dual
+        return 1 / max(primal_rate, 1.0), 1 / max(dual_rate, 1.0)
 
 
 def _expected_distance(program: Program, x: Floats, r: Floats) -> float:
