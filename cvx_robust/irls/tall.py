@@ -16,22 +16,22 @@ from cvx_robust.problems.screening import Screen
 _ROUNDS = 6
 
 
-def sample_size(rows: Rows) -> int:
+def sample_size(n: int, p: int) -> int:
     """The size that balances the sample against the rows that its error leaves undecided."""
-    return int(0.8 * (rows.n * rows.p) ** (2 / 3)) + 40 * rows.p
+    return int(0.8 * (n * p) ** (2 / 3)) + 40 * p
 
 
 def is_tall(rows: Rows) -> bool:
     """Whether a sample is the quicker way."""
     if rows.is_dask or rows.n <= 20_000:
         return rows.is_dask
-    return rows.n > 6 * sample_size(rows) and not is_sparse(rows.X)
+    return rows.n > 6 * sample_size(rows.n, rows.p) and not is_sparse(rows.X)
 
 
 def solve_tall(search: Search, start: Floats | None) -> Answer:
     """The optimum, or an answer that has not converged where screening does not work."""
     rows = search.problem.rows
-    sample = spanning_sample(rows, sample_size(rows))
+    sample = spanning_sample(rows, sample_size(rows.n, rows.p))
     for _ in range(_ROUNDS):
         screen, basis, b = _pilot(search, sample, start)
         rounds = 3 * _ROUNDS if rows.is_dask else _ROUNDS  # Dask rows have no other way

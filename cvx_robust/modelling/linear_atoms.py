@@ -4,7 +4,7 @@ Atoms are known by the type of an example, since CVXPY's public names are mostly
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -19,6 +19,7 @@ Read = Callable[[Any], Affine]
 Shape = tuple[int, ...]
 
 _SMALL = 4096  # entries up to which a dense matrix is quicker than a sparse one
+_FEW_TERMS = 8  # of each entry of a product of matrices
 _MOSTLY_ZERO = 0.1  # the share of nonzero entries under which a dense matrix is made sparse
 
 
@@ -95,11 +96,19 @@ def _matrix_product(atom: Any, read: Read) -> Affine:
         return _multiplication(atom, read)
     if max(left.ndim, right.ndim) > 2:
         return _by_gradient(atom, read)
-    if left.is_constant():
-        M, function = _as_matrix(value_of(left)), read(right)
-        return function.mapped(_kronecker(M, right.size // M.shape[1], on_left=True))
-    M, function = _as_matrix(value_of(right).T), read(left)
-    return function.mapped(_kronecker(M, left.size // M.shape[1], on_left=False))
+    on_left = left.is_constant()
+    M = _as_matrix(value_of(left) if on_left else value_of(right).T)
+    function = read(right if on_left else left)
+    if (copies := function.size // M.shape[1]) == 1:
+        return function.mapped(M)
+    if is_sparse(M) or M.shape[1] > _FEW_TERMS:
+        pair = csr_array(M), eye_array(copies)
+        return function.mapped(kron(*(pair if on_left else pair[::-1]), format="csr"))
+    # A short sum of scaled selections, which needs no sparse matrix.
+    entries, copy = np.indices((len(M), copies)) if on_left else np.indices((copies, len(M)))[::-1]
+    entries, copy = entries.ravel(), copy.ravel()
+    sources = (k * copies + copy if on_left else copy * M.shape[1] + k for k in range(M.shape[1]))
+    return reduce(Affine.plus, (function.take(s).times(M[entries, k]) for k, s in enumerate(sources)))
 
 
 def _as_matrix(M: Matrix) -> Matrix:
@@ -110,16 +119,6 @@ def _as_matrix(M: Matrix) -> Matrix:
     sample = M[:: len(M) // 64 + 1]
     is_thin = M.size > _SMALL and np.count_nonzero(sample) < _MOSTLY_ZERO * sample.size
     return csr_array(M) if is_thin else M
-
-
-def _kronecker(M: Matrix, copies: int, on_left: bool) -> Matrix:
-    """M ⊗ I or I ⊗ M: what a product with M does to the entries of a matrix."""
-    if copies == 1:
-        return M
-    if not is_sparse(M) and M.size * copies**2 <= _SMALL:
-        return np.kron(M, np.eye(copies)) if on_left else np.kron(np.eye(copies), M)
-    pair: Sequence[Matrix] = csr_array(M), eye_array(copies)
-    return kron(*(pair if on_left else pair[::-1]), format="csr")
 
 
 def _by_gradient(atom: Any, read: Read) -> Affine:

@@ -82,12 +82,15 @@ class Reader:
         if not isinstance(atom, cp.atoms.atom.Atom):
             raise Unreadable(_name(atom))
         if isinstance(atom, cp.norm1):
-            return self.read(cp.abs(atom.args[0])).summed(groups_of(atom), atom.size)
+            return self._helper_for(cp.abs(atom.args[0])).summed(groups_of(atom), atom.size)
         if isinstance(atom, _SUM_OF_SQUARES) and atom.args[1].is_constant():
-            squares = self.read(cp.square(atom.args[0])).times(1 / value_of(atom.args[1]).item())
+            squares = self._helper_for(cp.square(atom.args[0])).times(1 / value_of(atom.args[1]))
             return squares.summed(groups_of(atom), atom.size)
         if atom.is_atom_affine() and not _is_long_sum(atom):
             return linear_atoms.applied(atom, self.read)
+        return self._helper_for(atom)
+
+    def _helper_for(self, atom: Any) -> Affine:
         for arg in atom.args:
             if not arg.is_constant():
                 self.read(arg)  # so that an atom's helpers come after those of its arguments

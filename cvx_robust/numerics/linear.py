@@ -76,7 +76,7 @@ def moments(Qt: Matrix, u: Floats, out: Floats) -> None:
 
 
 @allocating_kernel
-def _add_gram(Qt: Floats, weights: Floats, gram: Floats) -> None:
+def add_gram_compiled(Qt: Floats, weights: Floats, gram: Floats) -> None:
     p, n = Qt.shape
     rows = np.empty(min(n, _TILE) + 1, np.uint64)
     plain, weighted = np.empty((p, len(rows))), np.empty((p, len(rows)))
@@ -107,7 +107,7 @@ def _add_gram(Qt: Floats, weights: Floats, gram: Floats) -> None:
                 gram[below, beside] += d * ((below > j) & (beside > k))
 
 
-@compiled_as(lambda Qt, weights, gram: _add_gram(Qt, weights, gram))
+@compiled_as(lambda Qt, weights, gram: add_gram_compiled(Qt, weights, gram))
 def add_gram(Qt: Matrix, weights: Floats, gram: Floats) -> None:
     """Add Qᵀ·diag(weights)·Q to the lower triangle of `gram`, skipping rows of weight zero."""
     gram += weighted_gram(Qt.T, weights)
@@ -119,7 +119,7 @@ def weighted_gram(X: Matrix, weights: Floats | None = None) -> Floats:
         return (X.T @ X).toarray() if is_sparse(X) else X.T @ X
     if not is_sparse(X) and X.shape[1] < _BLAS_COLUMNS and len(X) > _BLAS_ROWS:
         lower = np.zeros((X.shape[1], X.shape[1]))
-        _add_gram(X.T, weights, lower)
+        add_gram_compiled(X.T, weights, lower)
         return np.tril(lower) + np.tril(lower, -1).T
     used = np.flatnonzero(weights)
     if is_sparse(X):

@@ -8,6 +8,7 @@ from scipy.sparse import csr_array, vstack
 
 from cvx_robust.numerics import compensated
 from cvx_robust.numerics.arrays import Floats, Indices, Matrix, dense, is_sparse
+from cvx_robust.numerics.compiling import kernel
 
 SMALL = 30_000  # entries up to which a sparse matrix costs more in overhead than it saves
 
@@ -41,25 +42,25 @@ class Stack:
         return [self.top] if self.bottom is None else [self.top, self.bottom]
 
     def __matmul__(self, x: Floats) -> Floats:
-        if self.bottom is None:
-            return self.top @ x
-        return np.concatenate([self.top @ x, self.bottom @ x]) if self.split else self.bottom @ x
+        if (B := self.bottom) is None:
+            return self.top.dot(x)
+        out = np.empty(self.shape[0])
+        if self.split:
+            self.top.dot(x, out=out[: self.split])
+        _row_sums(B.indptr, B.indices, B.data, x, out[self.split :])
+        return out
 
     def moments(self, u: Floats) -> Floats:
         """Aᵀu."""
-        if self.bottom is None:
-            return u @ self.top
-        lower = self._bottom_transposed @ u[self.split :]
-        return lower + u[: self.split] @ self.top if self.split else lower
-
-    @cached_property
-    def _bottom_transposed(self) -> Matrix:
-        assert self.bottom is not None
-        return self.bottom.T
+        if (B := self.bottom) is None:
+            return u.dot(self.top)
+        out = u[: self.split].dot(self.top) if self.split else np.zeros(self.shape[1])
+        _add_column_sums(B.indptr, B.indices, B.data, u[self.split :], out)
+        return out
 
     def exact_residuals(self, target: Floats, x: Floats) -> Floats:
         """target − A·x, in compensated arithmetic."""
-        parts = zip(self.blocks, np.split(target, [self.split]), strict=False)
+        parts = zip(self.blocks, (target[: self.split], target[self.split :]), strict=False)
         return np.concatenate([compensated.residuals(block, part, x) for block, part in parts])
 
     def exact_imbalance(self, u: Floats, cost: Floats) -> Floats:
@@ -108,3 +109,29 @@ class Stack:
         if not self.split and self.bottom is not None:
             return self.bottom
         return vstack([csr_array(block) for block in self.blocks], format="csr")
+
+
+# SciPy's own products spend 10 µs on each call, which is most of the time of a small model.
+
+
+@kernel
+def _row_sums(starts: Indices, columns: Indices, values: Floats, x: Floats, out: Floats) -> None:
+    entry = np.uint64(0)
+    for i in range(len(out)):
+        total, end = 0.0, np.uint64(starts[i + 1])
+        while entry < end:
+            total += values[entry] * x[np.uint64(columns[entry])]
+            entry += np.uint64(1)
+        out[i] = total
+
+
+@kernel
+def _add_column_sums(
+    starts: Indices, columns: Indices, values: Floats, u: Floats, out: Floats
+) -> None:
+    entry = np.uint64(0)
+    for i in range(len(u)):
+        factor, end = u[i], np.uint64(starts[i + 1])
+        while entry < end:
+            out[np.uint64(columns[entry])] += values[entry] * factor
+            entry += np.uint64(1)

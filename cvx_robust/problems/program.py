@@ -49,6 +49,11 @@ class Program:
         chosen = Term(self.A[rows], *(field[rows] for field in self.rows[1:5]))
         return Program(chosen, self.cost, self.constant)
 
+    def in_units_of(self, whole: "Program", rows: Indices) -> "Program":
+        """This program, made of these rows of another, with that one's units."""
+        self.units = Units(whole.units.rows[rows], whole.units.columns)
+        return self
+
     @cached_property
     def is_constraint(self) -> Mask:
         """Which rows cost either nothing or infinity."""

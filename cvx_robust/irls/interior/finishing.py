@@ -20,11 +20,16 @@ _CLEAR = 1e-4  # an indicator this near to 0 or 1 leaves no doubt
 _QUICK_STEPS, _MOST_STEPS = 3, 9  # with the last factorisation, and in all
 _FEW_ROWS = 1000  # beyond which some guess is nearly always wrong
 _ZERO = 1e-4 * EPS  # of a typical size: what stands for zero in a sum that has no terms
+_AT_END = 1e-12  # of the end: a slack that is lost in the rounding of u
 _SHARPER = 1e8  # the factor on the weight of a row whose piece is guessed
 
 
-def finished(iterate: InteriorPoint, predicted: Move) -> Iterator[Point]:
-    """Points that may be optimal. The pieces of rows in doubt are guessed, or they stay put."""
+def finished(iterate: InteriorPoint, predicted: Move, is_close: bool) -> Iterator[Point]:
+    """Points that may be optimal, from the most exact to the safest.
+
+    The pieces of rows in doubt are guessed; then those rows keep their places; and then, if the
+    gap `is_close` enough as it is, all rows do.
+    """
     lower, upper = -predicted.u / iterate.slack[0], predicted.u / iterate.slack[1]
     fall, program = np.maximum(lower, upper), iterate.program
     ends = np.where(lower > upper, program.low, program.high)
@@ -36,17 +41,23 @@ def finished(iterate: InteriorPoint, predicted: Move) -> Iterator[Point]:
         iterate.sharpen(None)
     yield _refined(iterate, ends, is_bound, is_free)
     iterate.sharpen(None)
+    if is_close:
+        is_bound &= iterate.slack.min(axis=0) < _AT_END * np.abs(ends)  # as an outlier's u must be
+        yield _refined(iterate, ends, is_bound, iterate.excess.max(axis=0) == 0)
+        iterate.sharpen(None)
 
 
 def _refined(iterate: InteriorPoint, ends: Floats, is_bound: Mask, is_free: Mask) -> Point:
     """The steps are summed apart and added last, so that no rounding of x or u stirs them again."""
-    program, A = iterate.program, iterate.program.A
+    program, A, may_move = iterate.program, iterate.program.A, ~is_bound
     x, u = iterate.x, np.where(is_bound, ends, iterate.u)
-    miss = (A.exact_residuals(program.target, x) - program.softness * u) * is_free
+    miss = A.exact_residuals(program.target, x) - program.softness * u
+    miss -= (iterate.excess[1] - iterate.excess[0]) * ~is_free
+    miss *= may_move
     imbalance = A.exact_imbalance(u, program.cost)
     most_miss = EPS * (A.sizes @ np.abs(x)) + _ZERO * iterate.scale * program.units.rows
     most_imbalance = A.sizes.moments(EPS * np.abs(u) + _ZERO * iterate.gentle)
-    dx, du, may_move = np.zeros(len(x)), np.zeros(len(u)), ~is_bound
+    dx, du = np.zeros(len(x)), np.zeros(len(u))
     for count in range(_MOST_STEPS):
         if count == _QUICK_STEPS:  # many bound rows together may outweigh a free one
             iterate.sharpen(np.where(is_bound, 1 / _SHARPER, 1.0))
@@ -54,7 +65,8 @@ def _refined(iterate: InteriorPoint, ends: Floats, is_bound: Mask, is_free: Mask
         change = np.multiply(move.u, may_move, out=move.u)
         dx += move.x
         du += change
-        miss -= (move.fitted + program.softness * change) * is_free
+        miss -= move.fitted + program.softness * change
+        miss *= is_free
         imbalance += A.moments(change)
         if (np.abs(imbalance) <= most_imbalance).all() and (np.abs(miss) <= most_miss).all():
             break

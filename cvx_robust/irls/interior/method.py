@@ -7,7 +7,7 @@ With r = target − A·x, a point is optimal if Aᵀu = cost and, for each row,
 where z and w are how far the residual lies beyond the row's lower and upper kink. The method asks
 the two products to equal μ, and lets μ fall. Newton's step for that is weighted least squares, with
 
-    D = 1/(softness + z/(u − low) + w/(high − u) + δ).
+    D = 1/max(softness + z/(u − low) + w/(high − u), δ).
 
 So it is a reweighting: a row at a kink gets a large weight, and an outlier a small one. δ keeps the
 weight of an equation finite. It slows the change of u, and does not move the optimum.
@@ -24,7 +24,7 @@ import numpy as np
 from cvx_robust.irls.interior.steps import Move, Step
 from cvx_robust.numerics.arrays import Floats
 from cvx_robust.numerics.compiling import kernel
-from cvx_robust.numerics.linear import add_multiple
+from cvx_robust.numerics.linear import add_multiple, clip
 from cvx_robust.problems.program import Program, typical
 
 _TO_THE_END = 0.9995  # the most of the way to an end that one step may go
@@ -41,7 +41,7 @@ class InteriorPoint:
     `scale` is the distance to the optimum that is expected, in the program's units.
     """
 
-    def __init__(self, program: Program, step: Step, start: Floats, least_scale: float) -> None:
+    def __init__(self, program: Program, step: Step, start: Floats, least_scale: float = 0.0) -> None:
         self.program, self.step, self.x = program, step, start.copy()
         self.r = program.A.exact_residuals(program.target, start) if start.any() else program.target.copy()
         self.scale = scale = max(_expected_distance(program, start, self.r), least_scale)
@@ -71,7 +71,7 @@ class InteriorPoint:
         weights = self.weights
         if factors is not None:
             least = self.level / self.step.stiffest / (self.gentle + np.abs(self.u)) ** 2
-            weights = np.minimum(self.step.weights * factors, 1 / (self.program.softness + least))
+            weights = np.minimum(self.step.weights * factors, 1 / np.maximum(self.program.softness, least))
         if weights is not self.step.weights:
             self.step.factorise(weights, self.ridge)
 
@@ -103,7 +103,9 @@ class InteriorPoint:
         return primal, dual, max(left, 0.0)
 
     def _lengths(self, primal_rate: float, dual_rate: float) -> tuple[float, float]:
-        return 1 / max(primal_rate, 1.0), 1 / max(dual_rate, 1.0)
+        primal, dual = 1 / max(primal_rate, 1.0), 1 / max(dual_rate, 1.0)
+        both = min(primal, dual)  # unequal steps leave a part of r − softness·u unmet
+        return (both, both) if both > float(os.environ.get("BOTH", 0.9)) else (primal, dual)
 
 
 def _expected_distance(program: Program, x: Floats, r: Floats) -> float:
@@ -188,7 +190,7 @@ def _weigh(
     for i in range(len(r)):
         size = gentle[i] + abs(u[i])
         barrier = excess[0, i] / slack[0, i] + excess[1, i] / slack[1, i]
-        weights[i] = size * size / ((softness[i] + barrier) * size * size + give)
+        weights[i] = 1 / clip(softness[i] + barrier, give / (size * size), math.inf)
     for i in range(len(r)):
         g[i] = r[i] - softness[i] * u[i]
 

@@ -2,22 +2,25 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
+from cvx_robust.irls.interior import screening
 from cvx_robust.irls.interior.finishing import finished
 from cvx_robust.irls.interior.method import InteriorPoint
-from cvx_robust.irls.interior.steps import Step, WhitenedStep
+from cvx_robust.irls.interior.steps import Move, Step, WhitenedStep
 from cvx_robust.irls.interior.structure import step_for
-from cvx_robust.numerics.arrays import Floats
+from cvx_robust.numerics.arrays import Floats, Indices
 from cvx_robust.problems.program import Point, Program, typical
 
-import os
-_LEAP = float(os.environ.get("LEAP", 1e-3))
-_NEAR = float(os.environ.get("NEAR", 1e-9))  # the gap, as a share of the objective, from which finishing is tried
-_EXACT = 1e-6  # of a typical cost at the start: the size of an objective that vanishes
-_FINISHES = 8  # after which a run is given up
+_NEAR = 1e-9  # the gap, as a share of the objective, at which finishing should succeed
+_ROUGH = 1e-3  # and the one that is enough for a sample
+_LEAP = 1e-3  # the least share of the gap that a predicted step is trusted to leave
+_VANISHING = 1e-6  # of a typical cost at the start: the size of an objective that vanishes
+_FINISHES = 6  # after which a run is given up
 _PATIENCE = 30  # steps in which the gap must halve
+_SCREENS = 4
 _DIVERGED = 1e12  # times the first gap, or the expected distance
 _GROSS = 1e3  # typical costs, beyond which a row is an outlier
 _WHITENED_COLUMNS, _WHITENED_ENTRIES = 200, 2e7  # up to which the careful step is affordable
@@ -31,53 +34,84 @@ class Search:
 
     def __init__(self, program: Program, max_iter: int | None = None) -> None:
         self.program, self.n_iter, self.max_iter = program, 0, max_iter or math.inf
-        self.step, self.origin = step_for(program.A), np.zeros(len(program.cost))
+        self.origin = np.zeros(len(program.cost))
         self.last = Point(self.origin, np.zeros(len(program.target)))
 
+    @cached_property
+    def step(self) -> Step:
+        """The factorisation that suits the program."""
+        return step_for(self.program.A)
+
     def first_points(self) -> Iterator[Point]:
-        """Those of the run that nearly always suffices."""
-        return self._run(self.step, self.origin)
+        """Those of the runs that nearly always suffice."""
+        if len(tall := screening.tall_rows(self.program)):
+            yield from self._screened(tall)
+        yield from self._run(self.program, self.step, self.origin)
 
     def further_points(self) -> Iterator[Point]:
-        """Those of runs for an optimum far nearer or further than expected, or columns that cancel."""
+        """Those for an optimum far nearer or further than expected, or for columns that cancel."""
         program, (m, n) = self.program, self.program.A.shape
-        yield from self._run(self.step, self.last.x)
+        yield from self._run(program, self.step, self.last.x)
         if n <= _WHITENED_COLUMNS and m * n <= _WHITENED_ENTRIES:
-            yield from self._run(WhitenedStep(program.A), self.origin)
+            yield from self._run(program, WhitenedStep(program.A), self.origin)
         furthest = (np.abs(program.target) / program.units.rows).max(initial=0.0)
-        yield from self._run(self.step, self.origin, _GROSS * program.typical_target)
-        yield from self._run(self.step, self.origin, furthest)
+        for distance in (_GROSS * program.typical_target, furthest):
+            yield from self._run(program, self.step, self.origin, distance)
 
     def all_points(self) -> Iterator[Point]:
         """Those of all runs."""
         yield from self.first_points()
         yield from self.further_points()
 
-    def _run(self, step: Step, start: Floats, least_distance: float = 0.0) -> Iterator[Point]:
-        iterate = InteriorPoint(self.program, step, start, least_distance)
-        first, size, finishes = iterate.gap, _GROSS * iterate.gap, 0
+    def _screened(self, tall: Indices) -> Iterator[Point]:
+        """Solve a sample roughly, and then the rows that it leaves in doubt, until none strays."""
+        sample = screening.sample(self.program, tall)
+        pilot = InteriorPoint(sample, step_for(sample.A), self.origin)
+        if next(self._approach(pilot, _ROUGH), None) is None:
+            return
+        screen = screening.Screen(self.program, tall, pilot.x)
+        for _ in range(_SCREENS):
+            folded = screen.folded()
+            for x, u in self._run(folded, step_for(folded.A), pilot.x):
+                if screen.widened(x):
+                    break
+                self.last = screen.unfolded(x, u)
+                yield self.last
+            else:
+                return
+
+    def _run(
+        self, program: Program, step: Step, start: Floats, least_distance: float = 0.0
+    ) -> Iterator[Point]:
+        iterate = InteriorPoint(program, step, start, least_distance)
+        approach = self._approach(iterate, _NEAR)
+        for _, (predicted, size) in zip(range(_FINISHES), approach, strict=False):
+            for point in finished(iterate, predicted, iterate.gap <= _NEAR * size):
+                self.last = point if program is self.program else self.last
+                if size <= 2 * _VANISHING * iterate.level and not program.cost.any():
+                    yield point._replace(u=0 * point.u)  # which says that no cost is negative
+                yield point
+        if program is self.program and self.last.x is self.origin and np.isfinite(iterate.x).all():
+            self.last = Point(iterate.x, iterate.u)
+
+    def _approach(self, iterate: InteriorPoint, near: float) -> Iterator[tuple[Move, float]]:
+        """Iterate, and give each predicted step that should end `near`, with the objective's size."""
+        start, first, size = iterate.x.copy(), iterate.gap, _GROSS * iterate.gap
+        reach = _DIVERGED * iterate.scale * iterate.program.units.columns
         record, patience = math.inf, _PATIENCE
-        while self.n_iter < self.max_iter and patience and finishes < _FINISHES:
+        while self.n_iter < self.max_iter and patience:
             self.n_iter += 1
             predicted = iterate.predict()
             expected = iterate.gap * max(iterate.left, _LEAP)
-            if expected <= _NEAR * size:
-                size = _size(iterate) + _EXACT * iterate.level
-                if expected <= _NEAR * size:
-                    finishes += 1
-                    for self.last in finished(iterate, predicted):  # noqa: B020
-                        if size <= 2 * _EXACT * iterate.level and not self.program.cost.any():
-                            yield self.last._replace(u=0 * self.last.u)  # no cost is negative
-                        yield self.last
+            if expected <= near * size and expected <= near * (size := _size(iterate)):
+                yield predicted, size
             iterate.advance(predicted)
-            moved = np.abs((iterate.x - start) / self.program.units.columns).max() / iterate.scale
-            if not (iterate.gap <= _DIVERGED * first and moved <= _DIVERGED):
-                return
-            if not finishes:
-                self.last = Point(iterate.x.copy(), iterate.u)
-            patience -= 1
             if iterate.gap < record / 2:
                 record, patience = iterate.gap, _PATIENCE
+                continue
+            patience -= 1
+            if not (iterate.gap <= _DIVERGED * first and (np.abs(iterate.x - start) <= reach).all()):
+                return
 
 
 def _size(iterate: InteriorPoint) -> float:
@@ -85,4 +119,5 @@ def _size(iterate: InteriorPoint) -> float:
     program = iterate.program
     costs = np.abs(iterate.u * iterate.r)[~program.is_constraint]
     costs = np.append(costs, np.abs(program.cost * iterate.x)[program.cost != 0])
-    return float(np.minimum(costs, _GROSS * max(typical(costs), iterate.level)).sum())
+    most = _GROSS * max(typical(costs), iterate.level)
+    return float(np.minimum(costs, most).sum()) + _VANISHING * iterate.level

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
-from cvx_robust.numerics import banded, sparse_gram
+from cvx_robust.numerics import banded
+from cvx_robust.numerics.grams import DenseGram, SparseGram, add_to_lower
 from cvx_robust.numerics.arrays import EPS, Floats, Indices, Matrix
 from cvx_robust.numerics.linear import weighted_gram
 from cvx_robust.numerics.stacks import Stack
@@ -50,6 +51,10 @@ class Step:
         """(AᵀDA + ridge)⁻¹ times a vector, or times each row of a matrix."""
         raise NotImplementedError
 
+    def sandwich(self, E: Floats) -> Floats:
+        """The lower triangle of E·(AᵀDA + ridge)⁻¹·Eᵀ."""
+        return self.inverse_times(E) @ E.T
+
     def solve(self, g: Floats, u: Floats | float, cost: Floats) -> Move:
         """The step for the imbalance Aᵀu − cost."""
         pull = self.weights * g
@@ -64,11 +69,15 @@ class Step:
 class DenseStep(Step):
     """Cholesky's factorisation of the whole Gram matrix, by LAPACK."""
 
+    def __init__(self, A: Stack) -> None:
+        super().__init__(A)
+        self.gram = DenseGram(A.top)
+
     def _factorise(self, ridge: Floats) -> None:
         A, D = self.A, self.weights
-        gram = weighted_gram(A.top, D[: A.split]) if A.split else np.zeros((len(ridge),) * 2)
+        gram = self.gram.lower(D[: A.split])
         if (B := A.bottom) is not None:
-            sparse_gram.add_to_lower(B.indptr, B.indices, B.data, D[A.split :], gram)
+            add_to_lower(B.indptr, B.indices, B.data, D[A.split :], gram)
         self.factor = _cholesky(gram, ridge)
 
     def inverse_times(self, right: Floats) -> Floats:
@@ -98,22 +107,26 @@ class BandedStep(Step):
         solved[..., self.order] = self.band.solve(right[..., self.order])
         return solved
 
+    def sandwich(self, E: Floats) -> Floats:
+        half = self.band.half_solve(E if self.order is None else E[:, self.order])
+        return half @ half.T
+
 
 class SparseStep(Step):
     """The LDLᵀ factorisation of a sparse Gram matrix by QDLDL, which keeps its ordering."""
 
-    def __init__(self, A: Stack) -> None:
+    def __init__(self, A: Stack, pattern: Matrix) -> None:
         import qdldl
 
         super().__init__(A)
-        self.gram = sparse_gram.Gram(A.as_sparse())
+        self.gram = SparseGram(A.as_sparse(), pattern)
         self.solver = qdldl.Solver(self.gram.identity(), upper=True)
 
     def _factorise(self, ridge: Floats) -> None:
         self.solver.update(self.gram.weighted(self.weights, 8 * _SHIFT, ridge), upper=True)
 
     def inverse_times(self, right: Floats) -> Floats:
-        return np.apply_along_axis(self.solver.solve, -1, right)
+        return np.array([*map(self.solver.solve, right)]) if right.ndim > 1 else self.solver.solve(right)
 
 
 class LongRowsStep(Step):
@@ -127,19 +140,19 @@ class LongRowsStep(Step):
     def __init__(self, A: Stack, inner: Step) -> None:
         super().__init__(A)
         self.inner, self.E = inner, np.ascontiguousarray(A.top)
+        self.squares = self.E**2
 
     def _factorise(self, ridge: Floats) -> None:
         own, others = np.split(self.weights, [len(self.E)])
-        self.inner.factorise(others, ridge + _SHIFT * (own @ self.E**2))
-        self.Z = self.inner.inverse_times(self.E)
-        self.factor = _cholesky(self.Z @ self.E.T, 1 / own)
+        self.inner.factorise(others, ridge + _SHIFT * (own @ self.squares))
+        self.factor = _cholesky(self.inner.sandwich(self.E), 1 / own)
 
     def solve(self, g: Floats, u: Floats | float, cost: Floats) -> Move:
         k, inner = len(self.E), self.inner
         pull = np.zeros(len(g)) + u
         pull[k:] += inner.weights * g[k:]
         right = self.A.moments(pull) - cost
-        own = dpotrs(self.factor, g[:k] - self.Z @ right)[0]
+        own = dpotrs(self.factor, g[:k] - self.E @ inner.inverse_times(right))[0]
         dx = inner.inverse_times(right + own @ self.E)
         fitted = self.A @ dx
         return Move(dx, np.append(own, inner.weights * (g[k:] - fitted[k:])), fitted)
@@ -198,9 +211,10 @@ MakeStep = Callable[[Stack], Step]
 
 def _cholesky(gram: Matrix, ridge: Floats) -> Floats:
     """The factor of a lower triangle plus the ridge, shifted until rounding lets it be definite."""
-    diagonal, shift = gram.diagonal().copy(), _SHIFT
+    diagonal, shift = gram.ravel()[:: len(gram) + 1], _SHIFT
+    diagonal += ridge
     while shift < 1:
-        np.fill_diagonal(gram, diagonal * (1 + shift) + ridge)
+        diagonal *= 1 + shift
         factor, failed = dpotrf(gram.T, clean=False)
         if not failed:
             return factor

@@ -1,7 +1,6 @@
 """The choice of a factorisation from the places of a matrix's entries."""
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from cvx_robust.data.validation import MAX_COLUMNS
@@ -15,11 +14,12 @@ from cvx_robust.irls.interior.steps import (
 )
 from cvx_robust.numerics.arrays import Matrix
 from cvx_robust.numerics.banded import bandwidth
+from cvx_robust.numerics.grams import gram_pattern
 from cvx_robust.numerics.order import spread_indices
 from cvx_robust.numerics.stacks import Stack
 
 _FEW_COLUMNS = 100  # up to which no structure repays its overhead
-_NARROW = 24  # the widest band for which rotations beat a sparse factorisation
+_NARROW = 16  # the widest band for which rotations beat a sparse factorisation
 _FILLED = 0.05  # the share of entries from which a Gram matrix fills in anyway
 _LONG = 0.2  # the share of entries from which a column counts as dense
 
@@ -55,19 +55,20 @@ def _sparse_step(S: Matrix, may_absorb: bool = True) -> Step:
         inner = _sparse_step(S[:, short], may_absorb=False)
         if not isinstance(inner, DenseStep):
             return LongColumnsStep(A, long, short, inner)
-    if n <= MAX_COLUMNS and _sampled_gram(S).nnz > _FILLED * n * n:
+    most = _FILLED * n * n if n <= MAX_COLUMNS else np.inf
+    if S.nnz * int(A.counts.max()) > most and gram_pattern(_sample(S)).nnz > most:
         return DenseStep(A)
-    step = SparseStep(A)
-    order = reverse_cuthill_mckee(step.gram.upper)
-    if bandwidth(S[:, order]) <= _NARROW:
+    pattern = gram_pattern(S)
+    order = reverse_cuthill_mckee(pattern, symmetric_mode=True)
+    places = np.argsort(order)
+    if np.abs(np.repeat(places, np.diff(pattern.indptr)) - places[pattern.indices]).max() < _NARROW:
         return BandedStep(A, order)
-    fills_in = n <= MAX_COLUMNS and step.solver.factors()[0].nnz > _FILLED * n * n
-    return DenseStep(A) if fills_in else step
+    step = SparseStep(A, pattern)
+    return DenseStep(A) if most < np.inf and step.solver.factors()[0].nnz > most else step
 
 
-def _sampled_gram(S: Matrix) -> Matrix:
-    """The Gram matrix of about as many rows as could fill it."""
+def _sample(S: Matrix) -> Matrix:
+    """About as many rows as could fill the Gram matrix."""
     m, n = S.shape
-    size = int(min(m, 0.2 * (n * m / S.nnz) ** 2 + 1))
-    sample = abs(csr_array(S[spread_indices(m, size)] if size < m else S))
-    return sample.T @ sample
+    size = int(0.2 * (n * m / S.nnz) ** 2) + 1
+    return S[spread_indices(m, size)] if size < m else S
