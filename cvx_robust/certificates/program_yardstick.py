@@ -1,4 +1,12 @@
-"""What a program's gap and violations are held against, and the certificate that follows."""
+"""What a program's gap and violations are held against, and the certificate that follows.
+
+A point is optimal if it keeps the constraints, and
+
+    gap ≤ bulk/10⁹ + negligible + min(rounding, bulk/10⁶).
+
+`bulk` is the size of the objective, and `negligible` what it costs to move each residual by 1e-12
+of the targets' spread. `rounding` is the gap that float64 unknowns can cause.
+"""
 
 from dataclasses import replace
 
@@ -7,9 +15,9 @@ import numpy as np
 from cvx_robust.certificates import programs
 from cvx_robust.certificates.programs import Primal
 from cvx_robust.certificates.yardstick import GROSS, NOISE, Allowance, Findings, rounding_gaps
-from cvx_robust.numerics.arrays import EPS, Floats, Indices
+from cvx_robust.numerics.arrays import Floats, Indices
 from cvx_robust.numerics.order import response_spread
-from cvx_robust.problems.program import Point, Program, typical
+from cvx_robust.problems.program import Point, Program, thinned, typical
 from cvx_robust.problems.results import Certificate
 
 RELATIVE_GAP = 1e-9  # of the objective, less its gross outliers
@@ -20,7 +28,6 @@ _STAND_IN = 1e-3  # of that spread: the scale of an exact fit
 _OWN_DIGITS = 1e3  # times the accepted violation: the share by which a limit itself may be missed
 _SAME = 1e-7  # of their terms: two evaluations of one expression, with unseen cancellation
 _PIECES = 100.0  # times one row's error: what may add up in an expression of many pieces
-_SAMPLE = 2000
 _NO_POINT = "the search found no dual point that closes the gap, and no better values"
 
 
@@ -36,47 +43,58 @@ class Judge:
     """
 
     def __init__(self, program: Program, best: Point) -> None:
-        self.program = program
+        self.program, self._spread = program, _spread(program)
         self.best, self.dual = programs.primal(program, best.x), programs.dual(program, best.u)
-        self._spread, units = _spread(program), program.units
-        sizes = np.abs(self.best.r)
-        scale = typical((sizes > self.best.noise + _NEGLIGIBLE * self._spread * units.rows) * sizes / units.rows)
+        sizes, noise, units = map(thinned, (self.best.r, self.best.noise, program.units.rows))
+        sizes = (np.abs(sizes) - noise) / units
+        scale = typical(sizes[sizes > _NEGLIGIBLE * self._spread])
         self.scale = min(scale, GROSS * self._spread) or _STAND_IN * self._spread
-        self._gauge_objective()
+        self.bulk, self._negligible = self._objective_sizes()
         # An unknown whose rows all have u = 0 has no terms to hold its imbalance against.
-        gain = (self.dual.surplus * units.columns).max() * self.scale
+        gain = (self.dual.surplus * program.units.columns).max() * self.scale
         self.is_balanced = bool(gain <= NOISE * self.bulk)
 
-    def _gauge_objective(self) -> None:
-        program, best = self.program, self.best
-        losses, paid = ~program.is_constraint, program.cost != 0
-        reach = self._spread * program.units.rows[losses]
-        widths = program.rows.half_width[losses] * reach
-        # A steep penalty is only as steep as its dual values, or as the gentler rows are.
-        gentle = np.minimum(widths, typical(widths[widths < np.inf], 0.25))
-        slopes = np.maximum(np.abs(self.dual.u[losses]) * reach, np.where(widths < np.inf, gentle, np.inf))
-        with np.errstate(divide="ignore"):
-            squares = reach * reach / program.softness[losses] / 2
+    def _objective_sizes(self) -> tuple[float, float]:
+        """`bulk` and `negligible`."""
+        program, paid = self.program, np.flatnonzero(self.program.cost)
+        losses = np.flatnonzero(~program.is_constraint)
         linear = np.abs(program.cost * program.units.columns)[paid] * self._spread
+        slopes, squares = self._costs_of_a_spread(rows := thinned(losses))
+        stand_ins, negligible = (
+            np.minimum(share * slopes, share**2 * squares) for share in (_STAND_IN, _NEGLIGIBLE)
+        )
+        factor = len(losses) / max(len(rows), 1)
+        least = factor * negligible.sum() + _NEGLIGIBLE * linear.sum()
+        costs = np.append(self.best.costs[losses], np.abs(program.cost * self.best.x)[paid])
+        ranked = np.sort(thinned(costs))
+        middle = ranked[(len(ranked) - 1) // 2] if len(ranked) else 0.0
+        most = GROSS * max(middle, typical(np.append(stand_ins, _STAND_IN * thinned(linear))))
+        bulk = np.minimum(costs, most).sum()
+        if bulk <= GROSS * least:  # an exact fit
+            bulk = factor * stand_ins.sum() + _STAND_IN * linear.sum()
+        return float(bulk), float(least)
 
-        def costs_of(share: float) -> Floats:
-            return np.append(np.minimum(share * slopes, share**2 * squares), share * linear)
+    def _costs_of_a_spread(self, rows: Indices) -> tuple[Floats, Floats]:
+        """What a residual of one spread costs on each row's linear piece, and on its square.
 
-        costs, stand_ins = np.append(best.costs[losses], np.abs(program.cost * best.x)[paid]), costs_of(_STAND_IN)
-        sample = costs[:: (len(costs) // _SAMPLE) | 1]
-        middle = np.sort(sample)[(len(sample) - 1) // 2] if len(sample) else 0.0
-        self.bulk = float(np.minimum(costs, GROSS * max(middle, typical(stand_ins))).sum())
-        self.negligible = float(costs_of(_NEGLIGIBLE).sum())
-        if self.bulk <= GROSS * self.negligible:
-            self.bulk = float(stand_ins.sum())
+        A steep penalty counts only as steep as its dual values, or as the gentler rows are.
+        """
+        program, reach = self.program, self._spread * self.program.units.rows[rows]
+        widths = (program.high[rows] - program.low[rows]) / 2 * reach
+        has_ends = widths < np.inf
+        widths[has_ends] = np.minimum(widths[has_ends], typical(widths[has_ends], 0.25))
+        with np.errstate(divide="ignore"):
+            squares = reach * reach / program.softness[rows] / 2
+        return np.maximum(np.abs(self.dual.u[rows]) * reach, widths), squares
 
     def allowed_violations(self, point: Primal, tol: float | None) -> Floats:
-        """By how much each constraint may be broken: far less than any scale that it lies beside."""
+        """By how much each constraint may be broken: far less than any scale that lies beside it."""
         program, rows = self.program, self.program.constraints
-        share, units, limits = max(FEASIBLE, tol or 0.0), program.units.rows[rows], program.target[rows]
-        scale = min(max(self.scale, _STAND_IN * self._spread), typical(np.abs(limits) / units) or np.inf)
-        own = np.where(limits != 0, _OWN_DIGITS * (np.abs(limits) + point.noise[rows] / NOISE), np.inf)
-        return share * np.minimum(scale * units, own) + point.noise[rows] + NOISE * np.abs(limits)
+        units, limits = program.units.rows[rows], np.abs(program.target[rows])
+        scale = min(max(self.scale, _STAND_IN * self._spread), typical(limits / units) or np.inf)
+        rounding = point.noise[rows] + NOISE * limits
+        own = np.where(limits != 0, _OWN_DIGITS / NOISE * rounding, np.inf)
+        return max(FEASIBLE, tol or 0.0) * np.minimum(scale * units, own) + rounding
 
     def evaluated_violations(self, point: Primal, tol: float | None) -> Floats:
         """The same where CVXPY evaluates the constraints, with rounding of its own."""
@@ -86,21 +104,21 @@ class Judge:
 
     def evaluation_error(self, point: Primal, tol: float | None) -> float:
         """How far the objective may differ where CVXPY evaluates it."""
-        program, slopes = self.program, np.abs(programs.loss_of(self.program).slope(point.r, 1.0))
-        slopes = np.where(program.softness > 0, slopes, program.high - program.low)
+        program, noise = self.program, point.noise + NOISE * np.abs(self.program.target)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            slopes = np.fmin(program.high - program.low, (np.abs(point.r) + noise) / program.softness)
         slopes[program.constraints] = np.abs(self.dual.u[program.constraints])
         terms = point.costs.sum() + np.abs(program.cost) @ np.abs(point.x) + abs(program.constant)
-        rounding = slopes @ (point.noise + NOISE * np.abs(program.target))
-        return float(max(_SAME, tol or 0.0) * (terms + self.bulk) + _PIECES * rounding)
+        return float(max(_SAME, tol or 0.0) * (terms + self.bulk) + _PIECES * (slopes @ noise))
 
     def broken(self, point: Primal, tol: float | None = None) -> Indices:
         """The rows of the constraints that do not hold, the worst first."""
-        program = self.program
-        if not len(program.constraints):
-            return program.constraints
-        excess = program.violations(point.r) / (self.allowed_violations(point, tol) + 1e-300)
-        found = np.flatnonzero(~(excess <= 1))
-        return program.constraints[found[np.argsort(-excess[found])]]
+        rows, violations = self.program.constraints, self.program.violations(point.r)
+        if not violations.any():
+            return rows[:0]
+        allowed = self.allowed_violations(point, tol)
+        found = np.flatnonzero(~(violations <= allowed))
+        return rows[found[np.argsort(allowed[found] / violations[found])]]
 
     def distance(self, point: Primal, other: Primal) -> float:
         """The largest difference of two points' residuals, in robust scales."""
@@ -108,7 +126,7 @@ class Judge:
         return float(moved.max(initial=0.0) / self.scale)
 
     def certificate(self, point: Primal, tol: float | None = None) -> Certificate:
-        """The certificate of a point. If it breaks a constraint, the caller says which."""
+        """The certificate of a point. One that breaks a constraint has a `violation`, and no reason."""
         program, best, (u, imbalance, _) = self.program, self.best, self.dual
         gaps = programs.gaps(program, point, u)
         reach = np.maximum(np.abs(point.x), np.abs(best.x)) + self.scale * program.units.columns
@@ -119,20 +137,19 @@ class Judge:
             rival = np.abs(programs.gaps(program, best, u)).sum()
             decrease = max(gaps.sum() - rival - imbalance @ (point.x - best.x), 0.0)
             distance = self.distance(point, best)
-        if not self.is_balanced:
+        if not (self.is_balanced and gap < np.inf):
             gap, lower_bound = np.inf, -np.inf
-        accepted = RELATIVE_GAP * self.bulk + self.negligible
-        rounding = 0.0 if gap <= accepted else self._rounding(point) + charge
+        accepted = RELATIVE_GAP * self.bulk + self._negligible
+        rounding = 0.0 if gap <= accepted and tol is None else self._rounding(point) + charge
         allowance = Allowance(self.bulk, rounding, 0.0)
         findings = Findings(point.objective, lower_bound, gap, decrease, distance, allowance)
         certificate = findings.certificate(accepted, tol, _NO_POINT)
-        violation = float(program.violations(point.r).max(initial=0.0))
-        if len(self.broken(point, tol)):
-            return replace(certificate, status="suboptimal", reason="", violation=violation)
-        return certificate
+        if not len(self.broken(point, tol)):
+            return certificate
+        violation = float(program.violations(point.r).max())
+        return replace(certificate, status="suboptimal", reason="", violation=violation)
 
     def _rounding(self, point: Primal) -> float:
-        """The gap that rounding the unknowns to float64 can cause."""
         program, rows = self.program, self.program.constraints
         losses = rounding_gaps(programs.loss_of(program), point.r, point.noise)
         return float(losses.sum() + np.abs(self.dual.u[rows]) @ point.noise[rows])
@@ -140,7 +157,6 @@ class Judge:
 
 def _spread(program: Program) -> float:
     """The typical target in the program's units, less any offset that the targets share."""
-    targets = program.target[program.target != 0]
-    sample = targets[:: (len(targets) // _SAMPLE) | 1]
-    share = response_spread(sample) / typical(np.abs(sample)) if len(sample) else 1.0
+    targets = thinned(program.target[program.target != 0])
+    share = response_spread(targets) / typical(np.abs(targets)) if len(targets) else 1.0
     return program.typical_target * min(4 * share, 1.0)

@@ -20,8 +20,10 @@ import numpy as np
 
 from cvx_robust.certificates.checker import Loss
 from cvx_robust.certificates.yardstick import NOISE
-from cvx_robust.numerics.arrays import Floats
+from cvx_robust.numerics.arrays import EPS, Floats
 from cvx_robust.problems.program import Program
+
+BALANCED = 4 * EPS  # of its terms: the most that an entry of the imbalance may be
 
 
 class Primal(NamedTuple):
@@ -60,7 +62,7 @@ def dual(program: Program, u: Floats) -> Dual:
     """Evaluate a dual point."""
     u = u.clip(program.low, program.high)
     imbalance = program.A.exact_imbalance(u, program.cost)
-    rounding = NOISE * (program.A.sizes.moments(np.abs(u)) + np.abs(program.cost))
+    rounding = BALANCED * (program.A.sizes.moments(np.abs(u)) + np.abs(program.cost))
     return Dual(u, imbalance, np.maximum(np.abs(imbalance) - rounding, 0.0))
 
 
@@ -81,7 +83,7 @@ def is_infeasible(program: Program, x: Floats, ray: Floats) -> bool:
         return False
     A, point = program.A, primal(program, x)
     imbalance = A.exact_imbalance(ray, np.zeros(len(x)))
-    is_balanced = (np.abs(imbalance) <= NOISE * A.sizes.moments(np.abs(ray))).all()
+    is_balanced = (np.abs(imbalance) <= BALANCED * A.sizes.moments(np.abs(ray))).all()
     rounding = np.abs(ray) @ (point.noise + NOISE * np.abs(program.target))
     return bool(is_balanced and ray @ point.r > 2 * rounding)
 

@@ -160,9 +160,9 @@ class Findings(NamedTuple):
         size, rounding = max(self.allowance.bulk + self.decrease, self.gap), self.allowance.rounding
         accepted = default if tol is None else tol * size
         tolerance = accepted + self.allowance.excused
-        relative_gap = self.gap / size if size > 0 else 0.0
+        relative_gap = 1.0 if size == np.inf else self.gap / size if size > 0 else 0.0
         status: Any = "unproved"
-        if self.gap <= tolerance:
+        if self.gap <= tolerance < np.inf:
             status, reason = "optimal", ""
         elif self.decrease > max(tolerance, _LIKELY * rounding):
             status, reason = "suboptimal", self._beaten(relative_gap)

@@ -99,7 +99,7 @@ class Fit(Tabular):
 
     @property
     def penalty(self) -> dict[str, Any]:
-        """The `settings` that bias the fit: any of `l1`, `l2` and `bounds`."""
+        """The `settings` that bias the fit: its penalties, bounds and constraints."""
         return {name: self.settings[name] for name in covariance.PENALTIES if name in self.settings}
 
     @property

@@ -74,8 +74,8 @@ def fit(
           number), `scheme` ("weights", "residuals", "pseudo" or "huber-kleiner"), `studentize`,
           `start` ("ols", "lad", "s" or coefficients), `accelerate` and `tol`.
         - "mallows", "schweppe": `leverage` ("hat", "robust" or one weight per row).
-        - Convex methods with a squared, Huber or L1 loss: `l1`, `l2` and `bounds`, which leave
-          the intercept free.
+        - Convex methods with a squared, Huber or L1 loss: `l1`, `l2`, `bounds`, `constraints` and
+          `penalty`. They act on the slopes, and leave the intercept free.
         - Methods with random starts: `rng` and `n_starts`. All but "ols": `max_iter`.
 
     Examples

@@ -1,6 +1,7 @@
 """What a convex problem adds to its loss: l1, l2 and bounds, and users' own side conditions."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,6 +81,10 @@ class Side(NamedTuple):
         cost = 0.0 if self.penalty is None else self.penalty(coef)
         return float(np.sum(getattr(cost, "value", cost)))
 
+    def without_first(self) -> "Side":
+        """The same conditions on all coefficients but the first, which is an intercept."""
+        return Side(*(f and partial(_on_slopes, f) for f in self))
+
     def joined(self, other: "Side") -> "Side":
         """The constraints of both, and the sum of their penalties."""
         limits, costs = ([f for f in pair if f] for pair in zip(self, other, strict=True))
@@ -87,6 +92,10 @@ class Side(NamedTuple):
             lambda coef: [each for limit in limits for each in listed(limit(coef))],
             lambda coef: sum((cost(coef) for cost in costs), 0.0),
         )
+
+
+def _on_slopes(function: Callable[[Any], Any], coef: Any) -> Any:
+    return function(coef[1:])
 
 
 def listed(constraints: Any) -> list[Any]:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_robust.numerics.arrays import Floats, Indices, Mask
+from cvx_robust.numerics.arrays import Floats, Indices, Mask, Matrix
 from cvx_robust.numerics.balancing import Units, balanced
+from cvx_robust.numerics.order import spread_indices
 from cvx_robust.numerics.stacks import Stack
 from cvx_robust.problems.terms import Term
 
@@ -90,9 +91,13 @@ class Program:
         return np.where(r > 0, self.high, self.low) != 0
 
 
+def thinned(values: Matrix) -> Matrix:
+    """Enough of the values to tell their typical size."""
+    return values if len(values) <= 2 * _SAMPLE else values[spread_indices(len(values), _SAMPLE)]
+
+
 def typical(sizes: Floats, share: float = 0.5) -> float:
     """The size with about this share of the positive ones below it, or 0 if there is none."""
-    positive = sizes[sizes > 0]
-    sample = positive[:: (len(positive) // _SAMPLE) | 1]
+    sample = thinned(sizes[sizes > 0])
     rank = int(share * (len(sample) - 1))
     return float(np.partition(sample, rank)[rank]) if len(sample) else 0.0

@@ -65,10 +65,12 @@ class ProgramForm:
     def optimum(self, max_iter: int | None = None) -> Optimum:
         """The proved optimum or the best point found. A checked ray raises its error."""
         search = Search(self.program, max_iter)
-        judge, certificate = self._best(search.first_points(), search)
-        if not certificate.optimal and search.n_iter < search.max_iter:
-            self._refuse_impossible()
-            judge, certificate = self._best(search.further_points(), search, (judge, certificate))
+        with np.errstate(all="ignore"):  # a run that diverges overflows, and its points fail
+            judge, certificate = self._best(search.first_points(), search)
+            if not certificate.optimal and search.n_iter < search.max_iter:
+                self._refuse_impossible()
+                known = judge, certificate
+                judge, certificate = self._best(search.further_points(), search, known)
         certificate = self._as_written(judge, judge.best, certificate)
         status = Status.ITERATION_LIMIT if search.n_iter >= search.max_iter else Status.UNCERTIFIED
         return Optimum(judge, certificate, Status.CONVERGED if certificate.optimal else status, search.n_iter)
@@ -119,6 +121,7 @@ class ProgramForm:
         dual[weights > 0] = own
         return replace(certificate, dual=dual)
 
+    @np.errstate(all="ignore")
     def polished(self, judge: Judge, point: Primal) -> Primal | None:
         """An optimum within `POLISH` robust scales of this point, if there is one."""
         nearby = derived.near(self.program, point.r, POLISH * judge.scale)
@@ -184,8 +187,9 @@ class ProgramForm:
 
 
 def _rank(certificate: Certificate) -> tuple[bool, float, float]:
-    gap = np.nan_to_num(certificate.gap, nan=np.inf, posinf=np.inf)
-    return not certificate.optimal, certificate.violation, gap
+    """Without a proof, a point that is feasible, has a bound, and costs least."""
+    worst = certificate.objective + certificate.gap
+    return not certificate.optimal, certificate.violation, worst if worst < np.inf else np.inf
 
 
 def _conflict(program: Program, rows: Indices) -> tuple[Indices | None, bool]:

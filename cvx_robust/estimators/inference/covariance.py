@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from cvx_robust.data.validation import MAX_COLUMNS
 from cvx_robust.data.validation import number_in
 from cvx_robust.estimators.cautions import FitWarning
 from cvx_robust.estimators.inference.sums import NoCovariance, Sums
@@ -14,7 +15,7 @@ from cvx_robust.numerics.arrays import Floats, Mask, Matrix, dense
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
 
-PENALTIES: tuple[str, ...] = ("l1", "l2", "bounds")
+PENALTIES: tuple[str, ...] = ("l1", "l2", "bounds", "constraints", "penalty")
 COVARIANCES = ("sandwich", "classical")
 
 
@@ -62,7 +63,7 @@ class Uncertainty(NamedTuple):
 def uncertainty(fit: "Fit") -> Uncertainty:
     """The covariance that the fit asked for. It warns of any doubt, and of a collapse."""
     if fit.penalty:
-        return _unknown(fit, "the usual ones are invalid under a penalty or bounds")
+        return _unknown(fit, "the usual ones are invalid under a penalty or constraints")
     try:
         found = _estimated(fit)
     except NoCovariance as cause:
@@ -76,6 +77,8 @@ def uncertainty(fit: "Fit") -> Uncertainty:
 def _estimated(fit: "Fit") -> Uncertainty:
     if fit.data.rows.n_observations <= fit.rank:
         raise NoCovariance("there are no more rows than coefficients")
+    if fit.data.rows.p > MAX_COLUMNS:
+        raise NoCovariance(f"their matrix would be dense, with over {MAX_COLUMNS:,} columns")
     if not fit.scale and not fit.score.is_l1:
         raise NoCovariance("in an exact fit the residuals say nothing of the noise")
     sums, method = Sums(fit), fit.estimator

@@ -89,7 +89,7 @@ def _durbin_watson_notes(fit: "Fit") -> list[str]:
 def _setting(name: str, value: Any) -> str:
     if isinstance(value, list) and len(set(value[1:])) == 1:  # one penalty, but for the intercept
         value = float(value[1])
-    if isinstance(value, list | tuple | np.ndarray):
+    if isinstance(value, list | tuple | np.ndarray) or name in ("constraints", "penalty"):
         return f"with {name}"
     return f"{name} {value:.6g}" if isinstance(value, float) else f"{name} {value}"
 

@@ -11,6 +11,7 @@ from cvx_robust.data.validation import whole_number
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score
 from cvx_robust.estimators.inference import classical, diagnostics
+from cvx_robust.estimators.inference.covariance import PENALTIES
 from cvx_robust.estimators.inference.quantiles import quantile_sandwich
 from cvx_robust.estimators.inference.sandwich import sandwich
 from cvx_robust.estimators.inference.sums import Covariance, Sums
@@ -19,6 +20,7 @@ from cvx_robust.estimators.pass_workspace import PassWorkspace
 from cvx_robust.estimators.workspace import Workspace
 from cvx_robust.numerics.arrays import Floats, Indices, Matrix
 from cvx_robust.problems.formulations import Problem
+from cvx_robust.problems.penalties import checked_side
 from cvx_robust.problems.scales import outlier_cutoff, residual_scale
 
 if TYPE_CHECKING:
@@ -133,15 +135,17 @@ class Method:
 
 @dataclass(kw_only=True)
 class Penalised(Method):
-    """A method that takes a penalty and bounds."""
+    """A method that takes penalties and constraints."""
 
     l1: Any = None
     l2: Any = None
     bounds: Any = None
+    constraints: Any = None
+    penalty: Any = None
 
-    def penalty(self, data: Data) -> dict[str, Any]:
+    def additions(self, data: Data) -> dict[str, Any]:
         """The keywords of a problem on the full design, which leave the intercept free."""
-        if self.l1 is None and self.l2 is None and self.bounds is None:
+        if all(getattr(self, name) is None for name in PENALTIES):
             return {}
 
         def padded(values: Any, free: float) -> Any:
@@ -154,6 +158,8 @@ class Penalised(Method):
         if hasattr(bounds, "__len__") and len(bounds) == 2:
             bounds = padded(bounds[0], -np.inf), padded(bounds[1], np.inf)
         penalty = {"l1": padded(self.l1, 0.0), "l2": padded(self.l2, 0.0), "bounds": bounds}
+        if side := checked_side(self.constraints, self.penalty):
+            penalty |= (side.without_first() if data.intercept else side)._asdict()
         return {name: value for name, value in penalty.items() if value is not None}
 
 

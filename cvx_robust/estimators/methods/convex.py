@@ -31,7 +31,7 @@ class Convex(Penalised):
     ) -> Estimates:
         """Solve a problem for each response. That of the first may serve them all."""
         first = problems[0]
-        if len(Y) > 1 and first.penalty is None and suits_many(first.rows):
+        if len(Y) > 1 and first.penalty is None and not first.side and suits_many(first.rows):
             shapes = np.resize([problem.term.dual_range for problem in problems], (len(Y), 3))
             coef, converged, n_iter, basis = solve_many(first.rows, Y, shapes, self.max_iter)
             collinear = basis.collinear()
@@ -59,7 +59,7 @@ class LeastSquares(Convex):
         return PENALTIES
 
     def estimate(self, data: Data, Y: Floats) -> Estimates:
-        penalty = self.penalty(data)
+        penalty = self.additions(data)
         problems = [least_squares(data.rows_for(y), **penalty) for y in Y]
         return self.solved(problems, Y, Score(SQUARE), penalty)
 
@@ -81,7 +81,7 @@ class LeastAbsolute(Convex):
     name = "lad"
 
     def estimate(self, data: Data, Y: Floats) -> Estimates:
-        penalty = self.penalty(data)
+        penalty = self.additions(data)
         return self.solved([LAD(data.rows_for(Y[0]), None, **penalty)], Y, Score(L1), penalty)
 
 
@@ -96,7 +96,7 @@ class RegressionQuantile(Convex):
     tau: float = 0.5
 
     def estimate(self, data: Data, Y: Floats) -> Estimates:
-        penalty = self.penalty(data)
+        penalty = self.additions(data)
         problem = Quantile(data.rows_for(Y[0]), None, self.tau, **penalty)
         settings = {"tau": problem.tau, **penalty}
         return self.solved([problem], Y, Score(L1, tau=problem.tau), settings)
@@ -118,7 +118,7 @@ class BasisPursuit(Convex):
     lam: float | None = None
 
     def estimate(self, data: Data, Y: Floats) -> Estimates:
-        penalty = self.penalty(data)
+        penalty = self.additions(data)
         first = BPDN(data.rows_for(Y[0]), None, 1.0 if self.lam is None else self.lam, **penalty)
         problems = [first]
         if self.lam is None:

@@ -42,9 +42,11 @@ class M(Penalised, RandomStarts):
     leverage: Any = None
     studentize: bool = False
     start: Any = None
-    l1: Any = None  # these three again, for their place in the list of options
+    l1: Any = None  # these again, for their place in the list of options
     l2: Any = None
     bounds: Any = None
+    constraints: Any = None
+    penalty: Any = None
     accelerate: bool = True
     tol: float = TOL
 
@@ -56,7 +58,7 @@ class M(Penalised, RandomStarts):
         if self.studentize:
             score.spread = hat_weights(data.rows) * score.factors()[1]
         settings = {"loss": loss, "scale": scale, "scheme": self.scheme}
-        penalty = self.penalty(data)
+        penalty = self.additions(data)
         if penalty or score.is_l1:
             return solve_with_scale(self, score, settings, penalty, data, Y)
 

@@ -6,7 +6,6 @@ end, and a free row is asked for r = softness·u. Those equations are linear, an
 factorisation is nearly theirs, so a few steps with compensated residuals solve them.
 """
 
-import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,7 +17,7 @@ from cvx_robust.problems.program import Point, Program
 
 _CLEAR = 1e-4  # an indicator this near to 0 or 1 leaves no doubt
 _QUICK_STEPS, _MOST_STEPS = 3, 9  # with the last factorisation, and in all
-_FEW_ROWS = 1000  # beyond which some guess is nearly always wrong
+FEW_ROWS = 1000  # beyond which some guess is nearly always wrong
 _ZERO = 1e-4 * EPS  # of a typical size: what stands for zero in a sum that has no terms
 _AT_END = 1e-12  # of the end: a slack that is lost in the rounding of u
 _SHARPER = 1e8  # the factor on the weight of a row whose piece is guessed
@@ -35,7 +34,7 @@ def finished(iterate: InteriorPoint, predicted: Move, is_close: bool) -> Iterato
     ends = np.where(lower > upper, program.low, program.high)
     is_bound, is_free = fall > 1 - _CLEAR, fall < _CLEAR
     in_doubt = ~(is_bound | is_free)
-    if len(ends) <= _FEW_ROWS and in_doubt.any():
+    if in_doubt.any() and len(ends) <= FEW_ROWS:
         iterate.sharpen(np.where(in_doubt, np.where(fall > 0.5, 1 / _SHARPER, _SHARPER), 1.0))
         yield _refined(iterate, ends, fall > 0.5, fall <= 0.5)
         iterate.sharpen(None)
@@ -70,7 +69,6 @@ def _refined(iterate: InteriorPoint, ends: Floats, is_bound: Mask, is_free: Mask
         imbalance += A.moments(change)
         if (np.abs(imbalance) <= most_imbalance).all() and (np.abs(miss) <= most_miss).all():
             break
-    if os.environ.get("TRACE"): print("    steps", count, "doubt", (~(is_bound | is_free)).sum(), (abs(imbalance) / most_imbalance).max(), (abs(miss) / most_miss).max())
     return Point(_snapped(program, x + dx, is_free), (u + du).clip(program.low, program.high))
 
 

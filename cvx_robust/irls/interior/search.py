@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
 from cvx_robust.irls.interior import screening
-from cvx_robust.irls.interior.finishing import finished
+from cvx_robust.irls.interior.finishing import FEW_ROWS, finished
 from cvx_robust.irls.interior.method import InteriorPoint
 from cvx_robust.irls.interior.steps import Move, Step, WhitenedStep
 from cvx_robust.irls.interior.structure import step_for
@@ -18,7 +19,7 @@ _NEAR = 1e-9  # the gap, as a share of the objective, at which finishing should 
 _ROUGH = 1e-3  # and the one that is enough for a sample
 _LEAP = 1e-3  # the least share of the gap that a predicted step is trusted to leave
 _VANISHING = 1e-6  # of a typical cost at the start: the size of an objective that vanishes
-_FINISHES = 6  # after which a run is given up
+_FINISHES = 8  # after which a run is given up
 _PATIENCE = 30  # steps in which the gap must halve
 _SCREENS = 4
 _DIVERGED = 1e12  # times the first gap, or the expected distance
@@ -85,8 +86,11 @@ class Search:
     ) -> Iterator[Point]:
         iterate = InteriorPoint(program, step, start, least_distance)
         approach = self._approach(iterate, _NEAR)
-        for _, (predicted, size) in zip(range(_FINISHES), approach, strict=False):
-            for point in finished(iterate, predicted, iterate.gap <= _NEAR * size):
+        for count, (predicted, size) in enumerate(islice(approach, _FINISHES)):
+            is_close = iterate.gap <= _NEAR * size
+            if not (is_close or count) and len(program.target) > FEW_ROWS:
+                continue  # one more step costs less than a finishing that fails
+            for point in finished(iterate, predicted, is_close):
                 self.last = point if program is self.program else self.last
                 if size <= 2 * _VANISHING * iterate.level and not program.cost.any():
                     yield point._replace(u=0 * point.u)  # which says that no cost is negative
