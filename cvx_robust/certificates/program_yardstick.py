@@ -88,7 +88,7 @@ class Judge:
         return np.maximum(np.abs(self.dual.u[rows]) * reach, widths), squares
 
     def allowed_violations(self, point: Primal, tol: float | None) -> Floats:
-        """By how much each constraint may be broken: far less than any scale that lies beside it."""
+        """By how much each constraint may be broken: far less than any scale beside it."""
         program, rows = self.program, self.program.constraints
         units, limits = program.units.rows[rows], np.abs(program.target[rows])
         scale = min(max(self.scale, _STAND_IN * self._spread), typical(limits / units) or np.inf)
@@ -106,7 +106,9 @@ class Judge:
         """How far the objective may differ where CVXPY evaluates it."""
         program, noise = self.program, point.noise + NOISE * np.abs(self.program.target)
         with np.errstate(divide="ignore", invalid="ignore"):
-            slopes = np.fmin(program.high - program.low, (np.abs(point.r) + noise) / program.softness)
+            slopes = np.fmin(
+                program.high - program.low, (np.abs(point.r) + noise) / program.softness
+            )
         slopes[program.constraints] = np.abs(self.dual.u[program.constraints])
         terms = point.costs.sum() + np.abs(program.cost) @ np.abs(point.x) + abs(program.constant)
         return float(max(_SAME, tol or 0.0) * (terms + self.bulk) + _PIECES * (slopes @ noise))
@@ -126,7 +128,7 @@ class Judge:
         return float(moved.max(initial=0.0) / self.scale)
 
     def certificate(self, point: Primal, tol: float | None = None) -> Certificate:
-        """The certificate of a point. One that breaks a constraint has a `violation`, and no reason."""
+        """That of a point. If it breaks a constraint, the `reason` is left to the caller."""
         program, best, (u, imbalance, _) = self.program, self.best, self.dual
         gaps = programs.gaps(program, point, u)
         reach = np.maximum(np.abs(point.x), np.abs(best.x)) + self.scale * program.units.columns

@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from cvx_robust.data.messages import Keyword, Message
-from cvx_robust.numerics.arrays import MAX_MAGNITUDE, Floats, Matrix, is_sparse
+from cvx_robust.numerics.arrays import MAX_COLUMNS, MAX_MAGNITUDE, Floats, Matrix, is_sparse
 from cvx_robust.numerics.linear import dot, squares_and_digest
-
-MAX_COLUMNS = 10_000  # of a dense design, whose solvers factorise a p×p matrix
 
 _LEAST_SQUARES, _MOST_SQUARES = MAX_MAGNITUDE**-2, MAX_MAGNITUDE**2
 _FLOAT = np.dtype(np.float64)  # in the machine's byte order, unlike arrays from FITS or netCDF

@@ -250,7 +250,7 @@ class Fit(Tabular):
     @property
     def stderr(self) -> Floats:
         """The standard errors: the root of the diagonal of `cov`."""
-        return np.sqrt(np.diag(self.cov))
+        return self.uncertainty.errors()
 
     @property
     def pvalues(self) -> Floats:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from cvx_robust.data import validation
+from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.cautions import warn_of_fit, warn_of_fits, warn_unconverged
 from cvx_robust.estimators.data import Data, prepare
 from cvx_robust.estimators.estimates import Estimates, joined
 from cvx_robust.estimators.fit import Fit, Fits
-from cvx_robust.estimators.inference.covariance import COVARIANCES
+from cvx_robust.estimators.inference.covariance import COVARIANCES, PENALTIES
 from cvx_robust.estimators.mending import mend_each
 from cvx_robust.estimators.methods import METHODS
 from cvx_robust.estimators.weighting import Weighting
@@ -87,8 +88,7 @@ def fit(
     >>> line.coef.round(1), line.outliers
     (array([1., 2.]), array([ 3, 17]))
     """
-    given = Weighting(weights, counts, sigma)
-    weighting = checked_call(options, options_of(method), f"the method {method!r}", cov, given)
+    weighting = _checked_method(method, options, cov, Weighting(weights, counts, sigma))
     result = fit_data(prepare(X, y, data, weighting, intercept, missing), method, options, cov)
     if result.estimates.collinear:
         warn_collinear(result.estimates.collinear, result.names)
@@ -122,8 +122,7 @@ def fit_many(
     array([[ 1.,  2.],
            [ 3., -1.]])
     """
-    given = Weighting(weights, counts, sigma)
-    weighting = checked_call(options, options_of(method), f"the method {method!r}", cov, given)
+    weighting = _checked_method(method, options, cov, Weighting(weights, counts, sigma))
     if is_dask(X) or is_dask(Y):
         raise ValueError("fit_many is not supported on Dask data: call fit for each response")
     Y = validation.float_array(Y, "Y")
@@ -167,6 +166,14 @@ def fit_rows(rows: Rows, method: str, **options: Any) -> Fit:
 def options_of(method: str) -> tuple[str, ...]:
     """The names of a method's options."""
     return METHODS[validation.one_of(method, "method", METHODS)].option_names()
+
+
+def _checked_method(method: str, options: dict[str, Any], cov: str, given: Weighting) -> Weighting:
+    valid, owner = options_of(method), f"the method {method!r}"
+    if unknown := [name for name in options if name in PENALTIES and name not in valid]:
+        others = Message(Keyword("method", "="), "'m', 'lad', 'quantile', 'bpdn' or 'ols'")
+        raise ValueError(Message(f"unknown option {unknown[0]!r} for {owner}: use ", others))
+    return checked_call(options, valid, owner, cov, given)
 
 
 def checked_call(

@@ -64,7 +64,7 @@ def solve_with_scale(
     """Solve exactly at a scale, and find the scale that its own residuals give back."""
     if not score.is_l1 and score.loss.kind != loss_formulas.HUBER:
         raise ValueError(
-            f"penalties, bounds and constraints need the loss 'huber' or 'l1', not {score.loss.name!r}"
+            f"penalties and constraints need the loss 'huber' or 'l1', not {score.loss.name!r}"
         )
     others = Message(Keyword("method", "="), "'lad' or 'bpdn'")
     data.refuse_dask(Message("on Dask data, use ", others, " for the L1 loss and penalties"))

@@ -26,7 +26,9 @@ class SideConditions:
 
     def __init__(self, problem: Problem, referee: Referee) -> None:
         assert problem.side is not None
-        (self.coef, *_), self.penalty, self.written, _ = Written.of_side(problem.side, problem.rows.p)
+        (self.coef, *_), self.penalty, self.written, _ = Written.of_side(
+            problem.side, problem.rows.p
+        )
         self.constraints, self.referee = self.written, referee
         if problem.penalty is not None:
             cost, _, bounds = penalised(problem.penalty, self.coef)

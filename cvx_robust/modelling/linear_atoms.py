@@ -108,7 +108,9 @@ def _matrix_product(atom: Any, read: Read) -> Affine:
     entries, copy = np.indices((len(M), copies)) if on_left else np.indices((copies, len(M)))[::-1]
     entries, copy = entries.ravel(), copy.ravel()
     sources = (k * copies + copy if on_left else copy * M.shape[1] + k for k in range(M.shape[1]))
-    return reduce(Affine.plus, (function.take(s).times(M[entries, k]) for k, s in enumerate(sources)))
+    return reduce(
+        Affine.plus, (function.take(s).times(M[entries, k]) for k, s in enumerate(sources))
+    )
 
 
 def _as_matrix(M: Matrix) -> Matrix:

@@ -21,7 +21,8 @@ from cvx_robust.numerics.arrays import Floats, Indices, dense
 from cvx_robust.problems.impossible import Unreadable
 
 _EXAMPLE = cp.Variable(2)
-_POWER, _HUBER = type(cp.square(_EXAMPLE)), type(cp.huber(_EXAMPLE))
+_POWER: Any = type(cp.square(_EXAMPLE))
+_HUBER: Any = type(cp.huber(_EXAMPLE))
 _SUM_OF_SQUARES = type(cp.sum_squares(_EXAMPLE))
 # The signs s of each argument a: the atom is the greatest s·a, or for a concave one the least.
 _ELEMENTWISE: dict[type, tuple[float, ...]] = {cp.abs: (1, -1), cp.maximum: (1,), cp.minimum: (1,)}
@@ -101,7 +102,7 @@ class Reader:
     def add_cost(self, function: Affine) -> None:
         """Minimise the sum of the function's rows."""
         _, columns, values = entries_of([function])
-        weights = np.bincount(columns, values, self.n_unknowns)
+        weights = np.bincount(columns, values, self.n_unknowns).astype(float)
         for helper in self.helpers:
             own = weights[helper.first : helper.first + helper.atom.size]
             if (used := np.flatnonzero(own)).size and self._add_loss(helper, used, abs(own[used])):
@@ -197,7 +198,7 @@ class Reader:
         if _is_long_sum(atom):
             positions = np.arange(atom.size).reshape(atom.shape)
             before = np.roll(positions, 1, atom.axis)
-            last = t.take(before.ravel()).times((before < positions).ravel() * 1.0)
+            last = t.take(before.ravel()).times((before < positions).ravel().astype(float))
             self.add_limit(t.minus(last).minus(self.read(atom.args[0])), is_equation=True)
             return
         if type(atom) in _REDUCTIONS:

@@ -17,7 +17,7 @@ from cvx_robust.problems.program import Program
 from cvx_robust.problems.terms import Term
 
 # For each kind of constraint: the sign that makes its expression at most 0, and whether it is 0.
-_KINDS = {
+_KINDS: dict[type, tuple[float, bool]] = {
     cp.constraints.Inequality: (1.0, False),
     cp.constraints.NonPos: (1.0, False),
     cp.constraints.NonNeg: (-1.0, False),
@@ -88,7 +88,7 @@ class Reading:
     def _checked(self, program: Program) -> tuple[Program, Indices]:
         """The program without the rows that never cost anything, and the positions of the rest."""
         A, target, is_infinite = program.A, program.target, np.isinf(program.target)
-        numbers = [A.top, program.cost, program.constant, program.softness]
+        numbers: list[Any] = [A.top, program.cost, program.constant, program.softness]
         numbers += [target[~(is_infinite & program.is_constraint)]]
         numbers += [] if A.bottom is None else [A.bottom.data]
         if not np.isfinite(sum(np.sum(each) for each in numbers)):

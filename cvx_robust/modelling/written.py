@@ -55,7 +55,9 @@ class Written(NamedTuple):
         for variable in self.variables:
             if variable.attributes["boolean"] or variable.attributes["integer"]:
                 cause = f"{variable.name()} takes whole numbers"
-                raise ValueError(f"the model must be convex, with no integer variables, but {cause}")
+                raise ValueError(
+                    f"the model must be convex, with no integer variables, but {cause}"
+                )
         for each in (self.cost, *self.constraints, *self.variables):
             for parameter in each.parameters():
                 if parameter.value is None:

@@ -13,6 +13,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 Matrix: TypeAlias = Any
 
 EPS = float(np.finfo(np.float64).eps)
+MAX_COLUMNS = 10_000  # of a dense design, whose solvers factorise a p×p matrix
 MAX_MAGNITUDE = 1e140  # squares, and sums of them, must not overflow
 
 

@@ -23,7 +23,9 @@ class Band:
     def __init__(self, S: Matrix) -> None:
         self.S, self.factor = S, np.empty((S.shape[1], bandwidth(S)))
         counts = np.diff(S.indptr)
-        self.singletons, longer = (np.flatnonzero(rows).astype(np.uint32) for rows in (counts == 1, counts > 1))
+        self.singletons, longer = (
+            np.flatnonzero(rows).astype(np.uint32) for rows in (counts == 1, counts > 1)
+        )
         self.longer = longer[np.argsort(S.indices[S.indptr[longer]], kind="stable")]
 
     def factorise(self, weights: Floats, ridge: Floats) -> None:
@@ -52,7 +54,7 @@ def _start(
     starts: Indices,
     columns: Indices,
     values: Floats,
-    singletons: Indices,
+    singletons: Matrix,
     weights: Floats,
     ridge: Floats,
     factor: Floats,
@@ -68,7 +70,12 @@ def _start(
 
 @allocating_kernel
 def _rotate_in(
-    starts: Indices, columns: Indices, values: Floats, rows: Indices, weights: Floats, factor: Floats
+    starts: Indices,
+    columns: Indices,
+    values: Floats,
+    rows: Matrix,
+    weights: Floats,
+    factor: Floats,
 ) -> None:
     """Rows come in the order of their first columns, so each meets only `width` lines of R."""
     row, one, reached = np.zeros(factor.shape[1]), np.uint64(1), np.uint64(0)

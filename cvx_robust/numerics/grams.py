@@ -11,12 +11,14 @@ from cvx_robust.numerics.stacks import SMALL
 
 Compressed = tuple[Matrix, Matrix, Floats]  # the three arrays of a CSR or CSC matrix
 
-_FEW_ENTRIES = 0.15  # the share of nonzero entries under which a small matrix is best taken as sparse
+_FEW_ENTRIES = (
+    0.15  # the share of nonzero entries under which a small matrix is best taken as sparse
+)
 _BLAS_COLUMNS, _BLAS_ROWS = 64, 1024  # from where BLAS wins, and the rows that it gets at a time
 
 
 class DenseGram:
-    """For a dense A. Rows whose weights do not change, as those of squares, are summed only once."""
+    """For a dense A. Rows whose weights do not change, as those of squares, are summed once."""
 
     def __init__(self, A: Floats) -> None:
         self.A, self.last = A, np.empty(0)
@@ -67,7 +69,7 @@ def gram_pattern(S: Matrix) -> Matrix:
 
 
 class SparseGram:
-    """For a CSR matrix A: the upper triangle, whose entries keep their places even if they are 0."""
+    """For a CSR matrix A: the upper triangle, whose entries keep their places even at 0."""
 
     def __init__(self, S: Matrix, pattern: Matrix) -> None:
         self.S, self.by_columns = S, S.tocsc()
@@ -83,10 +85,13 @@ class SparseGram:
 
     def weighted(self, weights: Floats, shift: float, ridge: Floats) -> Matrix:
         """AᵀDA, with this share of its diagonal and the ridge added."""
-        parts = [(M.indptr, M.indices, M.data) for M in (self.S, self.by_columns, self.upper)]
-        _fill(*parts, weights)
+        _fill(_arrays(self.S), _arrays(self.by_columns), _arrays(self.upper), weights)
         self.upper.data[self.diagonal] = self.upper.data[self.diagonal] * (1 + shift) + ridge
         return self.upper
+
+
+def _arrays(M: Matrix) -> Compressed:
+    return M.indptr, M.indices, M.data
 
 
 @allocating_kernel

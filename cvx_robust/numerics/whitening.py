@@ -8,6 +8,7 @@ import numpy as np
 from cvx_robust.numerics import compensated
 from cvx_robust.numerics.arrays import (
     EPS,
+    MAX_COLUMNS,
     MAX_MAGNITUDE,
     Floats,
     Indices,
@@ -102,6 +103,11 @@ def whiten(X: Matrix, weights: Floats | None = None) -> tuple[Basis, Matrix]:
 
 def basis_of(X: Matrix, weights: Floats | None = None) -> Basis:
     """Whiten by the Gram matrix where that is accurate, and by a QR factorisation elsewhere."""
+    if X.shape[1] > MAX_COLUMNS:
+        raise ValueError(
+            f"X has {X.shape[1]:,} columns, and this needs a dense matrix of at most "
+            f"{MAX_COLUMNS:,}: use the default solver, or fit with 'm', 'lad' or 'quantile'"
+        )
     share = np.ones(X.shape[0]) if weights is None else weights
     total = share.sum()
     gram = weighted_gram(X, weights) / total

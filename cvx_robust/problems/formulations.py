@@ -91,7 +91,7 @@ class Problem:
         return total if self.side is None else total + self.side.value(coef)
 
     def objective_from(self, residuals: Floats, coef: Floats) -> float:
-        """The objective without side conditions, for a caller who already has the residuals of `coef`."""
+        """The objective without side conditions, from the residuals of `coef`."""
         raise NotImplementedError
 
     def delta(self, residuals: Floats) -> Floats | None:

@@ -31,7 +31,7 @@ class UnboundedError(ValueError):
         return f"the model is unbounded: its objective improves for ever along {ray}"
 
 
-class Unreadable(ValueError):  # noqa: N818
+class Unreadable(ValueError):
     """A model is no sum of terms, because of what the argument names."""
 
     def __str__(self) -> str:

@@ -82,7 +82,7 @@ class Program:
         return self.typical_distance(self.target) or 1.0
 
     def typical_distance(self, r: Floats) -> float:
-        """The typical size, in its units, of a residual that costs something; or else of any other."""
+        """The typical size, in its units, of a residual that costs something; or else of any."""
         sizes = np.abs(r) / self.units.rows
         return typical(sizes[self._costs_something(r)]) or typical(sizes, 0.1)
 

@@ -213,10 +213,11 @@ class ConvergenceWarning(UserWarning):
 
 def warn_collinear(groups: Sequence[Sequence[int]], names: Sequence[str] | None = None) -> None:
     """Name the columns that depend on each other."""
-    labels = [[repr(names[j]) if names else str(j) for j in group] for group in groups]
+    labels = [[repr(names[j]) if names else str(j) for j in group] for group in groups[:5]]
+    labels = [[*each[:10], "…", each[-1]] if len(each) > 20 else each for each in labels]
     causes = [
         f"columns {', '.join(group)} are collinear" if group[1:] else f"column {group[0]} is zero"
-        for group in labels[:5]
+        for group in labels
     ]
     more = f" (and {len(groups) - 5} more)" if len(groups) > 5 else ""
     warnings.warn(

@@ -1,4 +1,4 @@
-"""Answers to a conic model, judged against one whose optimality conditions the referee has checked."""
+"""Answers to a conic model, judged against one that the referee has accepted."""
 
 from dataclasses import replace
 from typing import Any
@@ -30,7 +30,9 @@ class ConicExaminer:
         else:
             self.written = Written.of_side(subject.side, subject.rows.p)
             if len(self.written.variables) > 1:
-                raise ValueError(f"{fallback}, and there are other variables: write a cvxpy.Problem")
+                raise ValueError(
+                    f"{fallback}, and there are other variables: write a cvxpy.Problem"
+                )
             self.best = solve_by_cvxpy(subject, CONIC_SOLVER)
         coef = self.best.coef
         self.cost = self.written.evaluate(coef)[0]

@@ -1,4 +1,4 @@
-"""What judges anyone's answers to a model: a dual point of its program, or else of its conic form."""
+"""What judges anyone's answers to a model: a dual point of its program or of its conic form."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 from cvx_robust.certificates import conic
+from cvx_robust.data.rows import Rows
 from cvx_robust.irls.convex import solve_convex
 from cvx_robust.numerics.arrays import Floats, is_sparse
 from cvx_robust.problems.formulations import ConvexProblem, Problem
@@ -38,10 +39,15 @@ def model_solver(solver: str | None, accelerate: bool, options: Collection[str])
     return proper_name(solver)
 
 
+def is_large_and_sparse(rows: Rows) -> bool:
+    """Whether a dense p×p factor would waste the design's structure."""
+    return rows.p > _FEW_COLUMNS and is_sparse(rows.X)
+
+
 def needs_program(problem: Problem) -> bool:
     """Whether this is a job for the interior-point method, and not for Newton's."""
-    is_large = problem.rows.p > _FEW_COLUMNS and is_sparse(problem.X)
-    return isinstance(problem, ConvexProblem) and (problem.side is not None or is_large)
+    is_general = problem.side is not None or is_large_and_sparse(problem.rows)
+    return is_general and isinstance(problem, ConvexProblem)
 
 
 def form_of(problem: Problem) -> "ProgramForm":
@@ -54,6 +60,14 @@ def form_of(problem: Problem) -> "ProgramForm":
     from cvx_robust.modelling.written import Written
 
     return ProgramForm(problem, Written.of_side(problem.side, problem.rows.p))
+
+
+def is_readable(problem: Problem) -> bool:
+    """Whether the fast side takes the problem's side conditions, if it has any."""
+    try:
+        return problem.side is None or bool(form_of(problem))
+    except Unreadable:
+        return False
 
 
 def solve_fast(

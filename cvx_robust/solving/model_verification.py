@@ -47,8 +47,13 @@ def verify_model(
         for name, each in solutions.items()
         if each.raw_coef is not None
     }
-    findings = [Finding(note=examiner.fallback), *findings_on(solutions, certificates, distances, tol)]
-    return concluded(_title(subject), solutions, distances, findings, certificates, raw_gaps=raw_gaps)
+    findings = [
+        Finding(note=examiner.fallback),
+        *findings_on(solutions, certificates, distances, tol),
+    ]
+    return concluded(
+        _title(subject), solutions, distances, findings, certificates, raw_gaps=raw_gaps
+    )
 
 
 def _answer(subject: Any, solver: str, accelerate: bool, options: dict[str, Any]) -> Answer:
@@ -71,7 +76,9 @@ def _finished(answer: Answer, examiner: Examiner, tol: float | None) -> Answer:
     return answer._replace(status=Status.CONVERGED, detail="", **changes)  # type: ignore[arg-type]
 
 
-def _solution(subject: Any, answer: Answer, objective: float, name: str, seconds: float) -> Solution:
+def _solution(
+    subject: Any, answer: Answer, objective: float, name: str, seconds: float
+) -> Solution:
     if is_model(subject):
         from cvx_robust.solving.models import model_solution
 

@@ -27,11 +27,17 @@ def solve_model(
         written.leave_without_optimum(model, isinstance(error, InfeasibleError))
         raise
     written.leave_in(model, answer.converged, answer.coef, answer.duals)
-    return model_solution(answer, float(model.value), name, time.perf_counter() - began)
+    return model_solution(
+        answer, np.real(np.asarray(model.value)).item(), name, time.perf_counter() - began
+    )
 
 
 def model_answer(
-    model: cp.Problem, written: Written, solver: str | None, accelerate: bool, options: dict[str, Any]
+    model: cp.Problem,
+    written: Written,
+    solver: str | None,
+    accelerate: bool,
+    options: dict[str, Any],
 ) -> tuple[Answer, str]:
     """The checked answer, and the solver that was asked. The model stays as it is."""
     options = {name: value for name, value in options.items() if value is not None}
@@ -55,7 +61,9 @@ def conic_answer(
 ) -> Answer:
     """A CVXPY solver's answer to the model as it was written. Its `lower_bound` is of the cost."""
     with written.trying(np.zeros(sum(variable.size for variable in written.variables))):
-        found = exact.solve_model(cp.Problem(model.objective, model.constraints), solver, conic, **options)
+        found = exact.solve_model(
+            cp.Problem(model.objective, model.constraints), solver, conic, **options
+        )
         duals = tuple(constraint.dual_value for constraint in written.constraints)
         return Answer(
             written.values(),

@@ -5,7 +5,6 @@ That is a user's own model, a problem with side conditions, or one with many spa
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,31 +16,37 @@ from cvx_robust.certificates.program_yardstick import Judge
 from cvx_robust.certificates.programs import Primal
 from cvx_robust.data.messages import Message
 from cvx_robust.irls.interior import derived
+from cvx_robust.irls.interior.redundancy import null_vectors
 from cvx_robust.irls.interior.search import Search
-from cvx_robust.numerics.arrays import Floats, Indices
+from cvx_robust.irls.interior.steps import Step
+from cvx_robust.numerics.arrays import Floats
 from cvx_robust.problems.formulations import ConvexProblem
 from cvx_robust.problems.impossible import InfeasibleError, UnboundedError
 from cvx_robust.problems.program import Point, Program
 from cvx_robust.problems.results import Answer, Certificate
 from cvx_robust.problems.status import Status
 from cvx_robust.problems.terms import Term
+from cvx_robust.solving import rays
 
 if TYPE_CHECKING:
     from cvx_robust.modelling.written import Written
 
+Groups = tuple[tuple[int, ...], ...]
+
 POLISH = 0.0099  # robust scales by which finishing may move a CVXPY solver's point
 
-_MOST_SIFTED = 20  # constraints in conflict, up to which each is tested for being needed
 _MISREAD = "the model was misread, so please report this: "
 
 
 class Optimum(NamedTuple):
     """The best point that the search found, with its judge and its certificate."""
 
+    x: Floats
     judge: Judge
     certificate: Certificate
     status: Status
     n_iter: int
+    collinear: Groups
 
 
 class ProgramForm:
@@ -71,9 +76,13 @@ class ProgramForm:
                 self._refuse_impossible()
                 known = judge, certificate
                 judge, certificate = self._best(search.further_points(), search, known)
-        certificate = self._as_written(judge, judge.best, certificate)
+        point, collinear = judge.best, Groups()
+        if self.reading is None and certificate.optimal:
+            point, collinear = _without_redundant(judge, search.step)
+        certificate = self._as_written(judge, point, certificate)
         status = Status.ITERATION_LIMIT if search.n_iter >= search.max_iter else Status.UNCERTIFIED
-        return Optimum(judge, certificate, Status.CONVERGED if certificate.optimal else status, search.n_iter)
+        status = Status.CONVERGED if certificate.optimal else status
+        return Optimum(point.x, judge, certificate, status, search.n_iter, collinear)
 
     def _best(
         self, points: Iterable[Point], search: Search, *known: tuple[Judge, Certificate]
@@ -89,8 +98,8 @@ class ProgramForm:
 
     def answer(self, optimum: Optimum) -> Answer:
         """The fast side's answer: the coefficients of a problem, or all values of a model."""
-        judge, certificate, status, n_iter = optimum
-        x, cost = judge.best.x[: self.n_own], 0.0
+        x, judge, certificate, status, n_iter, collinear = optimum
+        x, cost = x[: self.n_own], 0.0
         if self.problem is not None and self.written is not None:
             cost = self.written.evaluate(x)[0]
         gap = f"stopped at a duality gap of {certificate.gap:.3g}: "
@@ -98,6 +107,7 @@ class ProgramForm:
             x if self.problem is None else x[: self.problem.rows.p],
             status,
             n_iter,
+            collinear,
             side_cost=cost,
             detail=Message(gap, certificate.reason) if status is Status.UNCERTIFIED else "",
             duals=self.reading.duals(judge.dual.u) if self.reading else (),
@@ -146,11 +156,21 @@ class ProgramForm:
             reason = f"it breaks {self._name(broken[0])} by {abs(point.r[broken[0]]):.2g}"
         elif np.isfinite(certificate.gap):
             reason = self._misreading(judge, point, objective, misses, certificate.gap, tol)
-        certificate = replace(certificate, objective=objective, violation=float(misses.max(initial=certificate.violation)))
+        certificate = replace(
+            certificate,
+            objective=objective,
+            violation=float(misses.max(initial=certificate.violation)),
+        )
         return replace(certificate, status="suboptimal", reason=reason) if reason else certificate
 
     def _misreading(
-        self, judge: Judge, point: Primal, objective: float, misses: Floats, gap: float, tol: float | None
+        self,
+        judge: Judge,
+        point: Primal,
+        objective: float,
+        misses: Floats,
+        gap: float,
+        tol: float | None,
     ) -> str:
         if not abs(objective - point.objective) <= gap + judge.evaluation_error(point, tol):
             return f"{_MISREAD}its objective is {objective:.10g}, not {point.objective:.10g}"
@@ -168,22 +188,18 @@ class ProgramForm:
         return limits[0].named()[0] if limits else "a bound"
 
     def _refuse_impossible(self) -> None:
-        program, reading = self.program, self.reading
-        if reading is None:  # a loss is never negative, and bounds were validated
+        program, reading, written = self.program, self.reading, self.written
+        if reading is None or written is None:  # a loss is never negative, and bounds are validated
             return
-        conflict, feasible = _conflict(program, program.constraints)
+        conflict, is_feasible = rays.conflict(program, program.constraints)
         if conflict is not None:
-            conflict = _sifted(program, conflict, reading.owners())
+            conflict = rays.sifted(program, conflict, owners := reading.owners())
             names = [limit.named() for limit in reading.limits_of(conflict)]
-            bounds = self.problem and self.problem.penalty and (reading.owners()[conflict] < 0).any()
-            raise InfeasibleError(names + [("the bounds", None)] * bool(bounds))
-        if not (feasible and program.cost.any()):
-            return
-        for x, _ in Search(derived.steepest_descent(program)).all_points():
-            rays = derived.cleaned(x, program.units.columns)
-            for ray in filter(partial(checker.is_descent, program), rays):
-                assert self.written is not None
-                raise UnboundedError([v.name() for v, part in self.written.split(ray) if part.any()])
+            if self.problem and self.problem.penalty and (owners[conflict] < 0).any():
+                names.append(("the bounds", None))
+            raise InfeasibleError(names)
+        if is_feasible and (ray := rays.descent(program)) is not None:
+            raise UnboundedError([each.name() for each, part in written.split(ray) if part.any()])
 
 
 def _rank(certificate: Certificate) -> tuple[bool, float, float]:
@@ -192,29 +208,14 @@ def _rank(certificate: Certificate) -> tuple[bool, float, float]:
     return not certificate.optimal, certificate.violation, worst if worst < np.inf else np.inf
 
 
-def _conflict(program: Program, rows: Indices) -> tuple[Indices | None, bool]:
-    """The rows of a checked ray of Farkas among these, and whether they are proved feasible."""
-    if not len(rows):
-        return None, True
-    hard = derived.feasibility(program, rows)
-    for x, u in Search(derived.least_violation(hard)).all_points():
-        rays = derived.cleaned(u, 1 / hard.units.rows)
-        for ray in filter(partial(checker.is_infeasible, hard, x), rays):
-            return rows[ray != 0], False
-        judge = Judge(hard, Point(x, 0 * u))
-        if not len(judge.broken(judge.best)):
-            return None, True
-    return None, False
-
-
-def _sifted(program: Program, conflict: Indices, owners: Indices) -> Indices:
-    """The conflict without the constraints that it does not need."""
-    named = np.setdiff1d(owners[conflict], [-1])
-    for owner in named if 1 < len(named) <= _MOST_SIFTED else ():
-        if (owners[conflict] == owner).any():
-            smaller, _ = _conflict(program, conflict[owners[conflict] != owner])
-            conflict = conflict if smaller is None else smaller
-    return conflict
+def _without_redundant(judge: Judge, step: Step) -> tuple[Primal, Groups]:
+    """The optimum with a zero for each column that depends on earlier ones, and their groups."""
+    x, groups = judge.best.x, []
+    for null in null_vectors(step, judge.program.units):
+        groups.append(tuple(np.flatnonzero(null).tolist()))
+        x = x - x[groups[-1][-1]] * null
+    point = checker.primal(judge.program, x) if groups else judge.best
+    return point if not groups or judge.certificate(point).optimal else judge.best, tuple(groups)
 
 
 def _terms_of(problem: ConvexProblem) -> list[Term]:

@@ -76,6 +76,8 @@ def solve_pulled_in(run: Run, factors: Floats, problem: Problem) -> Answer:
     if problem.side is None and (factors[kept] < 1).any():
         squares = least_squares(Rows(*rows.whole().take(np.flatnonzero(kept))))
         answer = answer._replace(coef=solve_convex(squares).coef)
-    if answer.converged and problem.objective_from(rows.residuals(answer.coef), answer.coef) > least * (1 + _SAME_COST):
+    if answer.converged and problem.objective_from(
+        rows.residuals(answer.coef), answer.coef
+    ) > least * (1 + _SAME_COST):
         return answer._replace(status=Status.REMOTE_ROWS)
     return answer

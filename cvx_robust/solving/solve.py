@@ -59,7 +59,7 @@ class Plan(NamedTuple):
             return self._run_fast(problem)
         if self.solver == "bnb":
             return _solve_by_proof(problem, self.options)
-        run = partial(solve_by_cvxpy, solver=self.solver, **self.options)
+        run: remedies.Run = partial(solve_by_cvxpy, solver=self.solver, **self.options)
         factors = remedies.remote_factors(problem)
         if factors is None:
             return run(problem)
@@ -126,7 +126,9 @@ def solve(
     """
     if side := checked_side(constraints, penalty):
         if is_model(problem):
-            raise ValueError("a cvxpy.Problem holds its own constraints and penalty: add them to it")
+            raise ValueError(
+                "a cvxpy.Problem holds its own constraints and penalty: add them to it"
+            )
         problem = require_problem(problem).with_side(side)
     solution, collinear = solve_quietly(problem, solver, accelerate, options)
     if collinear:

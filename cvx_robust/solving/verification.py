@@ -17,7 +17,7 @@ from cvx_robust.problems.results import PILOT, Answer, Certificate, Solution, wa
 from cvx_robust.problems.scales import residual_scale
 from cvx_robust.problems.status import Status
 from cvx_robust.solving.certification import certify
-from cvx_robust.solving.fast import needs_program, proper_name
+from cvx_robust.solving.fast import CONIC_SOLVER, is_readable, needs_program, proper_name
 from cvx_robust.solving.solve import completed, solve_quietly
 from cvx_robust.tables import Table, Tabular
 
@@ -290,7 +290,7 @@ def distances_from_first(rows: Rows, solutions: Mapping[str, Solution]) -> dict[
 def exact_solvers(problem: Problem) -> list[str]:
     """The CVXPY solvers that check a problem by default."""
     if not isinstance(problem, L0):
-        return ["SCS", "OSQP"]
+        return ["SCS", "OSQP"] if is_readable(problem) else [CONIC_SOLVER, "SCS"]
     from cvx_robust.exact import MAX_SCIP_ROWS
 
     return ["SCIP"] if problem.rows.n <= MAX_SCIP_ROWS else []

@@ -207,7 +207,7 @@ def path(problem: Problem, values: Any = None, solver: str | None = None, **opti
     Parameters
     ----------
     problem : BPDN, Huber, L0 or Quantile
-        Its own lam, threshold, k or tau is ignored. Its weights, penalties and constraints are kept.
+        Its own lam, threshold, k or tau is ignored. Its weights and all else are kept.
     values : array, optional
         By default, lam and threshold run from a quarter of a scale to where no row is an outlier,
         k from 0 to well past the number of outliers, and tau from 0.05 to 0.95.

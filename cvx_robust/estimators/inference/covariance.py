@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.data.validation import MAX_COLUMNS
 from cvx_robust.data.validation import number_in
 from cvx_robust.estimators.cautions import FitWarning
 from cvx_robust.estimators.inference.sums import NoCovariance, Sums
-from cvx_robust.numerics.arrays import Floats, Mask, Matrix, dense
+from cvx_robust.numerics.arrays import MAX_COLUMNS, Floats, Mask, Matrix, dense
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
@@ -35,6 +34,10 @@ class Uncertainty(NamedTuple):
     residual_dof: float
     note: str
     doubt: str = ""
+
+    def errors(self) -> Floats:
+        """The root of the covariance's diagonal."""
+        return np.where(self.known, np.sqrt(np.einsum("ij,ij->i", self.root, self.root)), np.nan)
 
     def covariance(self) -> Floats:
         """The covariance, NaN where there is none."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.validation import whole_number
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score
@@ -18,7 +19,7 @@ from cvx_robust.estimators.inference.sums import Covariance, Sums
 from cvx_robust.estimators.m_estimation import equivalent_problem
 from cvx_robust.estimators.pass_workspace import PassWorkspace
 from cvx_robust.estimators.workspace import Workspace
-from cvx_robust.numerics.arrays import Floats, Indices, Matrix
+from cvx_robust.numerics.arrays import Floats, Indices, Matrix, is_sparse
 from cvx_robust.problems.formulations import Problem
 from cvx_robust.problems.penalties import checked_side
 from cvx_robust.problems.scales import outlier_cutoff, residual_scale
@@ -76,6 +77,10 @@ class Method:
                 f"too few rows: a scale needs more than {rows.p}, the number of coefficients, "
                 f"but there are {rows.n_observations:g}"
             )
+        if self.high_breakdown and is_sparse(rows.X):
+            others = Message(Keyword("method", "="), "'m', 'lad' or 'quantile'")
+            cause = f"the method {self.name!r} is not supported on sparse data: use "
+            raise ValueError(Message(cause, others, ", or call .toarray() if it fits in memory"))
         if rows.is_dask:
             return PassWorkspace(rows, resistant, self.max_iter, data.step)
         return Workspace(rows, Y, resistant, self.max_iter, data.step)

@@ -26,6 +26,7 @@ from cvx_robust.numerics import loss_formulas
 from cvx_robust.numerics.arrays import Floats, Indices, is_sparse
 from cvx_robust.numerics.order import UNWEIGHTED
 from cvx_robust.problems import scales
+from cvx_robust.solving.fast import is_large_and_sparse
 
 
 @dataclass(kw_only=True)
@@ -59,7 +60,8 @@ class M(Penalised, RandomStarts):
             score.spread = hat_weights(data.rows) * score.factors()[1]
         settings = {"loss": loss, "scale": scale, "scheme": self.scheme}
         penalty = self.additions(data)
-        if penalty or score.is_l1:
+        is_huber = loss.kind == loss_formulas.HUBER and self.accelerate
+        if penalty or score.is_l1 or (is_huber and is_large_and_sparse(data.rows)):
             return solve_with_scale(self, score, settings, penalty, data, Y)
 
         def rule_for(total: float, dof: float) -> Rule:

@@ -51,7 +51,10 @@ def _joined(terms: Sequence[Term], cost: Floats) -> Program:
     """The sum of terms whose matrices may be stacks, with all dense rows first."""
     upper, lower = [], []
     for term in terms:
-        split, (top, *bottom) = getattr(term.A, "split", 0), getattr(term.A, "blocks", [None, term.A])
+        split, (top, *bottom) = (
+            getattr(term.A, "split", 0),
+            getattr(term.A, "blocks", [None, term.A]),
+        )
         fields = term._replace(A=None)
         upper += [fields.take(slice(split))._replace(A=top)] if split else []
         lower += [fields.take(slice(split, None))._replace(A=block) for block in bottom]

@@ -14,7 +14,7 @@ _TINY = 1e-300  # what keeps the excess of an infinite end from dividing by zero
 @kernel
 def _bits(value: float) -> int:
     """An integer that ranks as a positive number does. Only a maximum of integers vectorises."""
-    return np.float64(value).view(np.int64)
+    return np.float64(value).view(np.int64)  # type: ignore[return-value]
 
 
 @kernel
@@ -128,7 +128,12 @@ def move_ends(
     """Take the step, and return the new sum of the products."""
     gap = 0.0
     for side in range(2):
-        length, slacks, excesses, own = dual * (1 - 2 * side), slack[side], excess[side], changes[side]
+        length, slacks, excesses, own = (
+            dual * (1 - 2 * side),
+            slack[side],
+            excess[side],
+            changes[side],
+        )
         for i in range(len(du)):
             new_slack, new_excess = slacks[i] + length * du[i], excesses[i] + primal * own[i]
             slacks[i], excesses[i] = new_slack, new_excess

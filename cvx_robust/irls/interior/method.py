@@ -82,8 +82,8 @@ class InteriorPoint:
         self._ridge = pull * self._unit_ridge
         self.step.factorise(self.weights, self._ridge)
         predicted = self.step.solve(self._g, self.u, self.program.cost)
-        *fastest, first, second = ends.rates(self.slack, self.excess, predicted.u)
-        primal, dual = _lengths(*fastest, share=1.0)
+        primal_rate, dual_rate, first, second = ends.rates(self.slack, self.excess, predicted.u)
+        primal, dual = _lengths(primal_rate, dual_rate, share=1.0)
         change = dual * first - primal * (self.gap + first) - primal * dual * (first + second)
         self.left = max(1 + change / self.gap, 0.0) if self.gap else 0.0
         self._trust = min(min(primal, dual) / _TRUSTED, 1.0)

@@ -38,7 +38,9 @@ def sample(program: Program, tall: Indices) -> Program:
         weights[program.constraints] = 1.0
     rows = np.flatnonzero(weights)
     part, weights = program.take(rows).rows, weights[rows]
-    part = part._replace(low=part.low * weights, high=part.high * weights, softness=part.softness / weights)
+    part = part._replace(
+        low=part.low * weights, high=part.high * weights, softness=part.softness / weights
+    )
     return Program(part, program.cost).in_units_of(program, rows)
 
 
@@ -48,7 +50,10 @@ class Screen:
     def __init__(self, program: Program, tall: Indices, x: Floats) -> None:
         self.program, r = program, program.target - program.A @ x
         with np.errstate(invalid="ignore"):
-            lower, upper = (np.nan_to_num(program.softness * end, posinf=np.inf, neginf=-np.inf) for end in (program.low, program.high))
+            lower, upper = (
+                np.nan_to_num(program.softness * end, posinf=np.inf, neginf=-np.inf)
+                for end in (program.low, program.high)
+            )
         margins = (np.minimum(np.abs(r - lower), np.abs(r - upper)) / program.units.rows)[tall]
         share = min(_WIDTH * math.sqrt(len(x) / sample_size(len(tall), len(x))), 0.5)
         self.is_aside = np.zeros(len(r), bool)

@@ -10,9 +10,10 @@ import numpy as np
 from cvx_robust.irls.interior import screening
 from cvx_robust.irls.interior.finishing import FEW_ROWS, finished
 from cvx_robust.irls.interior.method import InteriorPoint
-from cvx_robust.irls.interior.steps import Move, Step, WhitenedStep
+from cvx_robust.irls.interior.steps import BandedStep, Move, SparseStep, Step, WhitenedStep
 from cvx_robust.irls.interior.structure import step_for
 from cvx_robust.numerics.arrays import Floats, Indices
+from cvx_robust.numerics.grams import gram_pattern
 from cvx_robust.problems.program import Point, Program, typical
 
 _NEAR = 1e-9  # the gap, as a share of the objective, at which finishing should succeed
@@ -53,6 +54,9 @@ class Search:
         """Those for an optimum far nearer or further than expected, or for columns that cancel."""
         program, (m, n) = self.program, self.program.A.shape
         yield from self._run(program, self.step, self.last.x)
+        if isinstance(self.step, BandedStep):  # whose precision lets x wander in flat directions
+            sparse = SparseStep(program.A, gram_pattern(program.A.as_sparse()))
+            yield from self._run(program, sparse, self.origin)
         if n <= _WHITENED_COLUMNS and m * n <= _WHITENED_ENTRIES:
             yield from self._run(program, WhitenedStep(program.A), self.origin)
         furthest = (np.abs(program.target) / program.units.rows).max(initial=0.0)
@@ -99,7 +103,7 @@ class Search:
             self.last = Point(iterate.x, iterate.u)
 
     def _approach(self, iterate: InteriorPoint, near: float) -> Iterator[tuple[Move, float]]:
-        """Iterate, and give each predicted step that should end `near`, with the objective's size."""
+        """Iterate, and give each predicted step that should end `near`, and the objective."""
         start, first, size = iterate.x.copy(), iterate.gap, _GROSS * iterate.gap
         reach = _DIVERGED * iterate.scale * iterate.program.units.columns
         record, patience = math.inf, _PATIENCE
@@ -114,7 +118,9 @@ class Search:
                 record, patience = iterate.gap, _PATIENCE
                 continue
             patience -= 1
-            if not (iterate.gap <= _DIVERGED * first and (np.abs(iterate.x - start) <= reach).all()):
+            if not (
+                iterate.gap <= _DIVERGED * first and (np.abs(iterate.x - start) <= reach).all()
+            ):
                 return
 
 

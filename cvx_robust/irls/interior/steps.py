@@ -14,8 +14,8 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from cvx_robust.numerics import banded
-from cvx_robust.numerics.grams import DenseGram, SparseGram, add_to_lower
 from cvx_robust.numerics.arrays import EPS, Floats, Indices, Matrix
+from cvx_robust.numerics.grams import DenseGram, SparseGram, add_to_lower
 from cvx_robust.numerics.linear import weighted_gram
 from cvx_robust.numerics.stacks import Stack
 from cvx_robust.numerics.whitening import whiten
@@ -126,7 +126,11 @@ class SparseStep(Step):
         self.solver.update(self.gram.weighted(self.weights, 8 * _SHIFT, ridge), upper=True)
 
     def inverse_times(self, right: Floats) -> Floats:
-        return np.array([*map(self.solver.solve, right)]) if right.ndim > 1 else self.solver.solve(right)
+        return (
+            np.array([*map(self.solver.solve, right)])
+            if right.ndim > 1
+            else self.solver.solve(right)
+        )
 
 
 class LongRowsStep(Step):

@@ -3,7 +3,6 @@
 import numpy as np
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from cvx_robust.data.validation import MAX_COLUMNS
 from cvx_robust.irls.interior.steps import (
     BandedStep,
     DenseStep,
@@ -12,7 +11,7 @@ from cvx_robust.irls.interior.steps import (
     SparseStep,
     Step,
 )
-from cvx_robust.numerics.arrays import Matrix
+from cvx_robust.numerics.arrays import MAX_COLUMNS, Matrix
 from cvx_robust.numerics.banded import bandwidth
 from cvx_robust.numerics.grams import gram_pattern
 from cvx_robust.numerics.order import spread_indices
