@@ -9,13 +9,14 @@ from scipy.sparse import diags_array
 
 from cvx_robust.exact.conic import ConicModel, Translation, violation
 from cvx_robust.exact.rays import cleaned, refuse_impossible
-from cvx_robust.exact.solvers import Runner
+from cvx_robust.exact.solvers import STEADY_OSQP, Runner
 from cvx_robust.numerics.arrays import Floats
 from cvx_robust.problems.cones import ConicForm, Referee
 from cvx_robust.problems.status import Status
 
 # Each round's scale over that of x. Zooming in sharpens a corner, but flattens a curved cone.
 _ZOOMS = (1.0, 1.0, 1e-4, 1e-8, 1e-12, 1.0, 1e-1, 1e-2, 10.0, 1e-6)
+_BURSTS = (2000, 10_000, 50_000)
 _ROUNDS_TO_DOUBT = 3  # after which a ray is sought, even if the solver claims an optimum
 
 
@@ -79,6 +80,27 @@ def solve_model(
             break
     size = abs(unpack(*last)) if last else 0.0
     return ModelAnswer(*runner.failure(), runner.n_iter, last is not None, None, size)
+
+
+def points_as_written(
+    model: cp.Problem,
+    solver: str,
+    max_iter: int | None = None,
+    time_limit: float | None = None,
+    **solver_options: Any,
+) -> Iterator[int]:
+    """Leave the solver's points in the very model, after ever longer runs. Nothing is checked.
+
+    Gives the number of iterations so far, each time.
+    """
+    runner = Runner(solver, max_iter, time_limit, **solver_options)
+    for burst in _BURSTS:
+        runner.n_stalled = STEADY_OSQP
+        run = runner.run(model, burst)
+        if run.has_point:
+            yield runner.n_iter
+        if run.solved or not run.has_point or runner.limit_reached():
+            return
 
 
 def _solve_near(

@@ -41,6 +41,7 @@ _OSQP_STEPS = (
     {"scaling": 10, "adaptive_rho": True, "adaptive_rho_interval": 100, "rho": 1.0},
     {"scaling": 0, "adaptive_rho": False, "rho": 1.0},
 )
+STEADY_OSQP = 2  # the place of the setting that does best on linear programs
 _ITERATION_OPTIONS = {
     "SCS": ("max_iters",),
     "OSQP": ("max_iter",),

@@ -4,11 +4,13 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from cvx_robust.modelling.written import Written
 from cvx_robust.problems.formulations import is_model
 from cvx_robust.problems.results import PILOT, Answer, Solution
 from cvx_robust.problems.status import Status
 from cvx_robust.solving.examiners import Examiner, examiner_of, values_of
 from cvx_robust.solving.fast import CONIC_SOLVER, proper_name
+from cvx_robust.solving.models import model_answer, model_solution, plain_answers
 from cvx_robust.solving.solve import Plan, answer_to, completed
 from cvx_robust.solving.verification import Finding, Verification, concluded, findings_on, runs
 
@@ -30,9 +32,7 @@ def verify_model(
     found = {}
     for name, accelerate, own in runs(solvers, given, options, time_limit):
         began = time.perf_counter()
-        answer = _answer(subject, name, accelerate, own)
-        if proper_name(name) != "irls" and answer.author != PILOT:
-            answer = _finished(answer, examiner, tol)
+        answer = _answer(subject, examiner, proper_name(name), accelerate, own, tol)
         found[name] = answer, time.perf_counter() - began
     answers = found | answers
     certificates = {name: examiner.certificate(a.coef, tol) for name, (a, _) in answers.items()}
@@ -56,13 +56,25 @@ def verify_model(
     )
 
 
-def _answer(subject: Any, solver: str, accelerate: bool, options: dict[str, Any]) -> Answer:
-    if not is_model(subject):
-        return answer_to(subject, Plan.of(subject, solver, accelerate, options))[0]
-    from cvx_robust.modelling.written import Written
-    from cvx_robust.solving.models import model_answer
-
-    return model_answer(subject, Written.of_model(subject), solver, accelerate, options)[0]
+def _answer(
+    subject: Any,
+    examiner: Examiner,
+    solver: str,
+    accelerate: bool,
+    options: dict[str, Any],
+    tol: float | None,
+) -> Answer:
+    """A CVXPY solver first gets a model just as it is, and only then rescaled and recentred."""
+    if is_model(subject):
+        for answer in () if solver == "irls" else plain_answers(subject, solver, options):
+            if (answer := _finished(answer, examiner, tol)).converged:
+                return answer
+        answer = model_answer(subject, Written.of_model(subject), solver, accelerate, options)[0]
+    else:
+        answer = answer_to(subject, Plan.of(subject, solver, accelerate, options))[0]
+    return (
+        answer if solver == "irls" or answer.author == PILOT else _finished(answer, examiner, tol)
+    )
 
 
 def _finished(answer: Answer, examiner: Examiner, tol: float | None) -> Answer:
@@ -80,8 +92,6 @@ def _solution(
     subject: Any, answer: Answer, objective: float, name: str, seconds: float
 ) -> Solution:
     if is_model(subject):
-        from cvx_robust.solving.models import model_solution
-
         return model_solution(answer, objective, name, seconds)
     solution = completed(subject, answer, name, seconds)
     solution.objective = objective

@@ -1,6 +1,7 @@
 """`solve` for a user's own `cvxpy.Problem`."""
 
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import cvxpy as cp
@@ -11,7 +12,8 @@ from cvx_robust.certificates import conic
 from cvx_robust.data.validation import check_options, whole_number
 from cvx_robust.modelling.written import Written
 from cvx_robust.problems.impossible import InfeasibleError, UnboundedError
-from cvx_robust.problems.results import Answer, Solution
+from cvx_robust.problems.results import PILOT, Answer, Solution
+from cvx_robust.problems.status import Status
 from cvx_robust.solving.fast import CONIC_SOLVER, fast_or_conic, model_solver
 from cvx_robust.solving.programs import ProgramForm
 
@@ -72,7 +74,20 @@ def conic_answer(
             lower_bound=None if found.bound is None else written.sense * found.bound,
             detail=found.detail,
             duals=duals if found.has_point else (),
+            author=None if found.has_point else PILOT,
         )
+
+
+def plain_answers(model: cp.Problem, solver: str, options: dict[str, Any]) -> Iterator[Answer]:
+    """A CVXPY solver's unchecked answers to the very model, from ever longer runs."""
+    written, copy = Written.of_model(model), cp.Problem(model.objective, model.constraints)
+    points = exact.points_as_written(copy, solver, **options)
+    while True:
+        with written.trying():
+            if (n_iter := next(points, None)) is None:
+                return
+            answer = Answer(written.values(), Status.NOT_CONVERGED, n_iter)
+        yield answer
 
 
 def model_solution(answer: Answer, objective: float, solver: str, seconds: float) -> Solution:

@@ -134,8 +134,8 @@ class ProgramForm:
     @np.errstate(all="ignore")
     def polished(self, judge: Judge, point: Primal) -> Primal | None:
         """An optimum within `POLISH` robust scales of this point, if there is one."""
-        nearby = derived.near(self.program, point.r, POLISH * judge.scale)
-        for move, _ in Search(nearby).first_points():
+        nearby = derived.near(self.program, point.r, radius := POLISH * judge.scale)
+        for move, _ in Search(nearby).first_points(radius):
             moved = checker.primal(self.program, point.x + move)
             if judge.certificate(moved).optimal and judge.distance(moved, point) <= 1.01 * POLISH:
                 return moved

@@ -44,11 +44,11 @@ class Search:
         """The factorisation that suits the program."""
         return step_for(self.program.A)
 
-    def first_points(self) -> Iterator[Point]:
+    def first_points(self, least_distance: float = 0.0) -> Iterator[Point]:
         """Those of the runs that nearly always suffice."""
-        if len(tall := screening.tall_rows(self.program)):
+        if not least_distance and len(tall := screening.tall_rows(self.program)):
             yield from self._screened(tall)
-        yield from self._run(self.program, self.step, self.origin)
+        yield from self._run(self.program, self.step, self.origin, least_distance)
 
     def further_points(self) -> Iterator[Point]:
         """Those for an optimum far nearer or further than expected, or for columns that cancel."""
