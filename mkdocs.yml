@@ -56,6 +56,7 @@ nav:
       - Formulations: formulations.md
       - Certificates and verdicts: certificates.md
       - Constraints and paths: modelling.md
+      - Your own CVXPY models: models.md
   - Studies:
       - Monte Carlo and bounds: monte-carlo.md
       - Schuster: schuster.md

@@ -44,6 +44,7 @@ def physics(coef):
 
 
 shaped = cr.solve(problem, constraints=physics)
+print(f"{shaped.solver}: {shaped.status}")
 
 curves = {"free": basis(grid) @ free.coef, "constrained": basis(grid) @ shaped.coef}
 errors = {name: curve - response(grid) for name, curve in curves.items()}

@@ -205,7 +205,7 @@ class Reader:
             t = t.take(groups_of(atom))
         elif type(atom) not in _ELEMENTWISE:
             is_loss = isinstance(atom, _HUBER | cp.QuadForm) or _is_square(atom)
-            raise Unreadable(_name(atom) + " inside a constraint or another atom" * is_loss)
+            raise Unreadable(_name(atom) + " inside a constraint or another atom" * bool(is_loss))
         limit = t.times(-helper.sign)
         self.blocks += [Block(piece.plus(limit), 0.0, np.inf) for piece in self._pieces_of(helper)]
 

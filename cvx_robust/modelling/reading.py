@@ -117,7 +117,9 @@ class Reading:
         """The dual value of each constraint, in CVXPY's signs."""
         full = self._all_rows(u)
         return tuple(
-            np.reshape(sum(full[span] for span in self._spans(limit)), limit.source.shape)
+            sum((full[span] for span in self._spans(limit)), np.zeros(limit.source.size)).reshape(
+                limit.source.shape
+            )
             for limit in self.limits
             if limit.position is not None
         )

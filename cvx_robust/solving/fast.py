@@ -9,7 +9,7 @@ from cvx_robust.irls.convex import solve_convex
 from cvx_robust.numerics.arrays import Floats, is_sparse
 from cvx_robust.problems.formulations import ConvexProblem, Problem
 from cvx_robust.problems.impossible import Unreadable
-from cvx_robust.problems.results import Answer
+from cvx_robust.problems.results import PILOT, Answer
 from cvx_robust.problems.status import Status
 
 if TYPE_CHECKING:
@@ -103,10 +103,11 @@ def fast_or_conic(fast: Callable[[], Answer], exact: Callable[[], Answer]) -> An
         answer = fast()
     except Unreadable as cause:
         return _fallen_back(exact(), str(cause))
-    if answer.status is not Status.UNCERTIFIED:
+    if answer.status in (Status.CONVERGED, Status.ITERATION_LIMIT):
         return answer
     other = exact()
-    return _fallen_back(other, "the fast side proved no optimum") if other.converged else answer
+    is_better = other.converged or (answer.status is Status.FAILED and other.author != PILOT)
+    return _fallen_back(other, "the fast side proved no optimum") if is_better else answer
 
 
 def _fallen_back(answer: Answer, reason: str) -> Answer:

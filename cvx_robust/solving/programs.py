@@ -80,8 +80,7 @@ class ProgramForm:
         if self.reading is None and certificate.optimal:
             point, collinear = _without_redundant(judge, search.step)
         certificate = self._as_written(judge, point, certificate)
-        status = Status.ITERATION_LIMIT if search.n_iter >= search.max_iter else Status.UNCERTIFIED
-        status = Status.CONVERGED if certificate.optimal else status
+        status = _status(certificate, search.n_iter >= search.max_iter)
         return Optimum(point.x, judge, certificate, status, search.n_iter, collinear)
 
     def _best(
@@ -193,13 +192,23 @@ class ProgramForm:
             return
         conflict, is_feasible = rays.conflict(program, program.constraints)
         if conflict is not None:
-            conflict = rays.sifted(program, conflict, owners := reading.owners())
+            owners = reading.owners()
+            optional = np.where(owners < len(written.constraints), owners, -1)  # bounds are not
+            conflict = rays.sifted(program, conflict, optional)
             names = [limit.named() for limit in reading.limits_of(conflict)]
             if self.problem and self.problem.penalty and (owners[conflict] < 0).any():
                 names.append(("the bounds", None))
             raise InfeasibleError(names)
         if is_feasible and (ray := rays.descent(program)) is not None:
             raise UnboundedError([each.name() for each, part in written.split(ray) if part.any()])
+
+
+def _status(certificate: Certificate, is_out_of_steps: bool) -> Status:
+    if certificate.optimal:
+        return Status.CONVERGED
+    if is_out_of_steps:
+        return Status.ITERATION_LIMIT
+    return Status.UNCERTIFIED if certificate.gap < np.inf else Status.FAILED
 
 
 def _rank(certificate: Certificate) -> tuple[bool, float, float]:

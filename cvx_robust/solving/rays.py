@@ -33,8 +33,9 @@ def sifted(program: Program, rows: Indices, owners: Indices) -> Indices:
     """The rows of a conflict, without the constraints that it does not need."""
     named = np.setdiff1d(owners[rows], [-1])
     for owner in named if 1 < len(named) <= _MOST_SIFTED else ():
-        if (owners[rows] == owner).any():
-            smaller, _ = conflict(program, rows[owners[rows] != owner])
+        if owner in owners[rows]:
+            others = np.isin(owners, np.append(owners[rows], -1)) & (owners != owner)
+            smaller, _ = conflict(program, np.flatnonzero(others & program.is_constraint))
             rows = rows if smaller is None else smaller
     return rows
 

@@ -17,7 +17,7 @@ from cvx_robust.problems.program import Point, Program
 
 _CLEAR = 1e-4  # an indicator this near to 0 or 1 leaves no doubt
 _QUICK_STEPS, _MOST_STEPS = 3, 9  # with the last factorisation, and in all
-FEW_ROWS = 1000  # beyond which some guess is nearly always wrong
+FEW_ROWS, _FEW_GUESSES = 1000, 30  # beyond both, some guess is nearly always wrong
 _ZERO = 1e-4 * EPS  # of a typical size: what stands for zero in a sum that has no terms
 _AT_END = 1e-12  # of the end: a slack that is lost in the rounding of u
 _SHARPER = 1e8  # the factor on the weight of a row whose piece is guessed
@@ -34,7 +34,7 @@ def finished(iterate: InteriorPoint, predicted: Move, is_close: bool) -> Iterato
     ends = np.where(lower > upper, program.low, program.high)
     is_bound, is_free = fall > 1 - _CLEAR, fall < _CLEAR
     in_doubt = ~(is_bound | is_free)
-    if in_doubt.any() and len(ends) <= FEW_ROWS:
+    if 0 < np.count_nonzero(in_doubt) <= (len(ends) if len(ends) <= FEW_ROWS else _FEW_GUESSES):
         iterate.sharpen(np.where(in_doubt, np.where(fall > 0.5, 1 / _SHARPER, _SHARPER), 1.0))
         yield _refined(iterate, ends, fall > 0.5, fall <= 0.5)
         iterate.sharpen(None)
