@@ -57,7 +57,7 @@ class Judge:
     def _objective_sizes(self) -> tuple[float, float]:
         """`bulk` and `negligible`."""
         program, paid = self.program, np.flatnonzero(self.program.cost)
-        losses = np.flatnonzero(~program.is_constraint)
+        losses = program.losses
         linear = np.abs(program.cost * program.units.columns)[paid] * self._spread
         slopes, squares = self._costs_of_a_spread(rows := thinned(losses))
         stand_ins, negligible = (

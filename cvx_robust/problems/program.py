@@ -65,6 +65,11 @@ class Program:
         """The positions of those rows."""
         return np.flatnonzero(self.is_constraint)
 
+    @cached_property
+    def losses(self) -> Indices:
+        """The positions of the other rows."""
+        return np.flatnonzero(~self.is_constraint)
+
     def violations(self, r: Floats) -> Floats:
         """By how much each of the `constraints` is broken at these residuals."""
         own = r[self.constraints]

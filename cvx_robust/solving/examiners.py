@@ -14,6 +14,7 @@ from cvx_robust.problems.impossible import InfeasibleError, Unreadable
 from cvx_robust.problems.penalties import Side
 from cvx_robust.problems.results import Certificate
 from cvx_robust.solving.fast import form_of
+from cvx_robust.solving.problem_form import ProblemForm
 from cvx_robust.solving.programs import ProgramForm
 
 
@@ -53,7 +54,7 @@ class ProgramExaminer:
 
     def _point(self, values: Floats) -> Primal:
         form, others = self.form, self.judge.best.x[len(values) : self.form.n_own]
-        if len(others) and form.problem is not None:  # the side conditions have variables too
+        if len(others) and isinstance(form, ProblemForm):  # the side conditions have variables too
             try:
                 fixed = form_of(form.problem.with_side(Side(lambda coef: coef == values, None)))
                 others = fixed.optimum().judge.best.x[len(values) : form.n_own]
@@ -69,7 +70,7 @@ def examiner_of(subject: Any) -> Examiner:
             return ProgramExaminer(form_of(subject))
         from cvx_robust.modelling.written import Written
 
-        return ProgramExaminer(ProgramForm(None, Written.of_model(subject)))
+        return ProgramExaminer(ProgramForm(Written.of_model(subject)))
     except Unreadable as cause:
         from cvx_robust.solving.conic_examiner import ConicExaminer
 

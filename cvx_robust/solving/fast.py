@@ -13,7 +13,7 @@ from cvx_robust.problems.results import PILOT, Answer
 from cvx_robust.problems.status import Status
 
 if TYPE_CHECKING:
-    from cvx_robust.solving.programs import ProgramForm
+    from cvx_robust.solving.problem_form import ProblemForm
 
 CONIC_SOLVER = "CLARABEL"
 FAST_OPTIONS = ("max_iter", "start")
@@ -50,16 +50,12 @@ def needs_program(problem: Problem) -> bool:
     return is_general and isinstance(problem, ConvexProblem)
 
 
-def form_of(problem: Problem) -> "ProgramForm":
+def form_of(problem: Problem) -> "ProblemForm":
     """The problem as a program. Raises `Unreadable` if its side conditions are no sum of terms."""
-    from cvx_robust.solving.programs import ProgramForm
+    from cvx_robust.solving.problem_form import ProblemForm
 
     assert isinstance(problem, ConvexProblem)
-    if problem.side is None:
-        return ProgramForm(problem, None)
-    from cvx_robust.modelling.written import Written
-
-    return ProgramForm(problem, Written.of_side(problem.side, problem.rows.p))
+    return ProblemForm(problem)
 
 
 def is_readable(problem: Problem) -> bool:
@@ -81,8 +77,7 @@ def solve_fast(
         return solve_convex(problem, max_iter, start)
 
     def fast() -> Answer:
-        form = form_of(problem)
-        return form.answer(form.optimum(max_iter))
+        return form_of(problem).answer(max_iter)
 
     def exact() -> Answer:
         return solve_by_cvxpy(problem, CONIC_SOLVER, max_iter=max_iter)

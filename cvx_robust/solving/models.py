@@ -50,8 +50,7 @@ def model_answer(
     max_iter = whole_number(options["max_iter"], "max_iter") if options else None
 
     def fast() -> Answer:
-        form = ProgramForm(None, written)
-        return form.answer(form.optimum(max_iter))
+        return ProgramForm(written).answer(max_iter)
 
     if solver is not None:
         return fast(), name

@@ -1,26 +1,22 @@
 """The fast side and the checker together, on whatever takes the form of a program.
 
-That is a user's own model, a problem with side conditions, or one with many sparse columns.
+That is a user's own model, a trend, or a problem with side conditions or many sparse columns.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy.sparse import eye_array
 
 from cvx_robust.certificates import programs as checker
 from cvx_robust.certificates.program_yardstick import Judge
 from cvx_robust.certificates.programs import Primal
 from cvx_robust.data.messages import Message
 from cvx_robust.irls.interior import derived
-from cvx_robust.irls.interior.redundancy import null_vectors
 from cvx_robust.irls.interior.search import Search
-from cvx_robust.irls.interior.steps import Step
 from cvx_robust.numerics.arrays import Floats
-from cvx_robust.problems.formulations import ConvexProblem
 from cvx_robust.problems.impossible import InfeasibleError, UnboundedError
 from cvx_robust.problems.program import Point, Program
 from cvx_robust.problems.results import Answer, Certificate
@@ -31,33 +27,36 @@ from cvx_robust.solving import rays
 if TYPE_CHECKING:
     from cvx_robust.modelling.written import Written
 
-Groups = tuple[tuple[int, ...], ...]
-
 POLISH = 0.0099  # robust scales by which finishing may move a CVXPY solver's point
 
 _MISREAD = "the model was misread, so please report this: "
 
 
 class Optimum(NamedTuple):
-    """The best point that the search found, with its judge and its certificate."""
+    """The judge of the best point that a search found, and that point's certificate."""
 
-    x: Floats
     judge: Judge
     certificate: Certificate
-    status: Status
-    n_iter: int
-    collinear: Groups
+    search: Search
+
+    @property
+    def status(self) -> Status:
+        """FAILED means that there is not even a bound."""
+        if self.certificate.optimal:
+            return Status.CONVERGED
+        if self.search.n_iter >= self.search.max_iter:
+            return Status.ITERATION_LIMIT
+        return Status.UNCERTIFIED if self.certificate.gap < np.inf else Status.FAILED
 
 
 class ProgramForm:
-    """A problem, a written model, or the two added together, beside its `program`.
+    """A written model, some terms on its first unknowns, or both, beside their `program`.
 
     Raises `Unreadable` if the model is no sum of terms.
     """
 
-    def __init__(self, problem: ConvexProblem | None, written: "Written | None") -> None:
-        self.problem, self.written, self.reading = problem, written, None
-        terms = [] if problem is None else _terms_of(problem)
+    def __init__(self, written: "Written | None", terms: Sequence[Term] = ()) -> None:
+        self.written, self.terms, self.reading = written, terms, None
         if written is None:
             self.program = Program.of(terms, np.zeros(terms[0].A.shape[1]))
         else:
@@ -66,6 +65,11 @@ class ProgramForm:
             self.reading = Reading(written.variables, written.cost, written.constraints, terms)
             self.program = self.reading.program
         self.n_own = self.reading.n_own if self.reading else len(self.program.cost)
+
+    def cost_of_terms(self, x: Floats) -> float:
+        """What the `terms` cost at these values, apart from the program."""
+        parts = (t.weight * t.cost(t.target - t.A @ x[: t.A.shape[1]], 0.0) for t in self.terms)
+        return float(sum(part.sum() for part in parts))
 
     def optimum(self, max_iter: int | None = None) -> Optimum:
         """The proved optimum or the best point found. A checked ray raises its error."""
@@ -76,12 +80,7 @@ class ProgramForm:
                 self._refuse_impossible()
                 known = judge, certificate
                 judge, certificate = self._best(search.further_points(), search, known)
-        point, collinear = judge.best, Groups()
-        if self.reading is None and certificate.optimal:
-            point, collinear = _without_redundant(judge, search.step)
-        certificate = self._as_written(judge, point, certificate)
-        status = _status(certificate, search.n_iter >= search.max_iter)
-        return Optimum(point.x, judge, certificate, status, search.n_iter, collinear)
+        return Optimum(judge, self._as_written(judge, judge.best, certificate), search)
 
     def _best(
         self, points: Iterable[Point], search: Search, *known: tuple[Judge, Certificate]
@@ -95,19 +94,17 @@ class ProgramForm:
                 break
         return found[0]
 
-    def answer(self, optimum: Optimum) -> Answer:
-        """The fast side's answer: the coefficients of a problem, or all values of a model."""
-        x, judge, certificate, status, n_iter, collinear = optimum
-        x, cost = x[: self.n_own], 0.0
-        if self.problem is not None and self.written is not None:
-            cost = self.written.evaluate(x)[0]
+    def answer(self, max_iter: int | None = None) -> Answer:
+        """The fast side's answer, with the values of all variables."""
+        return self._answer(self.optimum(max_iter))
+
+    def _answer(self, optimum: Optimum) -> Answer:
+        (judge, certificate, search), status = optimum, optimum.status
         gap = f"stopped at a duality gap of {certificate.gap:.3g}: "
         return Answer(
-            x if self.problem is None else x[: self.problem.rows.p],
+            judge.best.x[: self.n_own],
             status,
-            n_iter,
-            collinear,
-            side_cost=cost,
+            search.n_iter,
             detail=Message(gap, certificate.reason) if status is Status.UNCERTIFIED else "",
             duals=self.reading.duals(judge.dual.u) if self.reading else (),
         )
@@ -121,14 +118,7 @@ class ProgramForm:
 
     def certificate(self, judge: Judge, point: Primal, tol: float | None) -> Certificate:
         """The judge's certificate of this point, held against the model as it was written."""
-        certificate = self._as_written(judge, point, judge.certificate(point, tol), tol)
-        if self.problem is None:
-            return certificate
-        u, weights = judge.dual.u, self.problem.rows.whole().row_weights()
-        dual = np.zeros(len(weights))
-        own = self.reading.term_duals(u) if self.reading else u[: np.count_nonzero(weights)]
-        dual[weights > 0] = own
-        return replace(certificate, dual=dual)
+        return self._as_written(judge, point, judge.certificate(point, tol), tol)
 
     @np.errstate(all="ignore")
     def polished(self, judge: Judge, point: Primal) -> Primal | None:
@@ -147,9 +137,7 @@ class ProgramForm:
         objective, misses, x = 0.0, np.empty(0), point.x[: self.n_own]
         if self.written is not None:
             objective, misses = self.written.evaluate(x)
-        if (problem := self.problem) is not None:
-            coef = problem.within_bounds(x[: problem.rows.p])
-            objective += problem.objective_from(problem.rows.residuals(coef), coef)
+        objective += self.cost_of_terms(x)
         reason = ""
         if len(broken := judge.broken(point, tol)):
             reason = f"it breaks {self._name(broken[0])} by {abs(point.r[broken[0]]):.2g}"
@@ -196,44 +184,14 @@ class ProgramForm:
             optional = np.where(owners < len(written.constraints), owners, -1)  # bounds are not
             conflict = rays.sifted(program, conflict, optional)
             names = [limit.named() for limit in reading.limits_of(conflict)]
-            if self.problem and self.problem.penalty and (owners[conflict] < 0).any():
+            if any(np.any(t.is_constraint) for t in self.terms) and (owners[conflict] < 0).any():
                 names.append(("the bounds", None))
             raise InfeasibleError(names)
         if is_feasible and (ray := rays.descent(program)) is not None:
             raise UnboundedError([each.name() for each, part in written.split(ray) if part.any()])
 
 
-def _status(certificate: Certificate, is_out_of_steps: bool) -> Status:
-    if certificate.optimal:
-        return Status.CONVERGED
-    if is_out_of_steps:
-        return Status.ITERATION_LIMIT
-    return Status.UNCERTIFIED if certificate.gap < np.inf else Status.FAILED
-
-
 def _rank(certificate: Certificate) -> tuple[bool, float, float]:
     """Without a proof, a point that is feasible, has a bound, and costs least."""
     worst = certificate.objective + certificate.gap
     return not certificate.optimal, certificate.violation, worst if worst < np.inf else np.inf
-
-
-def _without_redundant(judge: Judge, step: Step) -> tuple[Primal, Groups]:
-    """The optimum with a zero for each column that depends on earlier ones, and their groups."""
-    x, groups = judge.best.x, []
-    for null in null_vectors(step, judge.program.units):
-        groups.append(tuple(np.flatnonzero(null).tolist()))
-        x = x - x[groups[-1][-1]] * null
-    point = checker.primal(judge.program, x) if groups else judge.best
-    return point if not groups or judge.certificate(point).optimal else judge.best, tuple(groups)
-
-
-def _terms_of(problem: ConvexProblem) -> list[Term]:
-    term, weights = problem.term, problem.weights
-    if weights is not None:
-        used = np.flatnonzero(weights)
-        term = term._replace(weight=term.weight * weights)
-        term = term if len(used) == len(weights) else term.take(used)
-    if problem.penalty is None:
-        return [term]
-    picks = problem.penalty.term()
-    return [term, picks._replace(A=eye_array(problem.rows.p, format="csr")[picks.A.columns])]

@@ -139,4 +139,4 @@ def _levels(program: Program, reach: Floats, scale: float) -> tuple[float, float
         slopes = np.minimum(program.rows.half_width, reach / program.softness)
     costs = np.append(slopes * reach, np.abs(program.cost) * scale * program.units.columns)
     costs = costs[(costs > 0) & (costs < np.inf)]
-    return (float(costs.mean()), typical(costs)) if len(costs) else (1.0, 1.0)
+    return (float(costs.mean()), typical(costs, 0.25)) if len(costs) else (1.0, 1.0)

@@ -14,7 +14,7 @@ from cvx_robust.irls.interior.steps import BandedStep, Move, SparseStep, Step, W
 from cvx_robust.irls.interior.structure import step_for
 from cvx_robust.numerics.arrays import Floats, Indices
 from cvx_robust.numerics.grams import gram_pattern
-from cvx_robust.problems.program import Point, Program, typical
+from cvx_robust.problems.program import Point, Program, thinned, typical
 
 _NEAR = 1e-9  # the gap, as a share of the objective, at which finishing should succeed
 _ROUGH = 1e-3  # and the one that is enough for a sample
@@ -111,8 +111,11 @@ class Search:
             self.n_iter += 1
             predicted = iterate.predict()
             expected = iterate.gap * max(iterate.left, _LEAP)
-            if expected <= near * size and expected <= near * (size := _size(iterate)):
-                yield predicted, size
+            if expected <= near * size:
+                found = _size(iterate)
+                size = found if iterate.gap < _ROUGH * found else size  # before, u says too little
+                if expected <= near * found:
+                    yield predicted, found
             iterate.advance(predicted)
             if iterate.gap < record / 2:
                 record, patience = iterate.gap, _PATIENCE
@@ -127,7 +130,9 @@ class Search:
 def _size(iterate: InteriorPoint) -> float:
     """Roughly the objective, without what gross outliers add to it."""
     program = iterate.program
-    costs = np.abs(iterate.u * iterate.r)[~program.is_constraint]
-    costs = np.append(costs, np.abs(program.cost * iterate.x)[program.cost != 0])
-    most = _GROSS * max(typical(costs), iterate.level)
-    return float(np.minimum(costs, most).sum()) + _VANISHING * iterate.level
+    rows = thinned(losses := program.losses)
+    own = np.abs(iterate.u[rows] * iterate.r[rows])
+    linear = np.abs(program.cost * iterate.x)[program.cost != 0]
+    most = _GROSS * max(typical(np.append(own, thinned(linear))), iterate.level)
+    total = np.minimum(own, most).sum() * len(losses) / max(len(rows), 1)
+    return float(total + np.minimum(linear, most).sum()) + _VANISHING * iterate.level

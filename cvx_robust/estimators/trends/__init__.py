@@ -1,0 +1,1 @@
+"""Trends and baselines of signals with spikes."""
