@@ -14,7 +14,15 @@ import numpy as np
 
 from cvx_robust.certificates import programs
 from cvx_robust.certificates.programs import Primal
-from cvx_robust.certificates.yardstick import GROSS, NOISE, Allowance, Findings, rounding_gaps
+from cvx_robust.certificates.yardstick import (
+    GROSS,
+    MATERIAL,
+    NOISE,
+    ROUNDING,
+    Allowance,
+    Findings,
+    rounding_gaps,
+)
 from cvx_robust.numerics.arrays import Floats, Indices
 from cvx_robust.numerics.order import response_spread
 from cvx_robust.problems.program import Point, Program, thinned, typical
@@ -50,9 +58,7 @@ class Judge:
         scale = typical(sizes[sizes > _NEGLIGIBLE * self._spread])
         self.scale = min(scale, GROSS * self._spread) or _STAND_IN * self._spread
         self.bulk, self._negligible = self._objective_sizes()
-        # An unknown whose rows all have u = 0 has no terms to hold its imbalance against.
-        gain = (self.dual.surplus * program.units.columns).max() * self.scale
-        self.is_balanced = bool(gain <= NOISE * self.bulk)
+        self.is_balanced = programs.is_balanced(program, self.dual, self.scale, self.bulk)
 
     def _objective_sizes(self) -> tuple[float, float]:
         """`bulk` and `negligible`."""
@@ -150,6 +156,17 @@ class Judge:
             return certificate
         violation = float(program.violations(point.r).max())
         return replace(certificate, status="suboptimal", reason="", violation=violation)
+
+    def in_doubt(self, certificate: Certificate, doubt: float) -> Certificate:
+        """The certificate where the rows' objective may be off the model's by this rounding."""
+        gap, bound = certificate.gap + doubt, certificate.lower_bound - doubt
+        if doubt > MATERIAL * self.bulk and (certificate.optimal or certificate.gap < doubt):
+            return replace(
+                certificate, status="unproved", reason=ROUNDING, gap=gap, lower_bound=bound
+            )
+        return replace(
+            certificate, gap=gap, lower_bound=bound, tolerance=certificate.tolerance + doubt
+        )
 
     def _rounding(self, point: Primal) -> float:
         program, rows = self.program, self.program.constraints

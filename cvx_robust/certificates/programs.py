@@ -1,4 +1,4 @@
-"""The checker of a program's dual point, and of its rays. This file alone decides what they prove.
+"""The checker of a program's dual point, and of its rays. It decides what they prove.
 
 A row costs at least u·r − softness·u²/2 for any u in its range, where r = target − A·x. So, with
 the imbalance e = Aᵀu − cost, every point x′ has
@@ -11,7 +11,7 @@ within the rounding of its own terms, |A|ᵀ|u| + |cost|. It is then exactly zer
 differs from A only in the last digits of its entries (Oettli and Prager), and the bound is exact
 for that one. What e could gain over a move as long as x itself is charged to the gap as well.
 
-A ray is held to the same standard.
+A ray is held to the same standard. `program_yardstick.py` says how small a gap must be.
 """
 
 from typing import NamedTuple
@@ -64,6 +64,16 @@ def dual(program: Program, u: Floats) -> Dual:
     imbalance = program.A.exact_imbalance(u, program.cost)
     rounding = BALANCED * (program.A.sizes.moments(np.abs(u)) + np.abs(program.cost))
     return Dual(u, imbalance, np.maximum(np.abs(imbalance) - rounding, 0.0))
+
+
+def is_balanced(program: Program, point: Dual, scale: float, objective: float) -> bool:
+    """Whether the imbalance is only rounding, where x has this `scale` and the objective this size.
+
+    An unknown without a cost, whose rows all have u = 0, has no terms to hold its entry against.
+    There, a move of one scale must gain no more than the rounding of the objective.
+    """
+    gain = (point.surplus * program.units.columns).max() * scale
+    return bool(gain <= NOISE * objective and not point.surplus[program.cost != 0].any())
 
 
 def gaps(program: Program, point: Primal, u: Floats) -> Floats:

@@ -23,7 +23,7 @@ from cvx_robust.problems.scales import NORMAL_MAD
 NOISE = 16 * EPS  # of its terms: the error that float64 coefficients may leave in a fitted value
 GROSS = 1e3  # robust scales, beyond which a row would dominate the objective's size
 
-_MATERIAL = 1e-6  # the share of the objective that rounding may excuse
+MATERIAL = 1e-6  # the share of the objective that rounding may excuse
 _EXACT = 2 * EPS  # of its terms: a residual that is only the rounding of y and the coefficients
 _FINEST = 1e-3  # of the response's spread: what stands in for the scale of an exact fit
 _LEAST = 1e-140  # and for the scale of a response of zeros
@@ -61,7 +61,7 @@ class Allowance(NamedTuple):
     @property
     def excused(self) -> float:
         """The part of a gap that rounding excuses: never a material share of the bulk."""
-        return min(self.rounding, max(_MATERIAL * self.bulk, self.harmless))
+        return min(self.rounding, max(MATERIAL * self.bulk, self.harmless))
 
 
 class Yardstick(NamedTuple):

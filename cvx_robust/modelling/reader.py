@@ -16,7 +16,7 @@ import numpy as np
 from cvx_robust.modelling import linear_atoms
 from cvx_robust.modelling.affine import Affine, entries_of
 from cvx_robust.modelling.linear_atoms import broadcast, groups_of, value_of
-from cvx_robust.modelling.square_root import square_root
+from cvx_robust.modelling.square_root import ROOT_ERROR, square_root
 from cvx_robust.numerics.arrays import Floats, Indices, dense
 from cvx_robust.problems.impossible import Unreadable
 
@@ -28,7 +28,7 @@ _SUM_OF_SQUARES = type(cp.sum_squares(_EXAMPLE))
 _ELEMENTWISE: dict[type, tuple[float, ...]] = {cp.abs: (1, -1), cp.maximum: (1,), cp.minimum: (1,)}
 _REDUCTIONS: dict[type, tuple[float, ...]] = {cp.max: (1,), cp.min: (1,), cp.norm_inf: (1, -1)}
 _MOST_PIECES = 4  # beyond which a helper makes fewer entries than the pieces would
-_LONG_SUM = 100  # entries from which a cumulative sum is cheaper as helpers than as a triangle
+_LONG_SUM = 100  # entries from which a sum that is used many times is cheaper as a helper
 
 
 class Block(NamedTuple):
@@ -64,6 +64,8 @@ class Reader:
         self.blocks: list[Block] = []
         self.cost: list[Affine] = []
         self.helpers: list[Helper] = []
+        self.roots: list[tuple[Any, Floats]] = []  # each form's argument, and its error on squares
+        self._definitions: dict[int, Affine] = {}  # of the helpers for long sums, by their `first`
         self._read: dict[int, tuple[Any, Affine]] = {}  # the expression is held, to keep its id
         self.n_unknowns = 0
         for variable in variables:
@@ -78,18 +80,44 @@ class Reader:
         return self._read[id(expression)][1]
 
     def _read_afresh(self, atom: Any) -> Affine:
+        if not atom.size:
+            return Affine((), np.empty(0))
         if atom.is_constant():
             return Affine((), dense(value_of(atom)).ravel())
         if not isinstance(atom, cp.atoms.atom.Atom):
             raise Unreadable(_name(atom))
+        if any(arg.is_complex() for arg in atom.args):
+            raise Unreadable("complex numbers")
         if isinstance(atom, cp.norm1):
             return self._helper_for(cp.abs(atom.args[0])).summed(groups_of(atom), atom.size)
         if isinstance(atom, _SUM_OF_SQUARES) and atom.args[1].is_constant():
             squares = self._helper_for(cp.square(atom.args[0])).times(1 / value_of(atom.args[1]))
             return squares.summed(groups_of(atom), atom.size)
-        if atom.is_atom_affine() and not _is_long_sum(atom):
-            return linear_atoms.applied(atom, self.read)
-        return self._helper_for(atom)
+        if isinstance(atom, _POWER) and atom.p.value == 1:
+            return self.read(atom.args[0])
+        if not atom.is_atom_affine():
+            return self._helper_for(atom)
+        if isinstance(atom, cp.cumsum) and atom.size > _LONG_SUM and atom.is_affine():
+            return self._cumulative_sum(atom)
+        for arg in atom.args:
+            if atom.size > _LONG_SUM * arg.size and not arg.is_constant() and arg.is_affine():
+                self._name_if_long(arg)
+        return linear_atoms.applied(atom, self.read)
+
+    def _cumulative_sum(self, atom: Any) -> Affine:
+        """Each entry is a helper, defined as the one before it plus the argument's."""
+        t, positions = self._helper_for(atom), np.arange(atom.size).reshape(atom.shape)
+        before = np.roll(positions, 1, atom.axis)
+        last = t.take(before.ravel()).times((before < positions).ravel().astype(float))
+        self._definitions[self.helpers[-1].first] = last.plus(self.read(atom.args[0]))
+        return t
+
+    def _name_if_long(self, arg: Any) -> None:
+        """A long sum that is repeated, as in x − mean(x), would fill the matrix. A helper does not."""
+        function = self.read(arg)
+        if sum(part.n_entries for part in function.parts) > _LONG_SUM * arg.size**2:
+            self._read[id(arg)] = arg, self._helper_for(arg)
+            self._definitions[self.helpers[-1].first] = function
 
     def _helper_for(self, atom: Any) -> Affine:
         for arg in atom.args:
@@ -162,7 +190,8 @@ class Reader:
         """Minimise these entries of the atom, with these weights, if it is a loss."""
         atom = helper.atom
         if isinstance(atom, cp.QuadForm):
-            root = square_root(helper.sign * value_of(atom.args[1]))
+            root = square_root(P := helper.sign * value_of(atom.args[1]))
+            self.roots.append((atom.args[0], ROOT_ERROR * weights[0] * P.diagonal()))
             if root.shape[0]:
                 residuals = self.read(atom.args[0]).mapped(root)
                 self.blocks.append(Block(residuals, -np.inf, np.inf, 0.5 / weights[0]))
@@ -195,11 +224,8 @@ class Reader:
 
     def _bind(self, helper: Helper) -> None:
         atom, t = helper.atom, helper.unknowns
-        if _is_long_sum(atom):
-            positions = np.arange(atom.size).reshape(atom.shape)
-            before = np.roll(positions, 1, atom.axis)
-            last = t.take(before.ravel()).times((before < positions).ravel().astype(float))
-            self.add_limit(t.minus(last).minus(self.read(atom.args[0])), is_equation=True)
+        if helper.first in self._definitions:
+            self.add_limit(t.minus(self._definitions[helper.first]), is_equation=True)
             return
         if type(atom) in _REDUCTIONS:
             t = t.take(groups_of(atom))
@@ -243,10 +269,6 @@ def _taken(function: Affine, rows: Indices) -> Affine:
 
 def _is_square(atom: Any) -> bool:
     return isinstance(atom, _POWER) and atom.p.value == 2
-
-
-def _is_long_sum(atom: Any) -> bool:
-    return isinstance(atom, cp.cumsum) and atom.size > _LONG_SUM and atom.is_affine()
 
 
 def _name(atom: Any) -> str:

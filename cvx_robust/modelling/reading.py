@@ -62,6 +62,7 @@ class Reading:
             self.limits = [_limit(reader, *each) for each in enumerate(constraints)]
             self.limits += [_bounds(reader, variable) for variable in variables]
             self.helpers = reader.bind_helpers()
+        self.roots = reader.roots
         self._sizes = [block.residuals.size for block in reader.blocks]
         self._assemble(reader, terms)
 
@@ -83,26 +84,33 @@ class Reading:
         constant = sum(float(function.constant.sum()) for function in reader.cost)
         self._first_term = slice(starts[0], starts[0] + len(terms[0].target)) if terms else slice(0)
         self._starts, self._n_rows = starts[len(terms) :], A.shape[0]
-        self.program, self._kept = self._checked(Program(Term(A, *table), cost, constant))
+        self.program, self._kept = Program(Term(A, *table), cost, constant), np.arange(A.shape[0])
+        self._drop_idle_rows()
 
-    def _checked(self, program: Program) -> tuple[Program, Indices]:
-        """The program without the rows that never cost anything, and the positions of the rest."""
-        A, target, is_infinite = program.A, program.target, np.isinf(program.target)
+    def _drop_idle_rows(self) -> None:
+        """Those that never cost anything, such as a limit of infinity. Others must be finite."""
+        program, A, target = self.program, self.program.A, self.program.target
+        is_infinite = np.isinf(target)
+        is_idle = is_infinite & (np.where(target > 0, program.high, program.low) == 0)
         numbers: list[Any] = [A.top, program.cost, program.constant, program.softness]
-        numbers += [target[~(is_infinite & program.is_constraint)]]
+        numbers += [target[~(is_idle | (is_infinite & program.is_constraint))]]
         numbers += [] if A.bottom is None else [A.bottom.data]
         if not np.isfinite(sum(np.sum(each) for each in numbers)):
             raise ValueError("the model holds a NaN, or an infinite number that is not a limit")
-        self._kept = np.arange(len(target))
-        if len(broken := program.constraints[program.violations(target) == np.inf]):
+        if len(broken := np.flatnonzero(is_infinite & ~is_idle)):
             raise InfeasibleError([limit.named() for limit in self.limits_of(broken[:1])])
-        kept = np.flatnonzero(~is_infinite & (program.low < program.high))
-        return program if len(kept) == len(target) else program.take(kept), kept
+        if (is_idle := is_idle | (program.low == program.high)).any():
+            self._kept = np.flatnonzero(~is_idle)
+            self.program = program.take(self._kept)
 
     def unknowns(self) -> Floats:
         """Those that the variables' present values stand for."""
         held = [*self.variables, *(helper.atom for helper in self.helpers)]
         return np.concatenate([dense(value_of(each)).ravel() for each in held])
+
+    def doubt(self) -> float:
+        """How far rounding may take the quadratic forms from their rows, at the present values."""
+        return sum(float(errors @ np.ravel(arg.value) ** 2) for arg, errors in self.roots)
 
     def term_duals(self, u: Floats) -> Floats:
         """The dual values of the rows of the first of the `terms`."""
@@ -144,6 +152,8 @@ def _limit(reader: Reader, position: int, constraint: Any) -> Limit:
     if type(constraint) not in _KINDS:
         raise Unreadable(f"a {type(constraint).__name__} constraint")
     sign, is_equation = _KINDS[type(constraint)]
+    if constraint.expr.is_complex():
+        raise Unreadable("complex numbers")
     function = reader.read(constraint.expr)
     function = function if sign > 0 else function.times(sign)
     return Limit(constraint, position, reader.add_limit(function, is_equation))

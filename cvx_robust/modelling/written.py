@@ -78,7 +78,8 @@ class Written(NamedTuple):
         """Each variable, with its part of such entries."""
         first = 0
         for variable in self.variables:
-            yield variable, values[first : first + variable.size].reshape(variable.shape).copy()
+            part = values[first : first + variable.size].reshape(variable.shape)
+            yield variable, (part if variable.is_complex() else part.real).copy()
             first += variable.size
 
     @contextmanager
@@ -97,7 +98,10 @@ class Written(NamedTuple):
     def evaluate(self, values: Floats) -> tuple[float, Floats]:
         """The cost at these values, and by how much they break each constraint."""
         with self.trying(values), np.errstate(all="ignore"):
-            misses = [np.abs(dense(constraint.residual)).max() for constraint in self.constraints]
+            misses = [
+                np.abs(dense(constraint.residual)).max(initial=0.0)
+                for constraint in self.constraints
+            ]
             return float(np.sum(self.cost.value).real), np.array(misses, dtype=float)
 
     def leave_in(self, model: Any, converged: bool, values: Floats, duals: Sequence[Any]) -> None:

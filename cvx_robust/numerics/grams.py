@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy.linalg.blas import dsyrk
-from scipy.sparse import csc_array, csr_array, eye_array, triu
+from scipy.sparse import block_array, csc_array, csr_array, eye_array, triu
 
 from cvx_robust.numerics.arrays import Floats, Indices, Matrix
 from cvx_robust.numerics.compiling import allocating_kernel, kernel
@@ -40,19 +40,20 @@ class DenseGram:
         if self.steady is not None:
             rows, held, base, others, part = self.steady
             if np.array_equal(weights[rows], held):
-                return _added(part, weights[others], gram + base)
-        return _added(self.A, weights, gram)
+                return add_weighted(part, weights[others], gram + base)
+        return add_weighted(self.A, weights, gram)
 
     def _find_steady_rows(self, weights: Floats) -> None:
         same = weights == self.last if len(self.last) else np.zeros(0, bool)
         if 2 * np.count_nonzero(same) > len(weights):
             rows, others = np.flatnonzero(same), np.flatnonzero(~same)
-            base = _added(self.A, weights * same, np.zeros((self.A.shape[1],) * 2))
+            base = add_weighted(self.A, weights * same, np.zeros((self.A.shape[1],) * 2))
             self.steady = rows, weights[rows], base, others, np.asfortranarray(self.A[others])
         self.last = weights.copy()
 
 
-def _added(A: Floats, weights: Floats, gram: Floats) -> Floats:
+def add_weighted(A: Floats, weights: Floats, gram: Floats) -> Floats:
+    """Add AᵀDA to the lower triangle of `gram`, and return that."""
     if A.shape[1] < _BLAS_COLUMNS:
         add_gram_compiled(A.T, weights, gram)
         return gram
@@ -68,25 +69,35 @@ def gram_pattern(S: Matrix) -> Matrix:
     return ones.T @ ones
 
 
-class SparseGram:
-    """For a CSR matrix A: the upper triangle, whose entries keep their places even at 0."""
+class SparseSystem:
+    """[[H, Eᵀ], [E, −1/D]] for the `long` rows E of a CSR matrix, and the Gram matrix H of the rest.
 
-    def __init__(self, S: Matrix, pattern: Matrix) -> None:
-        self.S, self.by_columns = S, S.tocsc()
-        self.upper = csc_array(triu(pattern + eye_array(S.shape[1]), format="csc"))
+    It is held as its upper triangle, whose entries keep their places even at 0.
+    """
+
+    def __init__(self, S: Matrix, long: Indices) -> None:
+        self.long, self.short = long, np.setdiff1d(np.arange(S.shape[0]), long, True)
+        self.S, E, n = S[self.short] if len(long) else S, S[long], S.shape[1]
+        self.by_columns, self.squares = self.S.tocsc(), E.power(2).T.tocsr()
+        gram = triu(gram_pattern(self.S) + eye_array(n))
+        self.upper = csc_array(
+            block_array([[gram, E.T], [None, eye_array(len(long))]], format="csc")
+        )
         self.upper.sort_indices()
-        self.diagonal = self.upper.indptr[1:] - 1
+        self.diagonal, self.corner = np.split(self.upper.indptr[1:] - 1, [n])
 
-    def identity(self) -> Matrix:
-        """The identity matrix, with these places."""
-        self.upper.data[:] = 0.0
-        self.upper.data[self.diagonal] = 1.0
-        return self.upper
+    def pattern(self) -> Matrix:
+        """A matrix with these places that any order of pivots suits."""
+        return self.weighted(
+            np.ones(len(self.short) + len(self.long)), 1.0, np.ones(len(self.diagonal))
+        )
 
     def weighted(self, weights: Floats, shift: float, ridge: Floats) -> Matrix:
-        """AᵀDA, with this share of its diagonal and the ridge added."""
-        _fill(_arrays(self.S), _arrays(self.by_columns), _arrays(self.upper), weights)
-        self.upper.data[self.diagonal] = self.upper.data[self.diagonal] * (1 + shift) + ridge
+        """The matrix for D, with the ridge and this share of the diagonal of AᵀDA added to H."""
+        data, own = self.upper.data, weights[self.long]
+        _fill(_arrays(self.S), _arrays(self.by_columns), _arrays(self.upper), weights[self.short])
+        data[self.diagonal] += shift * (data[self.diagonal] + self.squares @ own) + ridge
+        data[self.corner] = -1 / own
         return self.upper
 
 
@@ -99,7 +110,7 @@ def _fill(by_rows: Compressed, by_columns: Compressed, upper: Compressed, weight
     row_starts, columns, values = by_rows
     column_starts, rows, entries = by_columns
     starts, places, out = upper
-    sums = np.zeros(len(starts) - 1)
+    sums = np.zeros(len(column_starts) - 1)
     for j in range(len(sums)):
         for entry in range(column_starts[j], column_starts[j + 1]):
             i = rows[entry]

@@ -3,20 +3,26 @@
 from dataclasses import replace
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 
 from cvx_robust.certificates import excess
-from cvx_robust.certificates.yardstick import Allowance, Findings, Yardstick
+from cvx_robust.certificates.yardstick import GROSS, ROUNDING, Allowance, Findings, Yardstick
 from cvx_robust.modelling.written import Written
 from cvx_robust.numerics.arrays import Floats, dense
 from cvx_robust.problems.formulations import is_model
 from cvx_robust.problems.impossible import name_of
 from cvx_robust.problems.results import Certificate
 from cvx_robust.solving.examiners import in_own_sense
-from cvx_robust.solving.fast import CONIC_SOLVER, solve_by_cvxpy
+from cvx_robust.solving.fast import CONIC_ACCURACY, CONIC_SOLVER, solve_by_cvxpy
 from cvx_robust.solving.models import conic_answer
 
-_ACCURACY = 1e-7  # of the objective's terms, or of a constraint's: what conic solvers can prove
+_SUMS = type(cp.Variable() + 1), type(-cp.Variable())
+_FEASIBLE = 1e-8  # of a constraint's largest term
+_NEGLIGIBLE, _STAND_IN = (
+    1e-12,
+    1e-3,
+)  # relative changes of the values: none, and an exact fit's scale
 
 
 class ConicExaminer:
@@ -26,7 +32,7 @@ class ConicExaminer:
         self.fallback, self.problem = fallback, None if is_model(subject) else subject
         if self.problem is None:
             self.written = Written.of_model(subject)
-            self.best = conic_answer(subject, self.written, CONIC_SOLVER, {})
+            self.best = conic_answer(subject, self.written, CONIC_SOLVER)
         else:
             self.written = Written.of_side(subject.side, subject.rows.p)
             if len(self.written.variables) > 1:
@@ -38,8 +44,10 @@ class ConicExaminer:
         self.cost = self.written.evaluate(coef)[0]
         bound = self.best.lower_bound
         self.own_gap = 0.0 if bound is None else max(self.cost - bound, 0.0)
+        self.negligible, stand_in = (self._change(coef, by) for by in (_NEGLIGIBLE, _STAND_IN))
         with self.written.trying(coef):
-            self.size = _largest_term(self.written.cost)
+            self.size = _summands(self.written.cost)
+            self.size = self.size if self.size > GROSS * self.negligible else stand_in
             self.limits = np.array([_largest_term(each) for each in self.written.constraints])
         self.scale = float(np.abs(coef).max()) or 1.0
         if self.problem is not None:
@@ -47,6 +55,16 @@ class ConicExaminer:
             yardstick = Yardstick.at(subject.loss, data, coef)
             bulk = yardstick.bulk(subject.loss, data.row_weights(), subject.rows.residuals(coef))
             self.scale, self.size = yardstick.scale, self.size + bulk
+
+    def _change(self, values: Floats, share: float) -> float:
+        """What the cost changes by if the values do by this share, up or down at random."""
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], len(values))
+        sizes = np.abs(values) + _STAND_IN * np.median(np.abs(values))
+        return float(
+            np.nan_to_num(
+                abs(self.written.evaluate(values + share * signs * sizes)[0] - self.cost), posinf=0
+            )
+        )
 
     def certificate(self, values: Floats, tol: float | None) -> Certificate:
         """See `Examiner`."""
@@ -61,10 +79,13 @@ class ConicExaminer:
         bound = objective - decrease - self.own_gap if self.best.converged else -np.inf
         decrease = max(decrease, 0.0) if self.best.converged else 0.0
         distance, allowance = self.distance(values, self.best.coef), Allowance(self.size, 0.0, 0.0)
+        accepted = CONIC_ACCURACY * self.size + self.negligible
         findings = Findings(objective, bound, gap, decrease, distance, allowance)
-        certificate = findings.certificate(_ACCURACY * self.size, tol, self.best.message)
+        certificate = findings.certificate(
+            accepted, tol, ROUNDING if self.best.converged else self.best.message
+        )
         certificate = replace(certificate, violation=float(misses.max(initial=0.0)))
-        allowed = max(_ACCURACY, tol or 0.0) * np.append(self.limits, np.abs(values).max())
+        allowed = max(_FEASIBLE, tol or 0.0) * np.append(self.limits, np.abs(values).max())
         for position in np.flatnonzero(~(misses <= allowed[: len(misses)]))[:1]:
             own = self.written.constraints[position : position + 1]
             name = name_of(position, *own) if own else "a bound"
@@ -79,6 +100,13 @@ class ConicExaminer:
 
     def polished(self, values: Floats) -> None:
         """A conic model has no finishing."""
+
+
+def _summands(cost: Any) -> float:
+    """The sum of the sizes of the parts that are added up to the cost, less any constants."""
+    if isinstance(cost, _SUMS):
+        return sum(_summands(arg) for arg in cost.args)
+    return 0.0 if cost.is_constant() else float(np.abs(cost.value).sum())
 
 
 def _largest_term(node: Any) -> float:

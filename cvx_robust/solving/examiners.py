@@ -89,7 +89,7 @@ def values_of(subject: Any, given: Any, name: str = "coef") -> Floats:
     if isinstance(given, Mapping):
         by_id = {getattr(variable, "id", None): value for variable, value in given.items()}
         for variable in written.variables:
-            if np.shape(by_id.get(variable.id, [[[]]])) != variable.shape:
+            if variable.id not in by_id or np.shape(by_id[variable.id]) != variable.shape:
                 wanted = f"a value of shape {variable.shape} for the variable {variable.name()}"
                 raise ValueError(f"{name} needs {wanted}")
         given = np.concatenate([np.ravel(by_id[variable.id]) for variable in written.variables])

@@ -1,9 +1,11 @@
 """The fast side's answer to a convex problem, by the method that suits its structure."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from cvx_robust.certificates import conic
+from cvx_robust.certificates.yardstick import ROUNDING
 from cvx_robust.data.rows import Rows
 from cvx_robust.irls.convex import solve_convex
 from cvx_robust.numerics.arrays import Floats, is_sparse
@@ -14,9 +16,11 @@ from cvx_robust.problems.status import Status
 
 if TYPE_CHECKING:
     from cvx_robust.solving.problem_form import ProblemForm
+    from cvx_robust.solving.programs import ProgramForm
 
 CONIC_SOLVER = "CLARABEL"
-FAST_OPTIONS = ("max_iter", "start")
+CONIC_ACCURACY = 1e-7  # the relative gap that it can be asked for
+FAST_OPTIONS = ("max_iter", "start", "time_limit")
 
 _FEW_COLUMNS = 200  # up to which Newton's method on a dense factor suits a sparse design too
 
@@ -71,18 +75,15 @@ def solve_fast(
     max_iter: int | None = None,
     start: Floats | None = None,
     may_fall_back: bool = True,
+    **limits: Any,
 ) -> Answer:
-    """The optimum. Only Newton's method gains from a `start`."""
+    """The optimum. Only Newton's method gains from a `start`, and only it takes no `time_limit`."""
     if not needs_program(problem):
         return solve_convex(problem, max_iter, start)
-
-    def fast() -> Answer:
-        return form_of(problem).answer(max_iter)
-
-    def exact() -> Answer:
-        return solve_by_cvxpy(problem, CONIC_SOLVER, max_iter=max_iter)
-
-    return fast_or_conic(fast, exact) if may_fall_back and problem.side else fast()
+    exact = (
+        partial(solve_by_cvxpy, problem, CONIC_SOLVER) if may_fall_back and problem.side else None
+    )
+    return fast_or_conic(partial(form_of, problem), exact, limits | {"max_iter": max_iter})
 
 
 def solve_by_cvxpy(problem: Problem, solver: str, **options: Any) -> Answer:
@@ -92,17 +93,32 @@ def solve_by_cvxpy(problem: Problem, solver: str, **options: Any) -> Answer:
     return solve_exact(problem, solver, referee=conic, **options)
 
 
-def fast_or_conic(fast: Callable[[], Answer], exact: Callable[[], Answer]) -> Answer:
-    """The fast side's answer, or a conic solver's where the fast side has none that is proved."""
+def fast_or_conic(
+    read: Callable[[], "ProgramForm"], exact: Callable[..., Answer] | None, limits: dict[str, Any]
+) -> Answer:
+    """The fast side's answer. Without a proof, the `exact` one stands in unless it is refuted.
+
+    Where rounding stopped the proof, it would have stopped that of any other point too.
+    """
     try:
-        answer = fast()
+        form = read()
     except Unreadable as cause:
-        return _fallen_back(exact(), str(cause))
-    if answer.status in (Status.CONVERGED, Status.ITERATION_LIMIT):
+        if exact is None:
+            raise
+        return _fallen_back(exact(**limits), str(cause))
+    answer = form.answer(optimum := form.optimum(**limits))
+    if exact is None or answer.status not in (Status.UNCERTIFIED, Status.FAILED):
         return answer
-    other = exact()
-    is_better = other.converged or (answer.status is Status.FAILED and other.author != PILOT)
-    return _fallen_back(other, "the fast side proved no optimum") if is_better else answer
+    if optimum.certificate.reason == ROUNDING:
+        return answer
+    other = exact(**limits)
+    if other.author == PILOT or not (other.converged or answer.status is Status.FAILED):
+        return answer
+    if other.converged and len(other.coef) == form.n_own:
+        proof = form.certificate(optimum.judge, form.point_at(other.coef), CONIC_ACCURACY)
+        if proof.status == "suboptimal":
+            return answer
+    return _fallen_back(other, "the fast side proved no optimum")
 
 
 def _fallen_back(answer: Answer, reason: str) -> Answer:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -9,13 +10,15 @@ import numpy as np
 
 from cvx_robust import exact
 from cvx_robust.certificates import conic
-from cvx_robust.data.validation import check_options, whole_number
+from cvx_robust.data.validation import check_options, number_in, whole_number
 from cvx_robust.modelling.written import Written
 from cvx_robust.problems.impossible import InfeasibleError, UnboundedError
 from cvx_robust.problems.results import PILOT, Answer, Solution
 from cvx_robust.problems.status import Status
 from cvx_robust.solving.fast import CONIC_SOLVER, fast_or_conic, model_solver
 from cvx_robust.solving.programs import ProgramForm
+
+_LIMITS: dict[str, Any] = {"max_iter": whole_number, "time_limit": number_in}
 
 
 def solve_model(
@@ -45,21 +48,14 @@ def model_answer(
     options = {name: value for name, value in options.items() if value is not None}
     name = model_solver(solver, accelerate, options)
     if name != "irls":
-        return conic_answer(model, written, name, options), name
-    check_options(options, ("max_iter",), "the solver 'irls' on a CVXPY model")
-    max_iter = whole_number(options["max_iter"], "max_iter") if options else None
-
-    def fast() -> Answer:
-        return ProgramForm(written).answer(max_iter)
-
-    if solver is not None:
-        return fast(), name
-    return fast_or_conic(fast, lambda: conic_answer(model, written, CONIC_SOLVER, options)), name
+        return conic_answer(model, written, name, **options), name
+    check_options(options, _LIMITS, "the solver 'irls' on a CVXPY model")
+    limits = {limit: _LIMITS[limit](value, limit) for limit, value in options.items()}
+    stand_in = partial(conic_answer, model, written, CONIC_SOLVER) if solver is None else None
+    return fast_or_conic(partial(ProgramForm, written), stand_in, limits), name
 
 
-def conic_answer(
-    model: cp.Problem, written: Written, solver: str, options: dict[str, Any]
-) -> Answer:
+def conic_answer(model: cp.Problem, written: Written, solver: str, **options: Any) -> Answer:
     """A CVXPY solver's answer to the model as it was written. Its `lower_bound` is of the cost."""
     with written.trying(np.zeros(sum(variable.size for variable in written.variables))):
         found = exact.solve_model(
@@ -79,10 +75,15 @@ def conic_answer(
 
 def plain_answers(model: cp.Problem, solver: str, options: dict[str, Any]) -> Iterator[Answer]:
     """A CVXPY solver's unchecked answers to the very model, from ever longer runs."""
-    written, copy = Written.of_model(model), cp.Problem(model.objective, model.constraints)
+    written, spare = Written.of_model(model), cp.Variable() == 0  # SCS needs a constraint
+    copy = cp.Problem(model.objective, [*model.constraints, spare])
     points = exact.points_as_written(copy, solver, **options)
     while True:
         with written.trying():
+            for (
+                variable
+            ) in written.variables:  # CVXPY 1.10 would hold old values against new bounds
+                variable.save_value(None)
             if (n_iter := next(points, None)) is None:
                 return
             answer = Answer(written.values(), Status.NOT_CONVERGED, n_iter)

@@ -34,8 +34,8 @@ class ProblemForm(ProgramForm):
         coef = self.problem.within_bounds(x[: self.problem.rows.p])
         return self.problem.objective_from(self.problem.rows.residuals(coef), coef)
 
-    def _answer(self, optimum: Optimum) -> Answer:
-        answer = super()._answer(optimum)
+    def answer(self, optimum: Optimum) -> Answer:
+        answer = super().answer(optimum)
         if self.written is not None:
             cost, _ = self.written.evaluate(answer.coef)
             return answer._replace(coef=answer.coef[: self.problem.rows.p], side_cost=cost)

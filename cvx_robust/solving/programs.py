@@ -5,8 +5,7 @@ That is a user's own model, a trend, or a problem with side conditions or many s
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -44,9 +43,8 @@ class Optimum(NamedTuple):
         """FAILED means that there is not even a bound."""
         if self.certificate.optimal:
             return Status.CONVERGED
-        if self.search.n_iter >= self.search.max_iter:
-            return Status.ITERATION_LIMIT
-        return Status.UNCERTIFIED if self.certificate.gap < np.inf else Status.FAILED
+        unproved = Status.UNCERTIFIED if self.certificate.gap < np.inf else Status.FAILED
+        return self.search.limit_reached() or unproved
 
 
 class ProgramForm:
@@ -71,12 +69,12 @@ class ProgramForm:
         parts = (t.weight * t.cost(t.target - t.A @ x[: t.A.shape[1]], 0.0) for t in self.terms)
         return float(sum(part.sum() for part in parts))
 
-    def optimum(self, max_iter: int | None = None) -> Optimum:
+    def optimum(self, **limits: Any) -> Optimum:
         """The proved optimum or the best point found. A checked ray raises its error."""
-        search = Search(self.program, max_iter)
+        search = Search(self.program, **limits)
         with np.errstate(all="ignore"):  # a run that diverges overflows, and its points fail
             judge, certificate = self._best(search.first_points(), search)
-            if not certificate.optimal and search.n_iter < search.max_iter:
+            if not certificate.optimal and not search.limit_reached():
                 self._refuse_impossible()
                 known = judge, certificate
                 judge, certificate = self._best(search.further_points(), search, known)
@@ -86,19 +84,18 @@ class ProgramForm:
         self, points: Iterable[Point], search: Search, *known: tuple[Judge, Certificate]
     ) -> tuple[Judge, Certificate]:
         found = list(known)
-        for point in chain(points, (search.last for _ in range(1))):
-            judge = Judge(self.program, point)
-            found.append((judge, judge.certificate(judge.best)))
-            found = [min(found, key=lambda each: _rank(each[1]))]
+        for point in points:
+            found = [min([*found, self._judged(point)], key=_rank)]
             if found[0][1].optimal:
-                break
-        return found[0]
+                return found[0]
+        return min([*found, self._judged(search.last)], key=_rank)
 
-    def answer(self, max_iter: int | None = None) -> Answer:
+    def _judged(self, point: Point) -> tuple[Judge, Certificate]:
+        judge = Judge(self.program, point)
+        return judge, judge.certificate(judge.best)
+
+    def answer(self, optimum: Optimum) -> Answer:
         """The fast side's answer, with the values of all variables."""
-        return self._answer(self.optimum(max_iter))
-
-    def _answer(self, optimum: Optimum) -> Answer:
         (judge, certificate, search), status = optimum, optimum.status
         gap = f"stopped at a duality gap of {certificate.gap:.3g}: "
         return Answer(
@@ -138,36 +135,41 @@ class ProgramForm:
         if self.written is not None:
             objective, misses = self.written.evaluate(x)
         objective += self.cost_of_terms(x)
-        reason = ""
+        violation = float(misses.max(initial=certificate.violation))
+        certificate = replace(certificate, objective=objective, violation=violation)
+        doubt = 0.0
+        if self.written is not None and self.reading is not None and self.reading.roots:
+            with self.written.trying(x):
+                doubt = self.reading.doubt()
         if len(broken := judge.broken(point, tol)):
             reason = f"it breaks {self._name(broken[0])} by {abs(point.r[broken[0]]):.2g}"
-        elif np.isfinite(certificate.gap):
-            reason = self._misreading(judge, point, objective, misses, certificate.gap, tol)
-        certificate = replace(
-            certificate,
-            objective=objective,
-            violation=float(misses.max(initial=certificate.violation)),
-        )
-        return replace(certificate, status="suboptimal", reason=reason) if reason else certificate
+            certificate = replace(certificate, status="suboptimal", reason=reason)
+        elif reason := self._misreading(judge, point, certificate, misses, doubt, tol):
+            certificate = replace(certificate, lower_bound=-np.inf, gap=np.inf)
+            return replace(certificate, status="suboptimal", reason=_MISREAD + reason)
+        return judge.in_doubt(certificate, doubt) if doubt else certificate
 
     def _misreading(
         self,
         judge: Judge,
         point: Primal,
-        objective: float,
+        certificate: Certificate,
         misses: Floats,
-        gap: float,
+        doubt: float,
         tol: float | None,
     ) -> str:
-        if not abs(objective - point.objective) <= gap + judge.evaluation_error(point, tol):
-            return f"{_MISREAD}its objective is {objective:.10g}, not {point.objective:.10g}"
+        objective, gap = certificate.objective, certificate.gap
+        if gap == np.inf:
+            return ""
+        if not abs(objective - point.objective) <= gap + doubt + judge.evaluation_error(point, tol):
+            return f"its objective is {objective:.10g}, not {point.objective:.10g}"
         if not misses.any() or self.reading is None:
             return ""
         allowed, rows = np.zeros(len(self.reading.limits) + 1), self.program.constraints
         np.maximum.at(allowed, self.reading.owners()[rows], judge.evaluated_violations(point, tol))
         for position in np.flatnonzero(~(misses <= allowed[: len(misses)])):
             name, _ = self.reading.limits[position].named()
-            return f"{_MISREAD}this point breaks {name} by {misses[position]:.2g}"
+            return f"this point breaks {name} by {misses[position]:.2g}"
         return ""
 
     def _name(self, row: int) -> str:
@@ -191,7 +193,8 @@ class ProgramForm:
             raise UnboundedError([each.name() for each, part in written.split(ray) if part.any()])
 
 
-def _rank(certificate: Certificate) -> tuple[bool, float, float]:
+def _rank(judged: tuple[Judge, Certificate]) -> tuple[bool, float, float]:
     """Without a proof, a point that is feasible, has a bound, and costs least."""
+    _, certificate = judged
     worst = certificate.objective + certificate.gap
     return not certificate.optimal, certificate.violation, worst if worst < np.inf else np.inf

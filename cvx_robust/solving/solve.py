@@ -11,7 +11,7 @@ import numpy as np
 from cvx_robust.certificates.l0 import judge_l0, prove_l0
 from cvx_robust.data.messages import Message
 from cvx_robust.data.refinement import hides_responses
-from cvx_robust.data.validation import check_options, coefficients, whole_number
+from cvx_robust.data.validation import check_options, coefficients, number_in, whole_number
 from cvx_robust.irls.textbook import solve_textbook
 from cvx_robust.irls.trimmed import solve_trimmed
 from cvx_robust.problems.formulations import L0, ConvexProblem, Problem, is_model, require_problem
@@ -20,7 +20,6 @@ from cvx_robust.problems.results import Answer, ConvergenceWarning, Solution, wa
 from cvx_robust.solving import remedies
 from cvx_robust.solving.claims import confirmed, is_fragile, judged, with_exact_residuals
 from cvx_robust.solving.fast import (
-    FAST_OPTIONS,
     model_solver,
     needs_program,
     proper_name,
@@ -49,6 +48,8 @@ class Plan(NamedTuple):
         name = solver_name(problem, solver, accelerate, given)
         if "max_iter" in given:
             given["max_iter"] = whole_number(given["max_iter"], "max_iter")
+        if "time_limit" in given and name == "irls":
+            given["time_limit"] = number_in(given["time_limit"], "time_limit")
         if "start" in given:
             given["start"] = coefficients(given["start"], problem.rows.p, "start")
         return cls(name, accelerate, given, solver is None)
@@ -67,8 +68,9 @@ class Plan(NamedTuple):
 
     def _run_fast(self, problem: Problem) -> Answer:
         if self.options:
-            searching = ("n_starts", "rng") if isinstance(problem, L0) else ()
-            check_options(self.options, (*FAST_OPTIONS, *searching), "the solver 'irls'")
+            own: tuple[str, ...] = ("time_limit",) if needs_program(problem) else ()
+            own = ("n_starts", "rng") if isinstance(problem, L0) else own
+            check_options(self.options, ("max_iter", "start", *own), "the solver 'irls'")
         if not self.accelerate:
             return solve_textbook(problem, **self.options)
         if isinstance(problem, ConvexProblem):
@@ -107,7 +109,7 @@ def solve(
         A shorthand for giving them to the problem. L0 takes them only here, and goes to SCIP.
     **options
         `max_iter` for all but "bnb". `start` (coefficients) for "irls" and "bnb". `n_starts` and
-        `rng` for L0 by "irls". `time_limit` in seconds for all but "irls". `max_nodes` for "bnb".
+        `rng` for L0 by "irls". `time_limit` in seconds, but for "irls" only on a model. `max_nodes` for "bnb".
         A CVXPY solver also takes its own settings.
 
     Raises

@@ -44,15 +44,29 @@ class TrendModel:
     def __init__(
         self, signal: Signal, degree: int, norm: int, loss: Loss, scale: float, side: Side | None
     ) -> None:
-        self.signal, self.degree, self.norm, self.scale, self.side = signal, degree, norm, scale, side
+        self.signal, self.degree, self.norm, self.scale, self.side = (
+            signal,
+            degree,
+            norm,
+            scale,
+            side,
+        )
         self.sites, grid = signal.sites, signal.grid
         if (count := np.count_nonzero(np.diff(self.sites)) + 1) <= degree:
-            raise ValueError(f"a trend of degree {degree} needs values at {degree + 1} places, not {count}")
+            raise ValueError(
+                f"a trend of degree {degree} needs values at {degree + 1} places, not {count}"
+            )
         basis = legvander(2 * grid / (grid[-1] or 1.0) - 1, degree)
-        X, middle = signal.standardised(basis[self.sites]), float(np.median(signal.y[:: len(signal.y) // 999 + 1]))
+        X, middle = (
+            signal.standardised(basis[self.sites]),
+            float(np.median(signal.y[:: len(signal.y) // 999 + 1])),
+        )
         self.polynomial = loss(Rows(X, signal.standardised(signal.y - middle), signal.weights))
         self.coef = solve_convex(self.polynomial).coef
-        self.base, self.target = middle + basis @ self.coef, self.polynomial.rows.residuals(self.coef)
+        self.base, self.target = (
+            middle + basis @ self.coef,
+            self.polynomial.rows.residuals(self.coef),
+        )
 
     @cached_property
     def D(self) -> Matrix:  # noqa: N802
@@ -74,7 +88,8 @@ class TrendModel:
         """The optimum at this lam."""
         if self._is_polynomial(lam):
             return Solved(Answer(0 * self.base, Status.CONVERGED, 0), lam, np.empty(0, np.intp))
-        answer = ProgramForm(self._written(), self._terms(lam)).answer()
+        form = ProgramForm(self._written(), self._terms(lam))
+        answer = form.answer(form.optimum())
         z = answer.coef[: len(self.base)]
         knots = np.flatnonzero(np.abs(self.D @ z) > self._least_knot(z) if self.norm == 1 else ())
         return Solved(answer._replace(coef=z), lam, knots)
@@ -89,11 +104,17 @@ class TrendModel:
         if self.side or (has_rows and (self.norm == 2 or lam < self.largest_lam / 2)):
             return False
         proof = certify_convex(self.polynomial, self.coef, None)
-        return proof.optimal and proof.dual is not None and lam >= _SURELY * self._lam_of(proof.dual)
+        return (
+            proof.optimal and proof.dual is not None and lam >= _SURELY * self._lam_of(proof.dual)
+        )
 
     def _terms(self, lam: float) -> list[Term]:
         n, weights, loss = len(self.sites), self.signal.weights, self.polynomial.term
-        entries = self.signal.standardised(np.ones(n)), self.sites.astype(np.int32), np.arange(n + 1, dtype=np.int32)
+        entries = (
+            self.signal.standardised(np.ones(n)),
+            self.sites.astype(np.int32),
+            np.arange(n + 1, dtype=np.int32),
+        )
         picks = csr_array(entries, shape=(n, len(self.base)))
         weight = loss.weight if weights is None else loss.weight * weights
         ranges = (-lam, lam, 0.0) if self.norm == 1 else (-np.inf, np.inf, 1 / lam)

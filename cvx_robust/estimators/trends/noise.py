@@ -77,12 +77,19 @@ def _clear_continuing(series: Floats, is_spike: Mask) -> None:
             sum_x = sum_y = sum_xx = sum_xy = 0.0
             for j in clear[count - _NEIGHBOURS : count]:
                 dx, dy = x[j] - x[i], y[j] - y[i]
-                sum_x, sum_y, sum_xx, sum_xy = sum_x + dx, sum_y + dy, sum_xx + dx * dx, sum_xy + dx * dy
+                sum_x, sum_y, sum_xx, sum_xy = (
+                    sum_x + dx,
+                    sum_y + dy,
+                    sum_xx + dx * dx,
+                    sum_xy + dx * dy,
+                )
             spread = sum_xx - sum_x * sum_x / _NEIGHBOURS
             slope = (sum_xy - sum_x * sum_y / _NEIGHBOURS) / spread if spread > 0 else 0.0
             miss, residual = (sum_y - slope * sum_x) / _NEIGHBOURS, y[i] - fitted[i]
             departure = (residual + miss) * np.sign(residual)
-            is_spike[i] = not (abs(miss) < _ON_LINE * levels[i] and departure > _OFF_TREND * levels[i])
+            is_spike[i] = not (
+                abs(miss) < _ON_LINE * levels[i] and departure > _OFF_TREND * levels[i]
+            )
         if not is_spike[i]:
             clear[count] = i
             count += 1

@@ -26,7 +26,9 @@ class Axis:
         """These places, which must be of the kind that the axis was made of."""
         times = _as_times(x, parse=self.column is not None)
         if (times is None) != (self.column is None):
-            raise ValueError(f"x must hold {'times' if times is None else 'numbers'}, as in the fit")
+            raise ValueError(
+                f"x must hold {'times' if times is None else 'numbers'}, as in the fit"
+            )
         if self.column is None:
             values = _vector(x, "x")
         else:
@@ -92,9 +94,14 @@ def signal_of(y: Any, x: Any, weights: Any, sigma: Any) -> Signal:
     if x is None:
         x = labels if labels is not None and _is_axis(labels) else np.arange(float(len(given)))
     axis, is_observed = Axis(x), ~np.isnan(given)
-    weights, sigma = _positive(weights, "weights", is_observed), _positive(sigma, "sigma", is_observed)
+    weights, sigma = (
+        _positive(weights, "weights", is_observed),
+        _positive(sigma, "sigma", is_observed),
+    )
     if sigma is not None and not sigma[is_observed].all():
-        raise ValueError(f"sigma must be above 0, but is 0 in row {np.argmax(is_observed & (sigma == 0))}")
+        raise ValueError(
+            f"sigma must be above 0, but is 0 in row {np.argmax(is_observed & (sigma == 0))}"
+        )
     observed = np.flatnonzero(is_observed if weights is None else is_observed & (weights > 0))
     if not len(observed):
         raise ValueError("y has no value that is not missing")

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import eye_array
 
 from cvx_robust.numerics.arrays import Floats, Indices
+from cvx_robust.numerics.stacks import Stack
 from cvx_robust.problems.program import Program
 from cvx_robust.problems.terms import Term
 
@@ -26,7 +27,8 @@ def least_violation(constraints: Program) -> Program:
 
 def steepest_descent(program: Program) -> Program:
     """Minimise the slope of the objective at infinity, over the directions x within a box."""
-    box, identity = program.units.columns, eye_array(len(program.cost), format="csr")
+    box, n = program.units.columns, len(program.cost)
+    identity = Stack(np.empty((0, n)), eye_array(n, format="csr"))
     far = Term(program.A, 0 * program.target, program.low, program.high, 0.0)
     return _joined([far, *_within(identity, box)], program.cost)
 
@@ -43,19 +45,16 @@ def cleaned(ray: Floats, units: Floats) -> Iterator[Floats]:
     return (np.where(sizes > noise * sizes.max(initial=0.0), ray, 0.0) for noise in _NOISES)
 
 
-def _within(A: object, radius: Floats) -> list[Term]:
+def _within(A: Stack, radius: Floats) -> list[Term]:
     return [Term(A, -radius, 0.0, np.inf, 0.0), Term(A, radius, -np.inf, 0.0, 0.0)]
 
 
 def _joined(terms: Sequence[Term], cost: Floats) -> Program:
-    """The sum of terms whose matrices may be stacks, with all dense rows first."""
+    """The sum of terms whose matrices are stacks, with all dense rows first."""
     upper, lower = [], []
     for term in terms:
-        split, (top, *bottom) = (
-            getattr(term.A, "split", 0),
-            getattr(term.A, "blocks", [None, term.A]),
-        )
-        fields = term._replace(A=None)
-        upper += [fields.take(slice(split))._replace(A=top)] if split else []
-        lower += [fields.take(slice(split, None))._replace(A=block) for block in bottom]
+        A, fields = term.A, term._replace(A=None)
+        upper.append(fields.take(slice(A.split))._replace(A=A.top))
+        if A.bottom is not None:
+            lower.append(fields.take(slice(A.split, None))._replace(A=A.bottom))
     return Program.of(upper + lower, cost)

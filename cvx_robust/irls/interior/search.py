@@ -1,6 +1,7 @@
 """The search for a program's optimum: runs of the method, each more careful than the last."""
 
 import math
+import time
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
@@ -11,10 +12,10 @@ from cvx_robust.irls.interior import screening
 from cvx_robust.irls.interior.finishing import FEW_ROWS, finished
 from cvx_robust.irls.interior.method import InteriorPoint
 from cvx_robust.irls.interior.steps import BandedStep, Move, SparseStep, Step, WhitenedStep
-from cvx_robust.irls.interior.structure import step_for
+from cvx_robust.irls.interior.structure import long_rows, step_for
 from cvx_robust.numerics.arrays import Floats, Indices
-from cvx_robust.numerics.grams import gram_pattern
 from cvx_robust.problems.program import Point, Program, thinned, typical
+from cvx_robust.problems.status import Status
 
 _NEAR = 1e-9  # the gap, as a share of the objective, at which finishing should succeed
 _ROUGH = 1e-3  # and the one that is enough for a sample
@@ -34,8 +35,11 @@ class Search:
     `last` is the latest point, finished or not.
     """
 
-    def __init__(self, program: Program, max_iter: int | None = None) -> None:
-        self.program, self.n_iter, self.max_iter = program, 0, max_iter or math.inf
+    def __init__(
+        self, program: Program, max_iter: int | None = None, time_limit: float | None = None
+    ) -> None:
+        self.program, self.n_iter, self._max_iter = program, 0, max_iter or math.inf
+        self._deadline = time.perf_counter() + (time_limit or math.inf)
         self.origin = np.zeros(len(program.cost))
         self.last = Point(self.origin, np.zeros(len(program.target)))
 
@@ -43,6 +47,12 @@ class Search:
     def step(self) -> Step:
         """The factorisation that suits the program."""
         return step_for(self.program.A)
+
+    def limit_reached(self) -> Status | None:
+        """The status for a limit that has been reached."""
+        if self.n_iter >= self._max_iter:
+            return Status.ITERATION_LIMIT
+        return Status.TIME_LIMIT if time.perf_counter() >= self._deadline else None
 
     def first_points(self, least_distance: float = 0.0) -> Iterator[Point]:
         """Those of the runs that nearly always suffice."""
@@ -55,8 +65,7 @@ class Search:
         program, (m, n) = self.program, self.program.A.shape
         yield from self._run(program, self.step, self.last.x)
         if isinstance(self.step, BandedStep):  # whose precision lets x wander in flat directions
-            sparse = SparseStep(program.A, gram_pattern(program.A.as_sparse()))
-            yield from self._run(program, sparse, self.origin)
+            yield from self._run(program, SparseStep(program.A, long_rows(program.A)), self.origin)
         if n <= _WHITENED_COLUMNS and m * n <= _WHITENED_ENTRIES:
             yield from self._run(program, WhitenedStep(program.A), self.origin)
         furthest = (np.abs(program.target) / program.units.rows).max(initial=0.0)
@@ -107,7 +116,7 @@ class Search:
         start, first, size = iterate.x.copy(), iterate.gap, _GROSS * iterate.gap
         reach = _DIVERGED * iterate.scale * iterate.program.units.columns
         record, patience = math.inf, _PATIENCE
-        while self.n_iter < self.max_iter and patience:
+        while patience and not self.limit_reached():
             self.n_iter += 1
             predicted = iterate.predict()
             expected = iterate.gap * max(iterate.left, _LEAP)

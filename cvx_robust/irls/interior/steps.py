@@ -7,7 +7,6 @@ For weights D, wanted residuals g, and an imbalance e, each step solves
 which is (AᵀDA + ridge)·dx = AᵀDg + e. The tiny ridge settles directions that no row sees.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +14,7 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 
 from cvx_robust.numerics import banded
 from cvx_robust.numerics.arrays import EPS, Floats, Indices, Matrix
-from cvx_robust.numerics.grams import DenseGram, SparseGram, add_to_lower
-from cvx_robust.numerics.linear import weighted_gram
+from cvx_robust.numerics.grams import DenseGram, SparseSystem, add_to_lower, add_weighted
 from cvx_robust.numerics.stacks import Stack
 from cvx_robust.numerics.whitening import whiten
 
@@ -113,24 +111,37 @@ class BandedStep(Step):
 
 
 class SparseStep(Step):
-    """The LDLᵀ factorisation of a sparse Gram matrix by QDLDL, which keeps its ordering."""
+    """An LDLᵀ factorisation by QDLDL, whose ordering is found once.
 
-    def __init__(self, A: Stack, pattern: Matrix) -> None:
+    The `long` rows E would fill the Gram matrix H of the others, so they keep their own du:
+
+        H·dx − Eᵀdu = b,    E·dx + du/D = g.
+    """
+
+    def __init__(self, A: Stack, long: Indices) -> None:
         import qdldl
 
         super().__init__(A)
-        self.gram = SparseGram(A.as_sparse(), pattern)
-        self.solver = qdldl.Solver(self.gram.identity(), upper=True)
+        self.long, self.system = long, SparseSystem(A.as_sparse(), long)
+        self.solver = qdldl.Solver(self.system.pattern(), upper=True)
 
     def _factorise(self, ridge: Floats) -> None:
-        self.solver.update(self.gram.weighted(self.weights, 8 * _SHIFT, ridge), upper=True)
+        self.solver.update(self.system.weighted(self.weights, 8 * _SHIFT, ridge), upper=True)
 
     def inverse_times(self, right: Floats) -> Floats:
-        return (
-            np.array([*map(self.solver.solve, right)])
-            if right.ndim > 1
-            else self.solver.solve(right)
-        )
+        if right.ndim > 1:
+            return np.array([self.inverse_times(row) for row in right])
+        return self.solver.solve(np.append(right, np.zeros(len(self.long))))[: len(right)]
+
+    def solve(self, g: Floats, u: Floats | float, cost: Floats) -> Move:
+        pull = self.weights * g
+        pull[self.long] = 0.0
+        right = np.append(self.A.moments(pull + u) - cost, g[self.long])
+        solved = self.solver.solve(right)
+        fitted = self.A @ (dx := solved[: len(cost)])
+        du = self.weights * (g - fitted)
+        du[self.long] = -solved[len(cost) :]
+        return Move(dx, du, fitted)
 
 
 class LongRowsStep(Step):
@@ -171,17 +182,18 @@ class LongColumnsStep(Step):
     def __init__(self, A: Stack, long: Indices, short: Indices, inner: Step) -> None:
         super().__init__(A)
         self.long, self.short, self.inner = long, short, inner
-        self.X, self.S = A.as_sparse()[:, long].toarray(), inner.A.as_sparse()
-        self.squares = A.as_sparse().power(2)
+        self.X, self.S = A.as_sparse()[:, long].toarray(order="F"), inner.A
+        self.squares, self.rest = Stack(A.top, A.as_sparse().power(2)), np.empty_like(self.X)
 
     def _factorise(self, ridge: Floats) -> None:
-        D = self.weights
-        ridge = ridge + _SHIFT * (D @ self.squares)
+        D, columns = self.weights, self.X.T
+        ridge = ridge + _SHIFT * self.squares.moments(D)
         self.inner.factorise(D, ridge[self.short])
-        self.Z = self.inner.inverse_times((self.S.T @ (self.X * D[:, None])).T)
-        rest = self.X - self.S @ self.Z.T
-        gram = weighted_gram(rest, D) + weighted_gram(self.Z.T, ridge[self.short])
-        self.factor = _cholesky(gram, ridge[self.long])
+        self.Z = self.inner.inverse_times(np.array([self.S.moments(D * x) for x in columns]))
+        for x, z, out in zip(columns, self.Z, self.rest.T, strict=True):
+            np.subtract(x, self.S @ z, out=out)
+        gram = add_weighted(self.rest, D, np.zeros((len(columns),) * 2))
+        self.factor = _cholesky(add_weighted(self.Z.T, ridge[self.short], gram), ridge[self.long])
 
     def inverse_times(self, right: Floats) -> Floats:
         solved, short = np.empty(right.shape), right[..., self.short]
@@ -208,9 +220,6 @@ class WhitenedStep(Step):
     def solve(self, g: Floats, u: Floats | float, cost: Floats) -> Move:
         move = self.inner.solve(g, u, cost @ self.T)
         return move._replace(x=self.T @ move.x)
-
-
-MakeStep = Callable[[Stack], Step]
 
 
 def _cholesky(gram: Matrix, ridge: Floats) -> Floats:

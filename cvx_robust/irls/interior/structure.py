@@ -11,7 +11,7 @@ from cvx_robust.irls.interior.steps import (
     SparseStep,
     Step,
 )
-from cvx_robust.numerics.arrays import MAX_COLUMNS, Matrix
+from cvx_robust.numerics.arrays import MAX_COLUMNS, Indices, Matrix
 from cvx_robust.numerics.banded import bandwidth
 from cvx_robust.numerics.grams import gram_pattern
 from cvx_robust.numerics.order import spread_indices
@@ -20,6 +20,7 @@ from cvx_robust.numerics.stacks import Stack
 _FEW_COLUMNS = 100  # up to which no structure repays its overhead
 _NARROW = 16  # the widest band for which rotations beat a sparse factorisation
 _FILLED = 0.05  # the share of entries from which a Gram matrix fills in anyway
+_LONG_ROWS = (5, 20, 100, 1000)  # entries
 _LONG = 0.2  # the share of entries from which a column counts as dense
 
 
@@ -54,16 +55,30 @@ def _sparse_step(S: Matrix, may_absorb: bool = True) -> Step:
         inner = _sparse_step(S[:, short], may_absorb=False)
         if not isinstance(inner, DenseStep):
             return LongColumnsStep(A, long, short, inner)
-    most = _FILLED * n * n if n <= MAX_COLUMNS else np.inf
-    if S.nnz * int(A.counts.max()) > most and gram_pattern(_sample(S)).nnz > most:
+    most, long = _FILLED * n * n if n <= MAX_COLUMNS else np.inf, long_rows(A)
+    short = S[np.setdiff1d(np.arange(m), long, True)] if len(long) else S
+    if short.nnz * int(A.counts.max()) > most and gram_pattern(_sample(short)).nnz > most:
         return DenseStep(A)
+    if A.counts.max() <= _NARROW and (order := _banded_order(S)) is not None:
+        return BandedStep(A, order)
+    step = SparseStep(A, long)
+    return DenseStep(A) if most < np.inf and step.solver.factors()[0].nnz > 4 * most else step
+
+
+def long_rows(A: Stack) -> Indices:
+    """The rows that are best kept out of the Gram matrix: the longest, but fewer than the columns."""
+    for least in _LONG_ROWS:
+        if len(rows := np.flatnonzero(A.counts >= least)) <= A.shape[1]:
+            return rows
+    return rows[:0]
+
+
+def _banded_order(S: Matrix) -> Indices | None:
     pattern = gram_pattern(S)
     order = reverse_cuthill_mckee(pattern, symmetric_mode=True)
     places = np.argsort(order)
-    if np.abs(np.repeat(places, np.diff(pattern.indptr)) - places[pattern.indices]).max() < _NARROW:
-        return BandedStep(A, order)
-    step = SparseStep(A, pattern)
-    return DenseStep(A) if most < np.inf and step.solver.factors()[0].nnz > most else step
+    spans = np.repeat(places, np.diff(pattern.indptr)) - places[pattern.indices]
+    return order if spans.max() < _NARROW else None
 
 
 def _sample(S: Matrix) -> Matrix:
