@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from cvx_robust.estimators.fitting import fit, fit_many
     from cvx_robust.estimators.nonlinear.fitting import CurveFit, curve_fit
     from cvx_robust.estimators.selection.ranking import Selection, select
+    from cvx_robust.estimators.trends.trend import Trend, trend
     from cvx_robust.problems.formulations import LAD, Quantile
     from cvx_robust.problems.impossible import InfeasibleError, UnboundedError
     from cvx_robust.problems.results import (
@@ -33,6 +34,7 @@ _HOMES = {
     "estimators.fitting": ("fit", "fit_many"),
     "estimators.nonlinear.fitting": ("CurveFit", "curve_fit"),
     "estimators.selection.ranking": ("Selection", "select"),
+    "estimators.trends.trend": ("Trend", "trend"),
     "problems.formulations": ("LAD", "Quantile"),
     "problems.impossible": ("InfeasibleError", "UnboundedError"),
     "problems.results": ("Certificate", "CollinearityWarning", "ConvergenceWarning", "Solution"),

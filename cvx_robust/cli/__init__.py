@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from cvx_robust import __version__
-from cvx_robust.cli import fit, reproduce, select, verify
+from cvx_robust.cli import fit, reproduce, select, trend, verify
 from cvx_robust.cli.commands import as_command
 
 app = typer.Typer(
@@ -18,7 +18,7 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (fit.fit, verify.verify, select.select, reproduce.reproduce):
+for command in (fit.fit, verify.verify, select.select, trend.trend, reproduce.reproduce):
     app.command()(as_command(command))
 
 

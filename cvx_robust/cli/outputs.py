@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -26,7 +27,7 @@ class Outputs:
 
     out: Annotated[
         Path | None,
-        option("Write each row's fitted value, residual, weight and flag.", "ROWS.csv"),
+        option("Write each row's fitted value, residual and flag.", "ROWS.csv"),
     ] = None
     plot: Annotated[Path | None, option("Draw the fit, as PNG, SVG or PDF.", "FIT.png")] = None
 
@@ -43,8 +44,11 @@ class Outputs:
             taken[identity] = f"the file of {flag}"
             _check_writable(given, flag)
 
-    def write(self, fit: "Fit", rows: Any) -> None:
-        """Write the files, or none if one fails. `rows` labels all rows of the input."""
+    def write(self, fit: Any, rows: Any, draw: Callable[[Any], Any] | None = None) -> None:
+        """Write the files, or none if one fails.
+
+        `rows` labels all rows of the input. `draw` makes the figure, if it is not a fit's panel.
+        """
         from cvx_robust.reading import atomic_path
 
         with contextlib.ExitStack() as stack:
@@ -53,7 +57,8 @@ class Outputs:
                     _write_rows(fit, rows, stack.enter_context(atomic_path(self.out)))
             if self.plot is not None:
                 with waiting(f"drawing {self.plot}"):
-                    _draw(fit, stack.enter_context(atomic_path(self.plot)))
+                    figure = (draw or _panel)(fit)
+                    figure.savefig(stack.enter_context(atomic_path(self.plot)), dpi=120)
 
 
 def _identity(path: str | Path) -> object:
@@ -91,9 +96,9 @@ def _write_rows(fit: "Fit", rows: Any, path: Path) -> None:
         write_table(table, path)
 
 
-def _draw(fit: "Fit", path: Path) -> None:
+def _panel(fit: "Fit") -> Any:
     from matplotlib.figure import Figure
 
     from cvx_robust.plots.fits import PANEL_SIZE, panel
 
-    panel(fit, Figure(PANEL_SIZE, layout="constrained")).savefig(path, dpi=120)
+    return panel(fit, Figure(PANEL_SIZE, layout="constrained"))

@@ -55,10 +55,26 @@ def usage(frame: Any, data: Any) -> dict[str, Any]:
     }
     if is_dask(frame):  # rows are counted, but not listed
         return used
+    return used | _left_out(frame, data.kept if data.n_dropped else None)
+
+
+def series_usage(frame: Any, series: dict[str, Any]) -> dict[str, Any]:
+    """The same for the arguments of `trend`."""
+    y, x = series["y"], series["x"]
+    return {
+        "target": y.name,
+        "columns": [] if x is None else [x.name],
+        "time_origins": {},
+        "n_rows": len(y),
+        "n_dropped": len(frame) - len(y),
+    } | _left_out(frame, frame.index.get_indexer(y.index))
+
+
+def _left_out(frame: Any, kept: Any) -> dict[str, Any]:
     empty = [f"column {name!r} is empty and is left out" for name in empty_columns(frame)]
-    return used | {
+    return {
         "left_out": [*frame.attrs.get("left_out", []), *empty],
-        "dropped_rows": np.delete(frame.index.to_numpy(), data.kept) if data.n_dropped else [],
+        "dropped_rows": [] if kept is None else np.delete(frame.index.to_numpy(), kept),
         "first_row": frame.index[0],
     }
 

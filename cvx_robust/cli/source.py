@@ -15,26 +15,13 @@ READING_OPTIONS = ("decimal", "dayfirst", "first_year", "header", "sheet", "enco
 
 
 @dataclass(frozen=True)
-class Source:
-    """The options that say what to fit."""
+class File:
+    """The options that say how to read a table."""
 
     file: Annotated[
         str,
         typer.Argument(help="A CSV, TSV, Parquet or Excel file, or - for stdin.", metavar="FILE"),
     ]
-    target: Annotated[str | None, _model("What to explain. Default: the last.", "COLUMN")] = None
-    columns: Annotated[
-        list[str] | None, _model("The regressors, as a,b,c. Default: all the others.", "COLUMNS")
-    ] = None
-    ignore: Annotated[list[str] | None, _model("Columns to leave out.", "COLUMNS")] = None
-    category: Annotated[
-        list[str] | None, _model("Columns of codes, to be taken as categories.", "COLUMNS")
-    ] = None
-    formula: Annotated[
-        str | None, _model("In place of --target and --columns: 'y ~ a + log(b)'.", "TEXT")
-    ] = None
-    weights: Annotated[str | None, _model("Multiplies each row's loss.", "COLUMN")] = None
-    no_intercept: Annotated[bool, _model("Add no intercept.", None, "--no-intercept")] = False
     decimal: Annotated[str | None, _reading("The decimal mark: '.' or ','.", "MARK")] = None
     dayfirst: Annotated[
         bool | None, _reading("How to read 01/02/2024.", None, "--dayfirst/--monthfirst")
@@ -50,5 +37,26 @@ class Source:
 
     def check(self) -> None:
         """Refuse options that contradict each other, before anything is read."""
+
+
+@dataclass(frozen=True)
+class Source(File):
+    """The options that say what to fit."""
+
+    target: Annotated[str | None, _model("What to explain. Default: the last.", "COLUMN")] = None
+    columns: Annotated[
+        list[str] | None, _model("The regressors, as a,b,c. Default: all the others.", "COLUMNS")
+    ] = None
+    ignore: Annotated[list[str] | None, _model("Columns to leave out.", "COLUMNS")] = None
+    category: Annotated[
+        list[str] | None, _model("Columns of codes, to be taken as categories.", "COLUMNS")
+    ] = None
+    formula: Annotated[
+        str | None, _model("In place of --target and --columns: 'y ~ a + log(b)'.", "TEXT")
+    ] = None
+    weights: Annotated[str | None, _model("Multiplies each row's loss.", "COLUMN")] = None
+    no_intercept: Annotated[bool, _model("Add no intercept.", None, "--no-intercept")] = False
+
+    def check(self) -> None:
         if self.formula is not None and (self.target is not None or self.columns):
             raise ValueError("--formula names its own columns: leave out --target and --columns")

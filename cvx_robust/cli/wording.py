@@ -5,7 +5,7 @@ from cvx_robust.data.messages import Keyword, Message, Wording
 _FLAGGED = {
     *("method", "loss", "c", "efficiency", "scale", "scheme", "start", "leverage", "sigma"),
     *("tau", "lam", "k", "l1", "l2", "bounds", "threshold", "max_iter", "n_starts", "time_limit"),
-    *("criterion", "candidates", "decimal", "header", "trials", "tol", "counts"),
+    *("criterion", "candidates", "decimal", "header", "trials", "tol", "counts", "degree", "norm"),
 }
 
 

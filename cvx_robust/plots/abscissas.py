@@ -58,8 +58,12 @@ def sole_regressor(fit: "Fit") -> Abscissa | None:
     origin = None if data.encoder is None else data.encoder.origins.get(names[0])
     if origin is None:
         return Abscissa(values, names[0])
-    start = _days(origin.to_datetime64())
-    return Abscissa(start + values / _SECONDS_A_DAY, names[0], True, origin.tz)
+    return from_seconds(values, names[0], origin)
+
+
+def from_seconds(seconds: Floats, name: str, origin: Any) -> Abscissa:
+    """The dates that lie these seconds after a timestamp."""
+    return Abscissa(_days(origin.to_datetime64()) + seconds / _SECONDS_A_DAY, name, True, origin.tz)
 
 
 def row_labels(fit: "Fit") -> Abscissa:

@@ -243,6 +243,7 @@ class Huber(_ThresholdProblem):
     """Minimise the sum of r²/2 inside the threshold t, and t·|r| − t²/2 outside."""
 
     threshold: float
+    is_least_squares = False
     _parameter = "threshold"
 
     def __init__(
@@ -330,7 +331,9 @@ class L0(Problem):
 def least_squares(rows: Rows, **penalty: Any) -> Huber:
     """½ Σ weight·r², as Huber's loss with a threshold far beyond any residual."""
     largest = max(rows.map(lambda block: np.abs(block.y).max(initial=0.0)))
-    return Huber(rows, None, 1e12 * (float(largest) or 1.0), **penalty)
+    problem = Huber(rows, None, 1e12 * (float(largest) or 1.0), **penalty)
+    problem._set(is_least_squares=True)
+    return problem
 
 
 def checked_rows(X: Any, y: Any, weights: Any = None) -> Rows:

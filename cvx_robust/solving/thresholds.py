@@ -13,7 +13,7 @@ from cvx_robust.problems.penalties import Penalty
 from cvx_robust.problems.scales import residual_scale, rounded_scale
 from cvx_robust.solving.fast import solve_fast
 
-_EFFICIENT = 1.345  # scales, for 95% efficiency at the normal distribution
+EFFICIENT = 1.345  # scales, for 95% efficiency at the normal distribution
 _ROUNDS = 12
 
 
@@ -30,11 +30,11 @@ def default_threshold(
         r = rows.residuals(solve_fast(LAD(rows, None)).coef if lad is None else lad)
         scale = residual_scale(rows, r)
         if not (rows.is_dask or rounding.near_resolution(rows.y, scale)):
-            return _EFFICIENT * scale
+            return EFFICIENT * scale
         if step := rounding.coarse_step(rows, r, scale):
             weights = rows.sample(rounding.SAMPLE).weights
             scale = rounded_scale(rows.sample_of(r, rounding.SAMPLE), weights, step)
-    return float(_EFFICIENT * max(scale, least_scale(rows))) or 1.0  # an exact fit has no scale
+    return float(EFFICIENT * max(scale, least_scale(rows))) or 1.0  # an exact fit has no scale
 
 
 def least_scale(rows: Rows) -> float:
@@ -63,7 +63,7 @@ def _supported_scale(rows: Rows, penalty: Penalty | None) -> float:
     scale = residual_scale(rows, rows.y - rows.quantile(rows.y, 0.5), 1)
     least, low, high, coef = max(least_scale(rows), 1e-6 * scale), 0.0, math.inf, None
     for _ in range(_ROUNDS if scale > least and penalty is not None else 0):
-        problem = Huber(rows, None, _EFFICIENT * scale, **penalty_keywords(penalty))
+        problem = Huber(rows, None, EFFICIENT * scale, **penalty_keywords(penalty))
         coef = solve_fast(problem, start=coef).coef
         found = max(residual_scale(rows, rows.residuals(coef), 0), least)
         low, high = (scale, high) if found > scale else (low, scale)

@@ -52,6 +52,8 @@ class TrendModel:
             side,
         )
         self.sites, grid = signal.sites, signal.grid
+        self.constraints = None if side is None else side.constraints
+        self.typical_sigma = 1.0 if signal.sigma is None else float(np.median(signal.sigma))
         if (count := np.count_nonzero(np.diff(self.sites)) + 1) <= degree:
             raise ValueError(
                 f"a trend of degree {degree} needs values at {degree + 1} places, not {count}"
@@ -98,6 +100,10 @@ class TrendModel:
         """Those of the observed rows, each over its `sigma`."""
         return self.target - self.signal.standardised(solved.answer.coef[self.sites])
 
+    def fitted(self, solved: Solved) -> Floats:
+        """The trend on the grid."""
+        return self.base + solved.answer.coef
+
     def _is_polynomial(self, lam: float) -> bool:
         """The polynomial's dual point is Dᵀv for one v. If |v| ≤ lam, the two prove it optimal."""
         has_rows = len(self.base) > self.degree + 1
@@ -122,12 +128,10 @@ class TrendModel:
         return [loss._replace(A=picks, target=self.target, weight=weight), roughness]
 
     def _written(self) -> Any:
-        if self.side is None:
+        if (constraints := self.constraints) is None:
             return None
         from cvx_robust.modelling.written import Written
 
-        constraints = self.side.constraints
-        assert constraints is not None
         return Written.of_side(Side(lambda z: constraints(z + self.base), None), len(self.base))
 
     def _least_knot(self, z: Floats) -> Floats:

@@ -13,6 +13,7 @@ from cvx_robust.problems import scales
 _WINDOW = 2.5  # scales, within which a deviation counts towards the scale
 _LEAST = 1e-6  # of the spread of y: the scale of a signal without noise
 _RUN, _RUNS = 500, 20  # the runs of consecutive rows that stand for a long signal
+_SIEVES = 3
 _NORMAL_QUARTILE = 0.3186  # of |Z|
 _NEIGHBOURS = 8  # on one side, whose line predicts a row
 _ON_LINE = 3.3  # scales: 2.6 standard errors of that prediction
@@ -22,8 +23,8 @@ _OFF_TREND = 1.2  # scales by which that line must itself have left the trend
 def noise_scale(signal: Signal) -> float:
     """The spread of each row about the line through its two neighbours (Gasser and others, 1986).
 
-    A spike spoils three of those deviations. So a first scale, from the smallest, picks the rows
-    that are part of some quiet trio, and the second comes from those rows alone.
+    A spike spoils three of those deviations. So a rough scale, from the smallest, sieves out the
+    rows that are part of no quiet trio, and the scale comes from the others.
     """
     starts = spread_indices(len(signal.y) // _RUN + 1, min(len(signal.y) // _RUN + 1, _RUNS))
     rows = (_RUN * starts[:, None] + np.arange(_RUN)).ravel()
@@ -32,11 +33,11 @@ def noise_scale(signal: Signal) -> float:
     least = max(_LEAST * response_spread(y), 64 * EPS * np.median(np.abs(y))) / unit or 1.0
     if len(rows) < 3:
         return float(least)
-    sizes = np.abs(_deviations(signal, rows))
-    rough = max(np.quantile(sizes, 0.25) / _NORMAL_QUARTILE, least)
-    is_quiet = np.convolve(sizes <= _WINDOW * rough, np.ones(3)) > 0
-    deviations = _deviations(signal, rows[is_quiet])
-    scale = scales.estimate(scales.inliers(_WINDOW, 0.0), deviations, None, rough)
+    for _ in range(_SIEVES):
+        sizes = np.abs(_deviations(signal, rows))
+        rough = max(np.quantile(sizes, 0.25) / _NORMAL_QUARTILE, least)
+        rows = rows[np.convolve(sizes <= _WINDOW * rough, np.ones(3)) > 0]
+    scale = scales.estimate(scales.inliers(_WINDOW, 0.0), _deviations(signal, rows), None, rough)
     jumps = y[1:-1] - np.median([y[:-2], y[1:-1], y[2:]], axis=0)
     step = rounding.coarse_step(Rows(np.ones((len(jumps), 1)), y[1:-1]), jumps, scale * unit)
     return float(max(scale, scales.LEAST_IN_STEPS * step / unit, least))

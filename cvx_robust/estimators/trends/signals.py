@@ -1,12 +1,14 @@
 """A user's series, checked and put in order on the grid of its distinct places."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from cvx_robust.data import validation
-from cvx_robust.numerics.arrays import EPS, Floats, Indices, Matrix
+from cvx_robust.estimators.trends.differences import difference_matrix
+from cvx_robust.numerics.arrays import EPS, Floats, Indices, Mask, Matrix
 
 _SAME_PLACE = 1e-8  # of the mean spacing: values of x that only rounding tells apart
 _EVEN = 1e-6  # of the spacing: how far from even steps a grid may be and still count as even
@@ -73,6 +75,18 @@ class Signal:
         """The place in the grid of each observed row."""
         return self.places[self.observed]
 
+    @property
+    def is_even(self) -> bool:
+        """Whether the grid is 0, 1, 2 and so on."""
+        return bool((np.diff(self.grid) == 1).all())
+
+    def without(self, dropped: Mask) -> "Signal":
+        """The same signal with gaps at these of its observed rows."""
+        fields = {name: getattr(self, name) for name in ("observed", "y", "weights", "sigma")}
+        return replace(
+            self, **{name: v if v is None else v[~dropped] for name, v in fields.items()}
+        )
+
     def standardised(self, values: Matrix) -> Matrix:
         """One value or row for each observed row, over its `sigma`."""
         return values if self.sigma is None else (values.T / self.sigma).T
@@ -111,6 +125,16 @@ def signal_of(y: Any, x: Any, weights: Any, sigma: Any) -> Signal:
     weights = None if weights is None else weights[observed] / weights[observed].mean()
     own = given[observed], weights, None if sigma is None else sigma[observed]
     return Signal(axis, labels, name, given, grid, origin, spacing, places, observed, *own)
+
+
+def shaped(signs: Sequence[tuple[int, int]], x: Any) -> Callable[[Any], list[Any]]:
+    """Constraints that give the differences of each order its sign, at these places."""
+
+    def constraints(z: Any) -> list[Any]:
+        grid = np.arange(float(z.size)) if x is None else _grid_of(Axis(x).numbers(x))[0]
+        return [sign * (difference_matrix(grid, k - 1) @ z) >= 0 for k, sign in signs if z.size > k]
+
+    return constraints
 
 
 def _vector(values: Any, name: str) -> Floats:

@@ -63,15 +63,16 @@ def weigh(
     excess: Floats,
     softness: Floats,
     gentle: Floats,
-    give: float,
+    give: tuple[float, float],
     weights: Floats,
     g: Floats,
 ) -> None:
-    """D, with δ = give/size², where size is how large the row's u is or may become; and g."""
+    """D and g. Of the two bounds on δ, the first falls with μ, and the second is for rounding."""
     for i in range(len(r)):
-        size = gentle[i] + abs(u[i])
+        size = gentle[i] + abs(u[i])  # how large u is, or may soon become
+        least = clip(give[0] * gentle[i], give[1] * size, math.inf) / (size * size * gentle[i])
         barrier = excess[0, i] / slack[0, i] + excess[1, i] / slack[1, i]
-        weights[i] = 1 / clip(softness[i] + barrier, give / (size * size), math.inf)
+        weights[i] = 1 / clip(softness[i] + barrier, least, math.inf)
     for i in range(len(r)):
         g[i] = r[i] - softness[i] * u[i]
 

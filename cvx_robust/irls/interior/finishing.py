@@ -32,6 +32,7 @@ def finished(iterate: InteriorPoint, predicted: Move, is_close: bool) -> Iterato
     lower, upper = -predicted.u / iterate.slack[0], predicted.u / iterate.slack[1]
     fall, program = np.maximum(lower, upper), iterate.program
     ends = np.where(lower > upper, program.low, program.high)
+    _bind_the_nearest(iterate, fall, ends)
     is_bound, is_free = fall > 1 - _CLEAR, fall < _CLEAR
     in_doubt = ~(is_bound | is_free)
     if 0 < np.count_nonzero(in_doubt) <= (len(ends) if len(ends) <= FEW_ROWS else _FEW_GUESSES):
@@ -44,6 +45,18 @@ def finished(iterate: InteriorPoint, predicted: Move, is_close: bool) -> Iterato
         is_bound &= iterate.slack.min(axis=0) < _AT_END * np.abs(ends)  # as an outlier's u must be
         yield _refined(iterate, ends, is_bound, iterate.excess.max(axis=0) == 0)
         iterate.sharpen(None)
+
+
+def _bind_the_nearest(iterate: InteriorPoint, fall: Floats, ends: Floats) -> None:
+    """Where the optimum is not unique the step moves x freely, which blurs its indicators."""
+    rows = np.flatnonzero(fall < 1 - _CLEAR)
+    slack, program = iterate.slack[:, rows], iterate.program
+    is_near = slack.min(axis=0) < _CLEAR**2 * np.minimum(iterate.gentle[rows], slack.max(axis=0))
+    is_near &= (
+        iterate.excess[:, rows].max(axis=0) > _CLEAR * iterate.scale * program.units.rows[rows]
+    )
+    rows, is_low = rows[is_near], (slack[0] < slack[1])[is_near]
+    fall[rows], ends[rows] = 1.0, np.where(is_low, program.low[rows], program.high[rows])
 
 
 def _refined(iterate: InteriorPoint, ends: Floats, is_bound: Mask, is_free: Mask) -> Point:

@@ -28,7 +28,7 @@ from cvx_robust.problems.program import Program, typical
 
 _TO_THE_END = (0.99, 0.9995)  # how much of the way to an end a step may go: at first, and at last
 _EQUATION = 1e6  # the weight of an equation, over that of a loss at its kink
-_RIDGE, _LEAST_RIDGE = 1e-4, 1e-20  # of μ, which keeps x from running off along a flat ray
+_RIDGE, _LEAST_RIDGE = 1e-4, 1e-9  # of μ, which keeps x from running off along a flat ray
 _TRUSTED = 1 / 3  # the predicted step's length from which its second order counts in full
 _EQUAL_STEPS = 0.9  # the length from which the primal and the dual step are made equal
 _AT_KINK = 1e-10  # of its terms: a residual that an earlier run meant to be zero
@@ -75,7 +75,7 @@ class InteriorPoint:
 
     def predict(self) -> Move:
         """Factorise here, and give the step that would make μ zero."""
-        give = max(self.mu / _EQUATION, self.level / self.step.stiffest)
+        give = self.mu / _EQUATION, self.level / self.step.stiffest
         state = self.r, self.u, self.slack, self.excess
         ends.weigh(*state, self.program.softness, self.gentle, give, self.weights, self._g)
         pull = max(_RIDGE * min(self.mu, self.level), _LEAST_RIDGE * self.level)
@@ -106,7 +106,7 @@ class InteriorPoint:
         """Factorise with the weights times these factors, or with this point's own again."""
         weights = self.weights
         if factors is not None:
-            least = self.level / self.step.stiffest / (self.gentle + np.abs(self.u)) ** 2
+            least = self.level / self.step.stiffest / (self.gentle * (self.gentle + np.abs(self.u)))
             most = 1 / np.maximum(self.program.softness, least)
             weights = np.minimum(self.step.weights * factors, most)
         if weights is not self.step.weights:
