@@ -63,19 +63,18 @@ class Judge:
     def _objective_sizes(self) -> tuple[float, float]:
         """`bulk` and `negligible`."""
         program, paid = self.program, np.flatnonzero(self.program.cost)
-        losses = program.losses
+        rows, factor = program.some_losses
         linear = np.abs(program.cost * program.units.columns)[paid] * self._spread
-        slopes, squares = self._costs_of_a_spread(rows := thinned(losses))
+        slopes, squares = self._costs_of_a_spread(rows)
         stand_ins, negligible = (
             np.minimum(share * slopes, share**2 * squares) for share in (_STAND_IN, _NEGLIGIBLE)
         )
-        factor = len(losses) / max(len(rows), 1)
         least = factor * negligible.sum() + _NEGLIGIBLE * linear.sum()
-        costs = np.append(self.best.costs[losses], np.abs(program.cost * self.best.x)[paid])
-        ranked = np.sort(thinned(costs))
+        costs = self.best.costs, np.abs(program.cost * self.best.x)[paid]
+        ranked = np.sort(np.append(costs[0][rows], thinned(costs[1])))
         middle = ranked[(len(ranked) - 1) // 2] if len(ranked) else 0.0
         most = GROSS * max(middle, typical(np.append(stand_ins, _STAND_IN * thinned(linear))))
-        bulk = np.minimum(costs, most).sum()
+        bulk = sum(np.minimum(part, most).sum() for part in costs)
         if bulk <= GROSS * least:  # an exact fit
             bulk = factor * stand_ins.sum() + _STAND_IN * linear.sum()
         return float(bulk), float(least)
@@ -139,11 +138,12 @@ class Judge:
         gaps = programs.gaps(program, point, u)
         reach = np.maximum(np.abs(point.x), np.abs(best.x)) + self.scale * program.units.columns
         charge = float(np.abs(imbalance) @ reach)
-        gap, lower_bound = np.abs(gaps).sum() + charge, point.objective - gaps.sum() - charge
+        signed = gaps.sum()
+        gap, lower_bound = np.abs(gaps, out=gaps).sum() + charge, point.objective - signed - charge
         decrease = distance = 0.0
         if point is not best and not len(self.broken(best)):
             rival = np.abs(programs.gaps(program, best, u)).sum()
-            decrease = max(gaps.sum() - rival - imbalance @ (point.x - best.x), 0.0)
+            decrease = max(signed - rival - imbalance @ (point.x - best.x), 0.0)
             distance = self.distance(point, best)
         if not (self.is_balanced and gap < np.inf):
             gap, lower_bound = np.inf, -np.inf

@@ -24,6 +24,7 @@ from cvx_robust.numerics.arrays import EPS, Floats
 from cvx_robust.problems.program import Program
 
 BALANCED = 4 * EPS  # of its terms: the most that an entry of the imbalance may be
+_BLOCK = 1 << 15  # rows whose temporaries stay in the cache
 
 
 class Primal(NamedTuple):
@@ -52,17 +53,18 @@ def loss_of(program: Program) -> Loss:
 def primal(program: Program, x: Floats) -> Primal:
     """Evaluate a point. Constraints cost nothing here, whether or not they hold."""
     r = program.A.exact_residuals(program.target, x)
-    slope = loss_of(program).slope(r)
-    costs = slope * (r - program.softness * slope / 2)
+    costs = _row_gaps(program, r, np.broadcast_to(0.0, len(r)))  # a loss is its gap at u = 0
     objective = costs.sum() + program.cost @ x + program.constant
-    return Primal(x, r, NOISE * (program.A.sizes @ np.abs(x)), costs, float(objective))
+    return Primal(x, r, NOISE * program.A.terms(x), costs, float(objective))
 
 
 def dual(program: Program, u: Floats) -> Dual:
     """Evaluate a dual point."""
-    u = u.clip(program.low, program.high)
+    if not ((program.low <= u) & (u <= program.high)).all():
+        u = u.clip(program.low, program.high)
+    u = np.ascontiguousarray(u)
     imbalance = program.A.exact_imbalance(u, program.cost)
-    rounding = BALANCED * (program.A.sizes.moments(np.abs(u)) + np.abs(program.cost))
+    rounding = BALANCED * (program.A.moment_terms(u) + np.abs(program.cost))
     return Dual(u, imbalance, np.maximum(np.abs(imbalance) - rounding, 0.0))
 
 
@@ -78,8 +80,15 @@ def is_balanced(program: Program, point: Dual, scale: float, objective: float) -
 
 def gaps(program: Program, point: Primal, u: Floats) -> Floats:
     """Each row's part of the gap. That of a broken constraint is negative."""
-    found, rows = loss_of(program).gaps(point.r, u), program.constraints
+    found, rows = _row_gaps(program, point.r, u), program.constraints
     found[rows] = -u[rows] * point.r[rows]
+    return found
+
+
+def _row_gaps(program: Program, r: Floats, u: Floats) -> Floats:
+    found, loss = np.empty(len(r)), loss_of(program)
+    for span in (slice(first, first + _BLOCK) for first in range(0, len(r), _BLOCK)):
+        found[span] = Loss(*(field[span] for field in loss)).gaps(r[span], u[span])
     return found
 
 
@@ -93,7 +102,7 @@ def is_infeasible(program: Program, x: Floats, ray: Floats) -> bool:
         return False
     A, point = program.A, primal(program, x)
     imbalance = A.exact_imbalance(ray, np.zeros(len(x)))
-    is_balanced = (np.abs(imbalance) <= BALANCED * A.sizes.moments(np.abs(ray))).all()
+    is_balanced = (np.abs(imbalance) <= BALANCED * A.moment_terms(ray)).all()
     rounding = np.abs(ray) @ (point.noise + NOISE * np.abs(program.target))
     return bool(is_balanced and ray @ point.r > 2 * rounding)
 
@@ -101,7 +110,7 @@ def is_infeasible(program: Program, x: Floats, ray: Floats) -> bool:
 def is_descent(program: Program, ray: Floats) -> bool:
     """Whether the objective falls for ever along this ray, from any feasible point."""
     change = program.A.exact_residuals(np.zeros(len(program.target)), ray)
-    noise = NOISE * (program.A.sizes @ np.abs(ray))
+    noise = NOISE * program.A.terms(ray)
     moving = np.flatnonzero(np.abs(change) > noise)
     slopes = np.where(change > 0, program.high, program.low)[moving]
     rise = slopes @ (change + np.sign(change) * noise)[moving]

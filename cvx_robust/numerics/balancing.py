@@ -43,9 +43,9 @@ def _sinkhorn(A: Stack) -> tuple[Floats, Floats]:
         n_entries += np.bincount(A.bottom.indices, repeated, A.shape[1])
     columns, per_row = np.ones(len(n_entries)), say
     for turn in range(_ROUNDS):
-        sums = A.sizes.moments(per_row)
+        sums = A.moment_terms(per_row)
         last, columns = columns, np.divide(n_entries, sums, out=columns.copy(), where=sums > 0)
-        rows = A.sizes @ columns
+        rows = A.terms(columns)
         rows[rows == 0] = 1.0
         change = columns / last
         if turn and change.max() < _BALANCED * change.min():

@@ -22,7 +22,8 @@ def residuals(X: Matrix, y: Floats, *parts: Floats) -> Floats:
             _add_sparse(X.indptr, X.indices, X.data, factors, total, error)
         else:
             _add_dense(_read_only(X), factors, total, error)
-    return total + error
+    total += error
+    return total
 
 
 def moments(X: Matrix, u: Floats, total: Floats, error: Floats) -> None:

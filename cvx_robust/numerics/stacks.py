@@ -42,26 +42,45 @@ class Stack:
         return [self.top] if self.bottom is None else [self.top, self.bottom]
 
     def __matmul__(self, x: Floats) -> Floats:
-        if (B := self.bottom) is None:
-            return self.top.dot(x)
-        out = np.empty(self.shape[0])
-        if self.split:
-            self.top.dot(x, out=out[: self.split])
-        _row_sums(B.indptr, B.indices, B.data, x, out[self.split :])
-        return out
+        return self._product(self.top, x, False)
+
+    def terms(self, x: Floats) -> Floats:
+        """|A|·|x|: the size of the terms of A·x."""
+        return self._product(self._top_sizes, np.abs(x), True)
 
     def moments(self, u: Floats) -> Floats:
         """Aᵀu."""
+        return self._moments(self.top, u, False)
+
+    def moment_terms(self, u: Floats) -> Floats:
+        """|A|ᵀ|u|."""
+        return self._moments(self._top_sizes, np.abs(u), True)
+
+    @cached_property
+    def _top_sizes(self) -> Floats:
+        return np.abs(self.top)
+
+    def _product(self, top: Floats, x: Floats, of_sizes: bool) -> Floats:
         if (B := self.bottom) is None:
-            return u.dot(self.top)
-        out = u[: self.split].dot(self.top) if self.split else np.zeros(self.shape[1])
-        _add_column_sums(B.indptr, B.indices, B.data, u[self.split :], out)
+            return top.dot(x)
+        out = np.empty(self.shape[0])
+        if self.split:
+            top.dot(x, out=out[: self.split])
+        _row_sums(B.indptr, B.indices, B.data, of_sizes, x, out[self.split :])
+        return out
+
+    def _moments(self, top: Floats, u: Floats, of_sizes: bool) -> Floats:
+        if (B := self.bottom) is None:
+            return u.dot(top)
+        out = u[: self.split].dot(top) if self.split else np.zeros(self.shape[1])
+        _add_column_sums(B.indptr, B.indices, B.data, of_sizes, u[self.split :], out)
         return out
 
     def exact_residuals(self, target: Floats, x: Floats) -> Floats:
         """target − A·x, in compensated arithmetic."""
         parts = zip(self.blocks, (target[: self.split], target[self.split :]), strict=False)
-        return np.concatenate([compensated.residuals(block, part, x) for block, part in parts])
+        found = [compensated.residuals(block, part, x) for block, part in parts if len(part)]
+        return found[0] if len(found) == 1 else np.concatenate([target[:0], *found])
 
     def exact_imbalance(self, u: Floats, cost: Floats) -> Floats:
         """Aᵀu − cost, in compensated arithmetic."""
@@ -76,13 +95,6 @@ class Stack:
         upper, lower = np.split(rows, [np.searchsorted(rows, self.split)])
         top = self.top.T.take(upper, axis=1).T
         return Stack(top, None if self.bottom is None else self.bottom[lower - self.split])
-
-    @cached_property
-    def sizes(self) -> "Stack":
-        """The absolute values."""
-        if (B := self.bottom) is None:
-            return Stack(np.abs(self.top))
-        return Stack(np.abs(self.top), csr_array((np.abs(B.data), B.indices, B.indptr), B.shape))
 
     @cached_property
     def counts(self) -> Indices:
@@ -115,23 +127,29 @@ class Stack:
 
 
 @kernel
-def _row_sums(starts: Indices, columns: Indices, values: Floats, x: Floats, out: Floats) -> None:
+def _row_sums(
+    starts: Indices, columns: Indices, values: Floats, of_sizes: bool, x: Floats, out: Floats
+) -> None:
     entry = np.uint64(0)
     for i in range(len(out)):
         total, end = 0.0, np.uint64(starts[i + 1])
         while entry < end:
-            total += values[entry] * x[np.uint64(columns[entry])]
+            total += (abs(values[entry]) if of_sizes else values[entry]) * x[
+                np.uint64(columns[entry])
+            ]
             entry += np.uint64(1)
         out[i] = total
 
 
 @kernel
 def _add_column_sums(
-    starts: Indices, columns: Indices, values: Floats, u: Floats, out: Floats
+    starts: Indices, columns: Indices, values: Floats, of_sizes: bool, u: Floats, out: Floats
 ) -> None:
     entry = np.uint64(0)
     for i in range(len(u)):
         factor, end = u[i], np.uint64(starts[i + 1])
         while entry < end:
-            out[np.uint64(columns[entry])] += values[entry] * factor
+            out[np.uint64(columns[entry])] += factor * (
+                abs(values[entry]) if of_sizes else values[entry]
+            )
             entry += np.uint64(1)

@@ -65,8 +65,12 @@ class Problem:
 
     def with_response(self, y: Floats) -> Self:
         """The same problem for another response, which the caller has validated."""
+        return self.with_rows(self.rows.with_response(y))
+
+    def with_rows(self, rows: Rows) -> Self:
+        """The same problem on other rows, which the caller has validated."""
         other = copy.copy(self)
-        other._set(rows=self.rows.with_response(y))
+        other._set(rows=rows)
         return other
 
     def with_side(self, side: Side | None) -> Self:

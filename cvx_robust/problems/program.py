@@ -66,9 +66,10 @@ class Program:
         return np.flatnonzero(self.is_constraint)
 
     @cached_property
-    def losses(self) -> Indices:
-        """The positions of the other rows."""
-        return np.flatnonzero(~self.is_constraint)
+    def some_losses(self) -> tuple[Indices, float]:
+        """A sample of the other rows, and how many each stands for."""
+        losses = np.flatnonzero(~self.is_constraint)
+        return (sample := thinned(losses)), len(losses) / max(len(sample), 1)
 
     def violations(self, r: Floats) -> Floats:
         """By how much each of the `constraints` is broken at these residuals."""

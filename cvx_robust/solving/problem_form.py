@@ -10,7 +10,6 @@ from cvx_robust.certificates.program_yardstick import Judge
 from cvx_robust.certificates.programs import Primal
 from cvx_robust.irls.interior.redundancy import null_vectors
 from cvx_robust.irls.interior.steps import Step
-from cvx_robust.numerics.arrays import Floats
 from cvx_robust.problems.formulations import ConvexProblem
 from cvx_robust.problems.results import Answer, Certificate
 from cvx_robust.problems.terms import Term
@@ -30,8 +29,8 @@ class ProblemForm(ProgramForm):
             written = Written.of_side(problem.side, problem.rows.p)
         super().__init__(written, _terms_of(problem))
 
-    def cost_of_terms(self, x: Floats) -> float:
-        coef = self.problem.within_bounds(x[: self.problem.rows.p])
+    def cost_of_terms(self, point: Primal) -> float:
+        coef = self.problem.within_bounds(point.x[: self.problem.rows.p])
         return self.problem.objective_from(self.problem.rows.residuals(coef), coef)
 
     def answer(self, optimum: Optimum) -> Answer:

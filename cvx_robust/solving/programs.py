@@ -54,7 +54,8 @@ class ProgramForm:
     """
 
     def __init__(self, written: "Written | None", terms: Sequence[Term] = ()) -> None:
-        self.written, self.terms, self.reading = written, terms, None
+        self.written, self.reading = written, None
+        self._has_bounds = any(np.any(term.is_constraint) for term in terms)
         if written is None:
             self.program = Program.of(terms, np.zeros(terms[0].A.shape[1]))
         else:
@@ -64,10 +65,9 @@ class ProgramForm:
             self.program = self.reading.program
         self.n_own = self.reading.n_own if self.reading else len(self.program.cost)
 
-    def cost_of_terms(self, x: Floats) -> float:
-        """What the `terms` cost at these values, apart from the program."""
-        parts = (t.weight * t.cost(t.target - t.A @ x[: t.A.shape[1]], 0.0) for t in self.terms)
-        return float(sum(part.sum() for part in parts))
+    def cost_of_terms(self, point: Primal) -> float:
+        """What the terms cost at this point. A subclass that gives terms says how to tell."""
+        return 0.0
 
     def optimum(self, **limits: Any) -> Optimum:
         """The proved optimum or the best point found. A checked ray raises its error."""
@@ -134,7 +134,7 @@ class ProgramForm:
         objective, misses, x = 0.0, np.empty(0), point.x[: self.n_own]
         if self.written is not None:
             objective, misses = self.written.evaluate(x)
-        objective += self.cost_of_terms(x)
+        objective += self.cost_of_terms(point)
         violation = float(misses.max(initial=certificate.violation))
         certificate = replace(certificate, objective=objective, violation=violation)
         doubt = 0.0
@@ -186,7 +186,7 @@ class ProgramForm:
             optional = np.where(owners < len(written.constraints), owners, -1)  # bounds are not
             conflict = rays.sifted(program, conflict, optional)
             names = [limit.named() for limit in reading.limits_of(conflict)]
-            if any(np.any(t.is_constraint) for t in self.terms) and (owners[conflict] < 0).any():
+            if self._has_bounds and (owners[conflict] < 0).any():
                 names.append(("the bounds", None))
             raise InfeasibleError(names)
         if is_feasible and (ray := rays.descent(program)) is not None:

@@ -75,7 +75,7 @@ def chosen(model: TrendModel, start: float | None = None) -> Solved:
 
 
 def _span(model: TrendModel) -> Span:
-    k, n, term = model.degree, len(model.base), model.polynomial.term
+    k, n, term = model.degree, model.size, model.loss.term
     per_place, length = len(model.sites) / n, max(4.0, 2 * n ** (1 / 3))
     pull = term.weight * (min(1.0, model.scale / term.softness) if term.softness else 1.0)
     pull *= 1.0 if term.softness else math.sqrt(-term.low * term.high)
@@ -85,14 +85,14 @@ def _span(model: TrendModel) -> Span:
     else:
         unit, power = math.sqrt(per_place) * pull / model.typical_sigma, k + 0.5
         guess = unit * length**power / _SUMS[k]
-        most = min(_PROVABLE * unit, math.inf if model.side else 2 * model.largest_lam)
+        most = min(_PROVABLE * unit, math.inf if model.constraints else 2 * model.largest_lam)
     ends = map(math.log, (unit, max(most, unit), guess))
     return Span(*ends, stride=math.log(_STRIDE) * max(power, 1.0))  # type: ignore[misc]
 
 
 def criterion_of(model: TrendModel) -> Criterion:
     """The one that suits the loss."""
-    tau = getattr(model.polynomial, "tau", 0.5)
+    tau = getattr(model.loss, "tau", 0.5)
     return _depth_beyond(model, tau) if abs(tau - 0.5) > _ENVELOPE else _capped_cp(model, tau)
 
 
@@ -131,7 +131,7 @@ def _total(model: TrendModel, costs: Floats) -> float:
 
 def freedom(model: TrendModel, solved: Solved) -> float:
     """The degrees of freedom. The trace is that of an even grid."""
-    k, n, term = model.degree, len(model.base), model.polynomial.term
+    k, n, term = model.degree, model.size, model.loss.term
     if model.norm == 1:
         return len(solved.knots) + k + 1
     curvature = term.weight / (term.softness or model.scale / _NORMAL_CURVATURE)

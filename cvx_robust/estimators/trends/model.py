@@ -1,6 +1,7 @@
 """A trend's convex problem: Σ weight·loss(y − z) + lam·‖D z‖₁, or + lam·‖D z‖²/2."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ from numpy.polynomial.legendre import legvander
 from scipy.sparse import csr_array
 
 from cvx_robust.certificates.convex import certify_convex
+from cvx_robust.certificates.programs import Primal
+from cvx_robust.certificates.yardstick import NOISE
 from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.trends.differences import difference_matrix, repeated_sums
 from cvx_robust.estimators.trends.signals import Signal
@@ -16,6 +19,7 @@ from cvx_robust.irls.convex import solve_convex
 from cvx_robust.numerics.arrays import Floats, Indices, Matrix
 from cvx_robust.problems.formulations import ConvexProblem
 from cvx_robust.problems.penalties import Side
+from cvx_robust.problems.program import thinned
 from cvx_robust.problems.results import Answer
 from cvx_robust.problems.status import Status
 from cvx_robust.problems.terms import Term
@@ -35,52 +39,68 @@ class Solved(NamedTuple):
     knots: Indices  # the rows of D that are not zero
 
 
+class _Form(ProgramForm):
+    def cost_of_terms(self, point: Primal) -> float:
+        return float(point.costs.sum())  # the user writes only constraints
+
+
+@dataclass(eq=False)
 class TrendModel:
     """The problem for any lam, with the best polynomial taken out of y.
 
-    That `base` costs no penalty. Without it, an offset or a slope would take the digits that D needs.
+    That `base` costs no penalty. Left in, an offset or a slope would take the digits that D needs.
+
+    Attributes
+    ----------
+    loss : ConvexProblem
+        One without rows, for the kind of loss and its parameter.
+    target : array
+        The observed rows less the base, each over its `sigma`.
     """
 
-    def __init__(
-        self, signal: Signal, degree: int, norm: int, loss: Loss, scale: float, side: Side | None
-    ) -> None:
-        self.signal, self.degree, self.norm, self.scale, self.side = (
-            signal,
-            degree,
-            norm,
-            scale,
-            side,
-        )
-        self.sites, grid = signal.sites, signal.grid
-        self.constraints = None if side is None else side.constraints
+    signal: Signal
+    degree: int
+    norm: int
+    make_loss: Loss
+    scale: float
+    constraints: Callable[[Any], Any] | None
+
+    def __post_init__(self) -> None:
+        signal, self.sites, self.size = self.signal, self.signal.sites, len(self.signal.grid)
         self.typical_sigma = 1.0 if signal.sigma is None else float(np.median(signal.sigma))
-        if (count := np.count_nonzero(np.diff(self.sites)) + 1) <= degree:
-            raise ValueError(
-                f"a trend of degree {degree} needs values at {degree + 1} places, not {count}"
-            )
-        basis = legvander(2 * grid / (grid[-1] or 1.0) - 1, degree)
-        X, middle = (
-            signal.standardised(basis[self.sites]),
-            float(np.median(signal.y[:: len(signal.y) // 999 + 1])),
-        )
-        self.polynomial = loss(Rows(X, signal.standardised(signal.y - middle), signal.weights))
-        self.coef = solve_convex(self.polynomial).coef
-        self.base, self.target = (
-            middle + basis @ self.coef,
-            self.polynomial.rows.residuals(self.coef),
-        )
+        if (count := np.count_nonzero(np.diff(self.sites)) + 1) <= self.degree:
+            needed = f"needs values at {self.degree + 1} places"
+            raise ValueError(f"a trend of degree {self.degree} {needed}, not {count}")
+        self._middle = float(np.median(thinned(signal.y)))
+        polynomial = self._polynomial()
+        self._coef = solve_convex(polynomial).coef
+        self.target = polynomial.rows.residuals(self._coef)
+        self.largest_lam = self._rough_lam_of(polynomial)
+        self.loss = polynomial.with_rows(Rows(np.empty((0, 1)), np.empty(0)))
 
     @cached_property
-    def D(self) -> Matrix:  # noqa: N802
-        """The differences."""
-        return difference_matrix(self.signal.grid, self.degree)
+    def base(self) -> Floats:
+        """The polynomial on the grid."""
+        return self._middle + self._basis() @ self._coef
 
-    @cached_property
-    def largest_lam(self) -> float:
-        """Nearly the lam from which the trend is one polynomial, under the ℓ1 penalty."""
-        u, X = self.polynomial.term.slope(self.target), self.polynomial.X
-        u = u * self.polynomial.term.weight * self.polynomial.rows.whole().row_weights()
+    def _basis(self) -> Floats:
+        return legvander(2 * self.signal.grid / (self.signal.grid[-1] or 1.0) - 1, self.degree)
+
+    def _polynomial(self) -> ConvexProblem:
+        X, y = map(
+            self.signal.standardised, (self._basis()[self.sites], self.signal.y - self._middle)
+        )
+        return self.make_loss(Rows(X, y, self.signal.weights))
+
+    def _rough_lam_of(self, polynomial: ConvexProblem) -> float:
+        """Nearly the lam from which the trend is that polynomial, under the ℓ1 penalty."""
+        term, X = polynomial.term, polynomial.X
+        u = term.slope(self.target) * term.weight * polynomial.rows.whole().row_weights()
         return self._lam_of(u - X @ np.linalg.lstsq(X.T @ X, u @ X)[0])
+
+    def differences(self) -> Matrix:
+        """D."""
+        return difference_matrix(self.signal.grid, self.degree)
 
     def _lam_of(self, u: Floats) -> float:
         pulls = np.bincount(self.sites, self.signal.standardised(u), len(self.signal.grid))
@@ -89,12 +109,13 @@ class TrendModel:
     def solve(self, lam: float) -> Solved:
         """The optimum at this lam."""
         if self._is_polynomial(lam):
-            return Solved(Answer(0 * self.base, Status.CONVERGED, 0), lam, np.empty(0, np.intp))
-        form = ProgramForm(self._written(), self._terms(lam))
+            return Solved(
+                Answer(np.zeros(self.size), Status.CONVERGED, 0), lam, np.empty(0, np.intp)
+            )
+        form = _Form(self._written(), self._terms(lam))
         answer = form.answer(form.optimum())
-        z = answer.coef[: len(self.base)]
-        knots = np.flatnonzero(np.abs(self.D @ z) > self._least_knot(z) if self.norm == 1 else ())
-        return Solved(answer._replace(coef=z), lam, knots)
+        z = answer.coef[: self.size]
+        return Solved(answer._replace(coef=z), lam, self._knots(z))
 
     def residuals(self, solved: Solved) -> Floats:
         """Those of the observed rows, each over its `sigma`."""
@@ -106,25 +127,25 @@ class TrendModel:
 
     def _is_polynomial(self, lam: float) -> bool:
         """The polynomial's dual point is Dᵀv for one v. If |v| ≤ lam, the two prove it optimal."""
-        has_rows = len(self.base) > self.degree + 1
-        if self.side or (has_rows and (self.norm == 2 or lam < self.largest_lam / 2)):
+        has_rows = self.size > self.degree + 1
+        if self.constraints or (has_rows and (self.norm == 2 or lam < self.largest_lam / 2)):
             return False
-        proof = certify_convex(self.polynomial, self.coef, None)
+        proof = certify_convex(self._polynomial(), self._coef, None)
         return (
             proof.optimal and proof.dual is not None and lam >= _SURELY * self._lam_of(proof.dual)
         )
 
     def _terms(self, lam: float) -> list[Term]:
-        n, weights, loss = len(self.sites), self.signal.weights, self.polynomial.term
+        n, weights, loss = len(self.sites), self.signal.weights, self.loss.term
         entries = (
             self.signal.standardised(np.ones(n)),
             self.sites.astype(np.int32),
             np.arange(n + 1, dtype=np.int32),
         )
-        picks = csr_array(entries, shape=(n, len(self.base)))
+        picks = csr_array(entries, shape=(n, self.size))
         weight = loss.weight if weights is None else loss.weight * weights
         ranges = (-lam, lam, 0.0) if self.norm == 1 else (-np.inf, np.inf, 1 / lam)
-        roughness = Term(self.D, np.zeros(self.D.shape[0]), *ranges)
+        roughness = Term(D := self.differences(), np.zeros(D.shape[0]), *ranges)
         return [loss._replace(A=picks, target=self.target, weight=weight), roughness]
 
     def _written(self) -> Any:
@@ -132,8 +153,10 @@ class TrendModel:
             return None
         from cvx_robust.modelling.written import Written
 
-        return Written.of_side(Side(lambda z: constraints(z + self.base), None), len(self.base))
+        return Written.of_side(Side(lambda z: constraints(z + self.base), None), self.size)
 
-    def _least_knot(self, z: Floats) -> Floats:
-        rounding = 64 * np.finfo(float).eps * (abs(self.D) @ np.abs(z))
-        return rounding + _KNOT * self.scale * len(z) ** (-self.degree / 2)
+    def _knots(self, z: Floats) -> Indices:
+        if self.norm == 2:
+            return np.empty(0, np.intp)
+        D, least = self.differences(), _KNOT * self.scale * len(z) ** (-self.degree / 2)
+        return np.flatnonzero(np.abs(D @ z) > least + 4 * NOISE * (abs(D) @ np.abs(z)))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cvx_robust.data import validation
+from cvx_robust.data.rows import owned
 from cvx_robust.estimators.trends.differences import difference_matrix
 from cvx_robust.numerics.arrays import EPS, Floats, Indices, Mask, Matrix
 
@@ -103,7 +104,7 @@ class Signal:
 def signal_of(y: Any, x: Any, weights: Any, sigma: Any) -> Signal:
     """Check users' arrays or series. Without x, a series lends its index if that is an axis."""
     labels, name = (y.index, getattr(y, "name", None)) if hasattr(y, "iloc") else (None, None)
-    given = _vector(y, "y")
+    given = owned(_vector(y, "y"))
     validation.check_finite(np.where(np.isnan(given), 0.0, given), "y")
     if x is None:
         x = labels if labels is not None and _is_axis(labels) else np.arange(float(len(given)))
@@ -120,10 +121,15 @@ def signal_of(y: Any, x: Any, weights: Any, sigma: Any) -> Signal:
     if not len(observed):
         raise ValueError("y has no value that is not missing")
     grid, origin, spacing, places = _grid_of(_as_long(axis.numbers(x), "x", len(given)))
-    if (np.diff(places) <= 0).any():
+    if not (is_sorted := (np.diff(places) > 0).all()):
         observed = _in_order(observed, places, given)
+    observed = observed.astype(np.int32)
     weights = None if weights is None else weights[observed] / weights[observed].mean()
-    own = given[observed], weights, None if sigma is None else sigma[observed]
+    own = (
+        given if len(observed) == len(given) and is_sorted else given[observed],
+        weights,
+        None if sigma is None else sigma[observed],
+    )
     return Signal(axis, labels, name, given, grid, origin, spacing, places, observed, *own)
 
 
@@ -189,7 +195,7 @@ def _grid_of(x: Floats) -> tuple[Floats, float, float, Indices]:
     origin, steps = float(x[order[0]]), np.diff(x[order])
     rounding = 2 * EPS * np.abs(x).max()
     is_new = np.append(True, steps > _SAME_PLACE * steps.sum() / len(x))
-    places, distinct = np.empty(len(x), np.intp), x[order[is_new]] - origin
+    places, distinct = np.empty(len(x), np.int32), x[order[is_new]] - origin
     places[order] = np.cumsum(is_new) - 1
     spacing = float(distinct[-1] / max(len(distinct) - 1, 1)) or 1.0
     grid, even = distinct / spacing, np.arange(float(len(distinct)))

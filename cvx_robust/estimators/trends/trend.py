@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -75,7 +76,7 @@ class Trend(Tabular):
             if self.method == "quantile":  # which does not run through the middle of the noise
                 fitted = fitted + np.median(signal.y - fitted)
             is_spike = _spikes(signal, fitted, self.scale)
-        return np.sort(signal.observed[is_spike])
+        return np.sort(signal.observed[is_spike]).astype(np.intp)
 
     @property
     def is_outlier(self) -> Any:
@@ -127,7 +128,7 @@ class Trend(Tabular):
         return f"Trend of {name} by {self.method!r} on {len(self.signal.given):,} rows"
 
     def report(self) -> Table:
-        signal, loss = self.signal, self.model.polynomial
+        signal, loss = self.signal, self.model.loss
         shown = {"degree": self.degree, "norm": self.norm, "lam": self.lam}
         shown |= {} if self.method in ("ht", "ols") else loss.parameters
         shown |= {"scale": self.scale} | ({"knots": len(self.knots)} if self.norm == 1 else {})
@@ -202,7 +203,8 @@ def trend(
     signal = signal_of(y, x, weights, None if is_known else sigma)
     scale = number_in(sigma, "sigma") if is_known else noise.noise_scale(signal)
     loss = _loss_of(method, scale, 0.5 if tau is None else tau)
-    model = TrendModel(signal, degree, int(norm), loss, scale, checked_side(constraints, None))
+    checked_side(constraints, None)
+    model = TrendModel(signal, degree, int(norm), loss, scale, constraints)
     solved, dropped = chosen(model) if lam is None else model.solve(lam), None
     if method == "ht":
         model, solved, dropped = _without_spikes(model, solved, is_given=lam is not None)
@@ -234,8 +236,7 @@ def _without_spikes(
         spikes = _spikes(signal, model.fitted(solved)[signal.sites], model.scale)
         if dropped is not None and np.array_equal(spikes, dropped):
             break
-        arguments = model.degree, model.norm, least_squares, model.scale, model.side
-        model = TrendModel(signal.without(spikes), *arguments)
+        model = replace(model, signal=signal.without(spikes), make_loss=least_squares)
         is_settled, dropped = is_given or dropped is not None, spikes
         solved = model.solve(solved.lam) if is_settled else chosen(model, solved.lam)
     assert dropped is not None

@@ -24,7 +24,7 @@ def verify_trend(model: TrendModel, solved: Solved, title: str, **options: Any) 
 
 def cvxpy_model(model: TrendModel, lam: float) -> tuple[cp.Problem, cp.Variable]:
     """The problem and its variable."""
-    signal, loss, z = model.signal, model.polynomial, cp.Variable(len(model.base), name="trend")
+    signal, loss, z = model.signal, model.loss, cp.Variable(model.size, name="trend")
     r = signal.y - model.base[model.sites] - z[model.sites]
     r = r if signal.sigma is None else r / signal.sigma
     if isinstance(loss, Quantile):
@@ -35,7 +35,7 @@ def cvxpy_model(model: TrendModel, lam: float) -> tuple[cp.Problem, cp.Variable]
         costs = (cp.square(r) if loss.is_least_squares else cp.huber(r, loss.threshold)) / 2
     total = cp.sum(costs) if signal.weights is None else signal.weights @ costs
     if z.size > model.degree + 1:
-        bends = cp.diff(z, model.degree + 1) if signal.is_even else model.D @ z
+        bends = cp.diff(z, model.degree + 1) if signal.is_even else model.differences() @ z
         total += lam * (cp.norm1(bends) if model.norm == 1 else cp.sum_squares(bends) / 2)
     limits = [] if model.constraints is None else listed(model.constraints(z + model.base))
     return cp.Problem(cp.Minimize(total), limits), z

@@ -57,24 +57,21 @@ def centre(
 
 @kernel
 def weigh(
-    r: Floats,
     u: Floats,
     slack: Floats,
     excess: Floats,
     softness: Floats,
-    gentle: Floats,
-    give: tuple[float, float],
+    units: Floats,
+    gives: tuple[float, float, float],
     weights: Floats,
-    g: Floats,
 ) -> None:
-    """D and g. Of the two bounds on δ, the first falls with μ, and the second is for rounding."""
-    for i in range(len(r)):
-        size = gentle[i] + abs(u[i])  # how large u is, or may soon become
-        least = clip(give[0] * gentle[i], give[1] * size, math.inf) / (size * size * gentle[i])
+    """D. A row's gentle u is gives[0] over its unit. Of the two bounds on δ, one falls with μ."""
+    for i in range(len(u)):
+        gentle = gives[0] / units[i]
+        size = gentle + abs(u[i])  # how large u is, or may soon become
+        least = clip(gives[1] * gentle, gives[2] * size, math.inf) / (size * size * gentle)
         barrier = excess[0, i] / slack[0, i] + excess[1, i] / slack[1, i]
         weights[i] = 1 / clip(softness[i] + barrier, least, math.inf)
-    for i in range(len(r)):
-        g[i] = r[i] - softness[i] * u[i]
 
 
 @kernel

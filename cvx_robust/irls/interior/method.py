@@ -21,8 +21,8 @@ import math
 import numpy as np
 
 from cvx_robust.irls.interior import ends
-from cvx_robust.irls.interior.steps import Move, Step
-from cvx_robust.numerics.arrays import Floats
+from cvx_robust.irls.interior.steps import Step
+from cvx_robust.numerics.arrays import Floats, Indices, Mask
 from cvx_robust.numerics.linear import add_multiple
 from cvx_robust.problems.program import Program, typical
 
@@ -31,6 +31,7 @@ _EQUATION = 1e6  # the weight of an equation, over that of a loss at its kink
 _RIDGE, _LEAST_RIDGE = 1e-4, 1e-9  # of μ, which keeps x from running off along a flat ray
 _TRUSTED = 1 / 3  # the predicted step's length from which its second order counts in full
 _EQUAL_STEPS = 0.9  # the length from which the primal and the dual step are made equal
+_SHARPER = 1e8  # the factor on the weight of a row whose piece is taken as known
 _AT_KINK = 1e-10  # of its terms: a residual that an earlier run meant to be zero
 
 
@@ -43,8 +44,6 @@ class InteriorPoint:
         The distance to the optimum that is expected, in the program's units.
     level : float
         What a move of that length typically costs: the unit of μ.
-    gentle : array
-        The size of each row's u at which it would cost that much.
     gap : float
         The sum of the products, whose mean is μ.
     left : float
@@ -61,56 +60,73 @@ class InteriorPoint:
         self.scale = max(_expected_distance(program, start, self.r), least_scale)
         reach = self.scale * program.units.rows
         mu, self.level = _levels(program, reach, self.scale)
-        self.u, self.weights, self._g = np.empty((3, len(reach)))
-        self.slack, self.excess, self._aims = np.empty((3, 2, len(reach)))
+        self.u, self.weights = np.empty(len(reach)), np.empty(len(reach))
+        self.slack, self.excess = np.empty((2, 2, len(reach)))
         ranges = program.low, program.high, program.softness
         self._n_ends = ends.centre(self.r, reach, ranges, mu, self.u, self.slack, self.excess)
-        self.gap, self.gentle = mu * self._n_ends, np.divide(self.level, reach, out=reach)
-        self._unit_ridge = (self.scale * program.units.columns) ** -2.0
+        self.gap, self._is_factorised = mu * self._n_ends, False
 
     @property
     def mu(self) -> float:
         """The mean product."""
         return self.gap / max(self._n_ends, 1)
 
-    def predict(self) -> Move:
-        """Factorise here, and give the step that would make μ zero."""
-        give = self.mu / _EQUATION, self.level / self.step.stiffest
-        state = self.r, self.u, self.slack, self.excess
-        ends.weigh(*state, self.program.softness, self.gentle, give, self.weights, self._g)
-        pull = max(_RIDGE * min(self.mu, self.level), _LEAST_RIDGE * self.level)
-        self._ridge = pull * self._unit_ridge
-        self.step.factorise(self.weights, self._ridge)
-        predicted = self.step.solve(self._g, self.u, self.program.cost)
-        primal_rate, dual_rate, first, second = ends.rates(self.slack, self.excess, predicted.u)
+    def factorise(self) -> None:
+        """With this point's weights, unless that is the step's factorisation already."""
+        if not self._is_factorised:
+            gives = self.level / self.scale, self.mu / _EQUATION, self.level / self.step.stiffest
+            state = self.u, self.slack, self.excess, self.program.softness, self.program.units.rows
+            ends.weigh(*state, gives, self.weights)
+            self.step.factorise(self.weights, self._ridge())
+            self._is_factorised = True
+
+    def predict(self) -> Floats:
+        """The du of the step that would make μ zero."""
+        self.factorise()
+        predicted = self.step.solve(self._wanted(), self.u, self.program.cost).u
+        primal_rate, dual_rate, first, second = ends.rates(self.slack, self.excess, predicted)
         primal, dual = _lengths(primal_rate, dual_rate, share=1.0)
         change = dual * first - primal * (self.gap + first) - primal * dual * (first + second)
         self.left = max(1 + change / self.gap, 0.0) if self.gap else 0.0
         self._trust = min(min(primal, dual) / _TRUSTED, 1.0)
         return predicted
 
-    def advance(self, predicted: Move) -> None:
+    def advance(self, predicted: Floats) -> None:
         """Correct the predicted step towards the central path, and go as far as the ends allow."""
-        target = self.mu * min(self.left, 1.0) ** 3
-        ends.aim(self.slack, self.excess, predicted.u, target, self._trust, self._aims, self._g)
-        move = self.step.solve(self._g, self.u, self.program.cost)
-        fastest = ends.excess_changes(self.slack, self.excess, move.u, self._aims)
+        target, g, aims = (
+            self.mu * min(self.left, 1.0) ** 3,
+            self._wanted(),
+            np.empty_like(self.slack),
+        )
+        ends.aim(self.slack, self.excess, predicted, target, self._trust, aims, g)
+        move = self.step.solve(g, self.u, self.program.cost)
+        fastest = ends.excess_changes(self.slack, self.excess, move.u, aims)
         share = min(max(_TO_THE_END[0], 1 - self.left), _TO_THE_END[1])
         primal, dual = _lengths(*fastest, share=share)
         add_multiple(self.x, primal, move.x)
         add_multiple(self.r, -primal, move.fitted)
         add_multiple(self.u, dual, move.u)
-        self.gap = ends.move_ends(self.slack, self.excess, move.u, self._aims, primal, dual)
+        self.gap = ends.move_ends(self.slack, self.excess, move.u, aims, primal, dual)
+        self._is_factorised = False
 
-    def sharpen(self, factors: Floats | None) -> None:
-        """Factorise with the weights times these factors, or with this point's own again."""
-        weights = self.weights
-        if factors is not None:
-            least = self.level / self.step.stiffest / (self.gentle * (self.gentle + np.abs(self.u)))
-            most = 1 / np.maximum(self.program.softness, least)
-            weights = np.minimum(self.step.weights * factors, most)
-        if weights is not self.step.weights:
-            self.step.factorise(weights, self._ridge)
+    def _wanted(self) -> Floats:
+        """r − softness·u."""
+        g = self.program.softness * self.u
+        return np.subtract(self.r, g, out=g)
+
+    def _ridge(self) -> Floats:
+        pull = max(_RIDGE * min(self.mu, self.level), _LEAST_RIDGE * self.level) / self.scale**2
+        return pull / np.square(self.program.units.columns)
+
+    def sharpen(self, softer: Mask, stiffer: Indices) -> None:
+        """Factorise with far smaller and far larger weights for these rows, until `factorise`."""
+        np.divide(self.weights, _SHARPER, out=self.weights, where=softer)
+        gentle = self.level / self.scale / self.program.units.rows[stiffer]
+        least = self.level / self.step.stiffest / (gentle * (gentle + np.abs(self.u[stiffer])))
+        most = 1 / np.maximum(self.program.softness[stiffer], least)
+        self.weights[stiffer] = np.minimum(_SHARPER * self.weights[stiffer], most)
+        self.step.factorise(self.weights, self._ridge())
+        self._is_factorised = False
 
 
 def _lengths(primal_rate: float, dual_rate: float, share: float) -> tuple[float, float]:
@@ -124,7 +140,7 @@ def _expected_distance(program: Program, x: Floats, r: Floats) -> float:
     """That to a typical row's kink, or to those rows that cannot be left behind as outliers."""
     units, usual = program.units.rows, program.typical_target
     if x.any():
-        is_apart = np.abs(r) > _AT_KINK * (program.A.sizes @ np.abs(x))
+        is_apart = np.abs(r) > _AT_KINK * program.A.terms(x)
         usual = program.typical_distance(r * is_apart) or usual
     broken = (program.violations(r) / units[program.constraints]).max(initial=0.0)
     squares = np.isinf(np.where(r > 0, program.high, program.low)) & ~program.is_constraint

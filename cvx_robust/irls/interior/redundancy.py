@@ -21,7 +21,7 @@ def null_vectors(step: Step, units: Units) -> Iterator[Floats]:
     Inverse iteration with a tiny ridge keeps the part of a random vector that no row sees.
     """
     A, weights = step.A, units.rows**-2.0
-    sums = A.sizes.moments(weights * (A.sizes @ units.columns)) / units.columns
+    sums = A.moment_terms(weights * A.terms(units.columns)) / units.columns
     is_held, rng = sums == 0, np.random.default_rng(0)
     yield from (np.eye(1, len(sums), j)[0] for j in np.flatnonzero(is_held)[:_MOST])
     sums[is_held] = 1.0

@@ -9,9 +9,9 @@ from itertools import islice
 import numpy as np
 
 from cvx_robust.irls.interior import screening
-from cvx_robust.irls.interior.finishing import FEW_ROWS, finished
+from cvx_robust.irls.interior.finishing import FEW_ROWS, Pieces, finished, pieces_of
 from cvx_robust.irls.interior.method import InteriorPoint
-from cvx_robust.irls.interior.steps import BandedStep, Move, SparseStep, Step, WhitenedStep
+from cvx_robust.irls.interior.steps import BandedStep, SparseStep, Step, WhitenedStep
 from cvx_robust.irls.interior.structure import long_rows, step_for
 from cvx_robust.numerics.arrays import Floats, Indices
 from cvx_robust.problems.program import Point, Program, thinned, typical
@@ -41,7 +41,7 @@ class Search:
         self.program, self.n_iter, self._max_iter = program, 0, max_iter or math.inf
         self._deadline = time.perf_counter() + (time_limit or math.inf)
         self.origin = np.zeros(len(program.cost))
-        self.last = Point(self.origin, np.zeros(len(program.target)))
+        self.last = Point(self.origin, np.broadcast_to(0.0, len(program.target)))
 
     @cached_property
     def step(self) -> Step:
@@ -99,11 +99,11 @@ class Search:
     ) -> Iterator[Point]:
         iterate = InteriorPoint(program, step, start, least_distance)
         approach = self._approach(iterate, _NEAR)
-        for count, (predicted, size) in enumerate(islice(approach, _FINISHES)):
+        for count, (pieces, size) in enumerate(islice(approach, _FINISHES)):
             is_close = iterate.gap <= _NEAR * size
             if not (is_close or count) and len(program.target) > FEW_ROWS:
                 continue  # one more step costs less than a finishing that fails
-            for point in finished(iterate, predicted, is_close):
+            for point in finished(iterate, pieces, is_close):
                 self.last = point if program is self.program else self.last
                 if size <= 2 * _VANISHING * iterate.level and not program.cost.any():
                     yield point._replace(u=0 * point.u)  # which says that no cost is negative
@@ -111,10 +111,11 @@ class Search:
         if program is self.program and self.last.x is self.origin and np.isfinite(iterate.x).all():
             self.last = Point(iterate.x, iterate.u)
 
-    def _approach(self, iterate: InteriorPoint, near: float) -> Iterator[tuple[Move, float]]:
-        """Iterate, and give each predicted step that should end `near`, and the objective."""
-        start, first, size = iterate.x.copy(), iterate.gap, _GROSS * iterate.gap
-        reach = _DIVERGED * iterate.scale * iterate.program.units.columns
+    def _approach(self, iterate: InteriorPoint, near: float) -> Iterator[tuple[Pieces, float]]:
+        """Iterate, and give the pieces and the objective wherever the next step should end `near`."""
+        first, size = iterate.gap, _GROSS * iterate.gap
+        units = iterate.program.units.columns
+        furthest = _DIVERGED * iterate.scale + np.abs(iterate.x / units).max()
         record, patience = math.inf, _PATIENCE
         while patience and not self.limit_reached():
             self.n_iter += 1
@@ -124,14 +125,17 @@ class Search:
                 found = _size(iterate)
                 size = found if iterate.gap < _ROUGH * found else size  # before, u says too little
                 if expected <= near * found:
-                    yield predicted, found
+                    pieces = pieces_of(iterate, predicted)
+                    del predicted  # the peak of memory comes next
+                    yield pieces, found
+                    predicted = iterate.predict()
             iterate.advance(predicted)
             if iterate.gap < record / 2:
                 record, patience = iterate.gap, _PATIENCE
                 continue
             patience -= 1
             if not (
-                iterate.gap <= _DIVERGED * first and (np.abs(iterate.x - start) <= reach).all()
+                iterate.gap <= _DIVERGED * first and np.abs(iterate.x / units).max() <= furthest
             ):
                 return
 
@@ -139,9 +143,9 @@ class Search:
 def _size(iterate: InteriorPoint) -> float:
     """Roughly the objective, without what gross outliers add to it."""
     program = iterate.program
-    rows = thinned(losses := program.losses)
+    rows, factor = program.some_losses
     own = np.abs(iterate.u[rows] * iterate.r[rows])
     linear = np.abs(program.cost * iterate.x)[program.cost != 0]
     most = _GROSS * max(typical(np.append(own, thinned(linear))), iterate.level)
-    total = np.minimum(own, most).sum() * len(losses) / max(len(rows), 1)
+    total = np.minimum(own, most).sum() * factor
     return float(total + np.minimum(linear, most).sum()) + _VANISHING * iterate.level
