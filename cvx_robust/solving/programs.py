@@ -12,6 +12,7 @@ import numpy as np
 from cvx_robust.certificates import programs as checker
 from cvx_robust.certificates.program_yardstick import Judge
 from cvx_robust.certificates.programs import Primal
+from cvx_robust.certificates.yardstick import MATERIAL
 from cvx_robust.data.messages import Message
 from cvx_robust.irls.interior import derived
 from cvx_robust.irls.interior.search import Search
@@ -73,22 +74,22 @@ class ProgramForm:
         """The proved optimum or the best point found. A checked ray raises its error."""
         search = Search(self.program, **limits)
         with np.errstate(all="ignore"):  # a run that diverges overflows, and its points fail
-            judge, certificate = self._best(search.first_points(), search)
+            judge, certificate = self._best(search.first_points())
             if not certificate.optimal and not search.limit_reached():
                 self._refuse_impossible()
                 known = judge, certificate
-                judge, certificate = self._best(search.further_points(), search, known)
+                judge, certificate = self._best(search.further_points(), known)
         return Optimum(judge, self._as_written(judge, judge.best, certificate), search)
 
     def _best(
-        self, points: Iterable[Point], search: Search, *known: tuple[Judge, Certificate]
+        self, points: Iterable[Point], *known: tuple[Judge, Certificate]
     ) -> tuple[Judge, Certificate]:
         found = list(known)
         for point in points:
             found = [min([*found, self._judged(point)], key=_rank)]
             if found[0][1].optimal:
                 return found[0]
-        return min([*found, self._judged(search.last)], key=_rank)
+        return found[0]
 
     def _judged(self, point: Point) -> tuple[Judge, Certificate]:
         judge = Judge(self.program, point)
@@ -194,7 +195,7 @@ class ProgramForm:
 
 
 def _rank(judged: tuple[Judge, Certificate]) -> tuple[bool, float, float]:
-    """Without a proof, a point that is feasible, has a bound, and costs least."""
+    """Without a proof, a point that is feasible and costs least; among equals, one with a bound."""
     _, certificate = judged
-    worst = certificate.objective + certificate.gap
+    worst = certificate.objective + min(MATERIAL * abs(certificate.objective), certificate.gap)
     return not certificate.optimal, certificate.violation, worst if worst < np.inf else np.inf

@@ -17,6 +17,7 @@ from cvx_robust.estimators.trends.differences import difference_matrix, repeated
 from cvx_robust.estimators.trends.signals import Signal
 from cvx_robust.irls.convex import solve_convex
 from cvx_robust.numerics.arrays import Floats, Indices, Matrix
+from cvx_robust.numerics.balancing import Units
 from cvx_robust.problems.formulations import ConvexProblem
 from cvx_robust.problems.penalties import Side
 from cvx_robust.problems.program import thinned
@@ -40,6 +41,13 @@ class Solved(NamedTuple):
 
 
 class _Form(ProgramForm):
+    def __init__(self, written: Any, terms: list[Term]) -> None:
+        super().__init__(written, terms)
+        if self.n_own == len(self.program.cost):  # all unknowns are values of the trend
+            columns = np.ones(self.n_own)
+            rows = self.program.A.terms(columns)
+            self.program.units = Units(np.where(rows > 0, rows, 1.0), columns)
+
     def cost_of_terms(self, point: Primal) -> float:
         return float(point.costs.sum())  # the user writes only constraints
 
@@ -75,6 +83,7 @@ class TrendModel:
         polynomial = self._polynomial()
         self._coef = solve_convex(polynomial).coef
         self.target = polynomial.rows.residuals(self._coef)
+        self.target[np.abs(self.target) <= NOISE * np.abs(polynomial.y)] = 0.0
         self.largest_lam = self._rough_lam_of(polynomial)
         self.loss = polynomial.with_rows(Rows(np.empty((0, 1)), np.empty(0)))
 
@@ -146,6 +155,8 @@ class TrendModel:
         weight = loss.weight if weights is None else loss.weight * weights
         ranges = (-lam, lam, 0.0) if self.norm == 1 else (-np.inf, np.inf, 1 / lam)
         roughness = Term(D := self.differences(), np.zeros(D.shape[0]), *ranges)
+        if getattr(self.loss, "is_least_squares", False):
+            loss, weight = loss._replace(low=-np.inf, high=np.inf, softness=1.0), weight / loss.weight
         return [loss._replace(A=picks, target=self.target, weight=weight), roughness]
 
     def _written(self) -> Any:

@@ -32,6 +32,7 @@ _RIDGE, _LEAST_RIDGE = 1e-4, 1e-9  # of μ, which keeps x from running off along
 _TRUSTED = 1 / 3  # the predicted step's length from which its second order counts in full
 _EQUAL_STEPS = 0.9  # the length from which the primal and the dual step are made equal
 _SHARPER = 1e8  # the factor on the weight of a row whose piece is taken as known
+_FINEST = 1e-12  # of the level: a μ below which steps may follow rounding
 _AT_KINK = 1e-10  # of its terms: a residual that an earlier run meant to be zero
 
 
@@ -54,7 +55,7 @@ class InteriorPoint:
         self, program: Program, step: Step, start: Floats, least_scale: float = 0.0
     ) -> None:
         self.program, self.step, self.x = program, step, start.copy()
-        self.r = program.target.copy()
+        self.r, self.best_x = program.target.copy(), start
         if start.any():
             self.r = program.A.exact_residuals(program.target, start)
         self.scale = max(_expected_distance(program, start, self.r), least_scale)
@@ -108,6 +109,11 @@ class InteriorPoint:
         add_multiple(self.u, dual, move.u)
         self.gap = ends.move_ends(self.slack, self.excess, move.u, aims, primal, dual)
         self._is_factorised = False
+
+    def remember(self) -> None:
+        """Hold this x as `best_x`, unless it may be the result of rounding."""
+        if self.mu > _FINEST * self.level or not self._n_ends:
+            self.best_x = self.x.copy()
 
     def _wanted(self) -> Floats:
         """r − softness·u."""

@@ -30,18 +30,14 @@ _WHITENED_COLUMNS, _WHITENED_ENTRIES = 200, 2e7  # up to which the careful step 
 
 
 class Search:
-    """Offers points that may be optimal. The caller checks each, and stops at one that is.
-
-    `last` is the latest point, finished or not.
-    """
+    """Offers points that may be optimal. The caller checks each, and stops at one that is."""
 
     def __init__(
         self, program: Program, max_iter: int | None = None, time_limit: float | None = None
     ) -> None:
         self.program, self.n_iter, self._max_iter = program, 0, max_iter or math.inf
         self._deadline = time.perf_counter() + (time_limit or math.inf)
-        self.origin = np.zeros(len(program.cost))
-        self.last = Point(self.origin, np.broadcast_to(0.0, len(program.target)))
+        self.origin = self._start = np.zeros(len(program.cost))
 
     @cached_property
     def step(self) -> Step:
@@ -63,7 +59,7 @@ class Search:
     def further_points(self) -> Iterator[Point]:
         """Those for an optimum far nearer or further than expected, or for columns that cancel."""
         program, (m, n) = self.program, self.program.A.shape
-        yield from self._run(program, self.step, self.last.x)
+        yield from self._run(program, self.step, self._start)
         if isinstance(self.step, BandedStep):  # whose precision lets x wander in flat directions
             yield from self._run(program, SparseStep(program.A, long_rows(program.A)), self.origin)
         if n <= _WHITENED_COLUMNS and m * n <= _WHITENED_ENTRIES:
@@ -89,8 +85,7 @@ class Search:
             for x, u in self._run(folded, step_for(folded.A), pilot.x):
                 if screen.widened(x):
                     break
-                self.last = screen.unfolded(x, u)
-                yield self.last
+                yield screen.unfolded(x, u)
             else:
                 return
 
@@ -104,12 +99,12 @@ class Search:
             if not (is_close or count) and len(program.target) > FEW_ROWS:
                 continue  # one more step costs less than a finishing that fails
             for point in finished(iterate, pieces, is_close):
-                self.last = point if program is self.program else self.last
                 if size <= 2 * _VANISHING * iterate.level and not program.cost.any():
                     yield point._replace(u=0 * point.u)  # which says that no cost is negative
                 yield point
-        if program is self.program and self.last.x is self.origin and np.isfinite(iterate.x).all():
-            self.last = Point(iterate.x, iterate.u)
+        if program is self.program:  # as the best that this run has, and for the next to start from
+            self._start = iterate.best_x
+            yield Point(iterate.best_x, np.zeros(len(iterate.u)))
 
     def _approach(self, iterate: InteriorPoint, near: float) -> Iterator[tuple[Pieces, float]]:
         """Iterate, and give the pieces and the objective wherever the next step should end `near`."""
@@ -132,6 +127,7 @@ class Search:
             iterate.advance(predicted)
             if iterate.gap < record / 2:
                 record, patience = iterate.gap, _PATIENCE
+                iterate.remember()
                 continue
             patience -= 1
             if not (
