@@ -135,7 +135,7 @@ class Trend(Tabular):
         rows = self.outliers if signal.labels is None else signal.labels[self.outliers]
         listed = ", ".join(map(str, rows[:_LISTED])) + ", ..." * (len(rows) > _LISTED)
         notes = [f"{len(rows):,} outlier{'s' * (len(rows) != 1)}" + f": {listed}" * bool(listed)]
-        if gaps := np.count_nonzero(np.isnan(signal.given)):
+        if gaps := int(np.isnan(signal.given).sum()):
             notes.append(f"{gaps:,} missing value{'s' * (gaps > 1)} filled")
         notes.append("proved optimal" if self.converged else f"NOT CONVERGED: {self.status}")
         cells = [[name, f"{value:.6g}"] for name, value in shown.items()]

@@ -16,7 +16,7 @@ def verify_trend(model: TrendModel, solved: Solved, title: str, **options: Any) 
     """The unknown is the trend less the model's `base`, as in the fit."""
     check_options(options, ("solvers", "options", "tol", "time_limit"), "Trend.verify")
     problem, z = cvxpy_model(model, solved.lam)
-    solvers = options.pop("solvers", None) or ["SCS", "OSQP"]
+    solvers = options.pop("solvers", None) or ["CLARABEL"]  # first-order solvers stall on D
     found = verify(problem, solvers, candidates={"irls": {z: solved.answer.coef}}, **options)
     found.solutions["irls"].n_iter = solved.answer.n_iter
     return replace(found, title=f"{title}, at lam {solved.lam:.6g}")
