@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from cvx_robust.estimators.trends.trend import Trend
 
 _series, _tuning = partial(option, panel="Series"), partial(option, panel="Method")
-Word, Real = str | None, float | None
+Word = str | None
+Real = float | None
 
 _SHAPES = {"rising": (1, 1), "falling": (1, -1), "convex": (2, 1), "concave": (2, -1)}
 

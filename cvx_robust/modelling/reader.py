@@ -113,7 +113,7 @@ class Reader:
         return t
 
     def _name_if_long(self, arg: Any) -> None:
-        """A long sum that is repeated, as in x − mean(x), would fill the matrix. A helper does not."""
+        """A repeated long sum, as in x − mean(x), would fill the matrix. A helper does not."""
         function = self.read(arg)
         if sum(part.n_entries for part in function.parts) > _LONG_SUM * arg.size**2:
             self._read[id(arg)] = arg, self._helper_for(arg)

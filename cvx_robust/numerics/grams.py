@@ -70,7 +70,7 @@ def gram_pattern(S: Matrix) -> Matrix:
 
 
 class SparseSystem:
-    """[[H, Eᵀ], [E, −1/D]] for the `long` rows E of a CSR matrix, and the Gram matrix H of the rest.
+    """[[H, Eᵀ], [E, −1/D]] for the `long` rows E of a CSR matrix, and the rest's Gram matrix H.
 
     It is held as its upper triangle, whose entries keep their places even at 0.
     """

@@ -29,7 +29,7 @@ def plot_trend(trend: "Trend", ax: Any = None) -> Any:
     ax.plot(x, z, color=BLACK, linewidth=1.5, drawstyle=drawstyle, label="trend")
     if 0 < len(knots := signal.places[trend.knots]) <= _MOST_KNOTS:
         style = {"marker": "D", "markersize": 4.5, "color": ORANGE, "markeredgecolor": BLACK}
-        ax.plot(x[knots], z[knots], linestyle="none", label=f"{len(knots)} knots", **style)
+        ax.plot(x[knots], z[knots], linestyle="none", label=f"knots ({len(knots)})", **style)
     across.label(ax)
     ax.set_ylabel(plain("y" if signal.name is None else signal.name))
     ax.set_title(f"Trend by {trend.method!r}: degree {trend.degree}, lam {trend.lam:.3g}")

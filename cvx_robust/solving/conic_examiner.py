@@ -1,7 +1,7 @@
 """Answers to a conic model, judged against one that the referee has accepted."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import cvxpy as cp
 import numpy as np
@@ -105,7 +105,7 @@ class ConicExaminer:
 def _summands(cost: Any) -> float:
     """The sum of the sizes of the parts that are added up to the cost, less any constants."""
     if isinstance(cost, _SUMS):
-        return sum(_summands(arg) for arg in cost.args)
+        return sum(map(_summands, cast(Any, cost).args))
     return 0.0 if cost.is_constant() else float(np.abs(cost.value).sum())
 
 

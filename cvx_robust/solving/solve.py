@@ -109,8 +109,8 @@ def solve(
         A shorthand for giving them to the problem. L0 takes them only here, and goes to SCIP.
     **options
         `max_iter` for all but "bnb". `start` (coefficients) for "irls" and "bnb". `n_starts` and
-        `rng` for L0 by "irls". `time_limit` in seconds, but for "irls" only on a model. `max_nodes` for "bnb".
-        A CVXPY solver also takes its own settings.
+        `rng` for L0 by "irls". `time_limit` in seconds, but for "irls" only on a model.
+        `max_nodes` for "bnb". A CVXPY solver also takes its own settings.
 
     Raises
     ------

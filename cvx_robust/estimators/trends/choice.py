@@ -18,7 +18,6 @@ from cvx_robust.numerics.arrays import Floats
 
 _CAP, _PRICE = 3.0, 2.5  # a price of 2 is unbiased, but then noise too often picks a rough trend
 _WINDOW, _SPIKE, _FOLLOWED = 7, 4.0, 10.0  # rows; and scales from their median, and of the cap
-_ENVELOPE = 0.15  # from the median: a quantile that runs along one edge of the data
 _DEEPEST, _EDGE_PRICE = 8.0, 1.8  # scales: the cap on a depth, and the price of df over √tau
 _STRIDE = 3.0  # the factor between the lengths of the pieces at two steps of the search
 _HALVINGS = 2
@@ -75,10 +74,8 @@ def chosen(model: TrendModel, start: float | None = None) -> Solved:
 
 
 def _span(model: TrendModel) -> Span:
-    k, n, term = model.degree, model.size, model.loss.term
+    k, n, pull = model.degree, model.size, model.pull
     per_place, length = len(model.sites) / n, max(4.0, 2 * n ** (1 / 3))
-    pull = term.weight * (min(1.0, model.scale / term.softness) if term.softness else 1.0)
-    pull *= 1.0 if term.softness else math.sqrt(-term.low * term.high)
     if model.norm == 2:
         unit, power = per_place * pull / model.scale / model.typical_sigma**2, 2.0 * k + 2
         guess, most = unit * (length / 4) ** power, unit * min(n**power, _PROVABLE**2)
@@ -86,18 +83,17 @@ def _span(model: TrendModel) -> Span:
         unit, power = math.sqrt(per_place) * pull / model.typical_sigma, k + 0.5
         guess = unit * length**power / _SUMS[k]
         most = min(_PROVABLE * unit, math.inf if model.constraints else 2 * model.largest_lam)
-    ends = map(math.log, (unit, max(most, unit), guess))
-    return Span(*ends, stride=math.log(_STRIDE) * max(power, 1.0))  # type: ignore[misc]
+    return Span(*map(math.log, (unit, max(most, unit), guess, _STRIDE ** max(power, 1.0))))
 
 
 def criterion_of(model: TrendModel) -> Criterion:
     """The one that suits the loss."""
     tau = getattr(model.loss, "tau", 0.5)
-    return _depth_beyond(model, tau) if abs(tau - 0.5) > _ENVELOPE else _capped_cp(model, tau)
+    return _depth_beyond(model, tau) if model.is_envelope else _capped_cp(model, tau)
 
 
 def _capped_cp(model: TrendModel, tau: float) -> Criterion:
-    """A spike is replaced by its neighbours' median, so that to follow it costs, and never gains."""
+    """A spike is replaced by its neighbours' median, so that a trend loses by following it."""
     signal = model.signal
     medians = median_filter(signal.y, _WINDOW, mode="mirror")
     is_spike = np.abs(signal.standardised(signal.y - medians)) > _SPIKE * model.scale

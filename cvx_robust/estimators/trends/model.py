@@ -1,5 +1,6 @@
 """A trend's convex problem: Σ weight·loss(y − z) + lam·‖D z‖₁, or + lam·‖D z‖²/2."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,8 +29,9 @@ from cvx_robust.solving.programs import ProgramForm
 
 Loss = Callable[[Rows], ConvexProblem]
 
+_ENVELOPE = 0.15  # from the median: a quantile that runs along one edge of the data
 _SURELY = 1 + 1e-9  # times the largest lam of any knot: what covers the rounding of its sums
-_KNOT = 1e-7  # scales by which a knot must bend the trend, over the mean length of a piece
+_KNOT = 1e-3  # of a typical row's loss: a bend that costs less is within the proof's tolerance
 
 
 class Solved(NamedTuple):
@@ -92,6 +94,19 @@ class TrendModel:
         """The polynomial on the grid."""
         return self._middle + self._basis() @ self._coef
 
+    @property
+    def is_envelope(self) -> bool:
+        """Whether the trend is a baseline under the data, or a roof over them."""
+        return abs(getattr(self.loss, "tau", 0.5) - 0.5) > _ENVELOPE
+
+    @property
+    def pull(self) -> float:
+        """The typical size of the loss's slope at a row of noise."""
+        term = self.loss.term
+        if term.softness:
+            return term.weight * min(1.0, self.scale / term.softness)
+        return term.weight * math.sqrt(-term.low * term.high)
+
     def _basis(self) -> Floats:
         return legvander(2 * self.signal.grid / (self.signal.grid[-1] or 1.0) - 1, self.degree)
 
@@ -112,7 +127,7 @@ class TrendModel:
         return difference_matrix(self.signal.grid, self.degree)
 
     def _lam_of(self, u: Floats) -> float:
-        pulls = np.bincount(self.sites, self.signal.standardised(u), len(self.signal.grid))
+        pulls: Matrix = np.bincount(self.sites, self.signal.standardised(u), len(self.signal.grid))
         return float(np.abs(repeated_sums(self.signal.grid, self.degree, pulls)).max(initial=0.0))
 
     def solve(self, lam: float) -> Solved:
@@ -124,7 +139,7 @@ class TrendModel:
         form = _Form(self._written(), self._terms(lam))
         answer = form.answer(form.optimum())
         z = answer.coef[: self.size]
-        return Solved(answer._replace(coef=z), lam, self._knots(z))
+        return Solved(answer._replace(coef=z), lam, self._knots(z, lam))
 
     def residuals(self, solved: Solved) -> Floats:
         """Those of the observed rows, each over its `sigma`."""
@@ -152,11 +167,11 @@ class TrendModel:
             np.arange(n + 1, dtype=np.int32),
         )
         picks = csr_array(entries, shape=(n, self.size))
+        if getattr(self.loss, "is_least_squares", False):
+            loss = Term(loss.A, loss.target, -np.inf, np.inf, 1.0)
         weight = loss.weight if weights is None else loss.weight * weights
         ranges = (-lam, lam, 0.0) if self.norm == 1 else (-np.inf, np.inf, 1 / lam)
         roughness = Term(D := self.differences(), np.zeros(D.shape[0]), *ranges)
-        if getattr(self.loss, "is_least_squares", False):
-            loss, weight = loss._replace(low=-np.inf, high=np.inf, softness=1.0), weight / loss.weight
         return [loss._replace(A=picks, target=self.target, weight=weight), roughness]
 
     def _written(self) -> Any:
@@ -166,8 +181,9 @@ class TrendModel:
 
         return Written.of_side(Side(lambda z: constraints(z + self.base), None), self.size)
 
-    def _knots(self, z: Floats) -> Indices:
+    def _knots(self, z: Floats, lam: float) -> Indices:
         if self.norm == 2:
             return np.empty(0, np.intp)
-        D, least = self.differences(), _KNOT * self.scale * len(z) ** (-self.degree / 2)
+        D = self.differences()
+        least = _KNOT * self.scale / max(lam / self.pull, 1 / self.typical_sigma)
         return np.flatnonzero(np.abs(D @ z) > least + 4 * NOISE * (abs(D) @ np.abs(z)))

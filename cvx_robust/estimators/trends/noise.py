@@ -54,13 +54,19 @@ def _deviations(signal: Signal, rows: Indices) -> Floats:
     return (factors * (y - y[1])).sum(axis=0) / np.sqrt((levels * levels).sum(axis=0))
 
 
-def spikes(signal: Signal, fitted: Floats, scale: float, cutoff: float) -> Mask:
-    """The observed rows beyond the cutoff, less those that go on from their neighbours on one side.
+def far_rows(signal: Signal, fitted: Floats, scale: float) -> Mask:
+    """The observed rows that lie further from the trend than noise would."""
+    cutoff = scales.outlier_cutoff(len(fitted))
+    return np.abs(signal.standardised(signal.y - fitted)) > cutoff * scale
 
-    A trend rounds off a step. The rows beside it lie off the trend, but in line with their own side.
+
+def spikes(signal: Signal, fitted: Floats, scale: float) -> Mask:
+    """The `far_rows`, less those that go on from their neighbours on one side.
+
+    A trend rounds off a step. The rows beside it lie off the trend, but in line with their side.
     """
     levels = scale * (np.ones(len(fitted)) if signal.sigma is None else signal.sigma)
-    is_spike = np.abs(signal.y - fitted) > cutoff * levels
+    is_spike = far_rows(signal, fitted, scale)
     series = np.array([signal.grid[signal.sites], signal.y, fitted, levels])
     backwards = is_spike[::-1].copy()
     _clear_continuing(series, is_spike)
@@ -70,7 +76,7 @@ def spikes(signal: Signal, fitted: Floats, scale: float, cutoff: float) -> Mask:
 
 @allocating_kernel
 def _clear_continuing(series: Floats, is_spike: Mask) -> None:
-    """Clear each row that the line through the last clear rows predicts, where the trend does not."""
+    """Clear each row that the line through the last clear rows predicts, and the trend does not."""
     x, y, fitted, levels = series[0], series[1], series[2], series[3]
     clear, count = np.empty(len(x), np.intp), 0
     for i in range(len(x)):
@@ -78,12 +84,8 @@ def _clear_continuing(series: Floats, is_spike: Mask) -> None:
             sum_x = sum_y = sum_xx = sum_xy = 0.0
             for j in clear[count - _NEIGHBOURS : count]:
                 dx, dy = x[j] - x[i], y[j] - y[i]
-                sum_x, sum_y, sum_xx, sum_xy = (
-                    sum_x + dx,
-                    sum_y + dy,
-                    sum_xx + dx * dx,
-                    sum_xy + dx * dy,
-                )
+                sum_x, sum_xx = sum_x + dx, sum_xx + dx * dx
+                sum_y, sum_xy = sum_y + dy, sum_xy + dx * dy
             spread = sum_xx - sum_x * sum_x / _NEIGHBOURS
             slope = (sum_xy - sum_x * sum_y / _NEIGHBOURS) / spread if spread > 0 else 0.0
             miss, residual = (sum_y - slope * sum_x) / _NEIGHBOURS, y[i] - fitted[i]

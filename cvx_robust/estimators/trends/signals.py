@@ -16,7 +16,7 @@ _EVEN = 1e-6  # of the spacing: how far from even steps a grid may be and still 
 
 
 class Axis:
-    """Turns places, which are numbers or times, into numbers. Times count seconds from the first."""
+    """Turns places, which may be times, into numbers. Times count seconds from the first."""
 
     def __init__(self, x: Any) -> None:
         self.name, self.column = getattr(x, "name", None), None
@@ -83,9 +83,10 @@ class Signal:
 
     def without(self, dropped: Mask) -> "Signal":
         """The same signal with gaps at these of its observed rows."""
-        fields = {name: getattr(self, name) for name in ("observed", "y", "weights", "sigma")}
+        kept = ~dropped
+        weights, sigma = (v if v is None else v[kept] for v in (self.weights, self.sigma))
         return replace(
-            self, **{name: v if v is None else v[~dropped] for name, v in fields.items()}
+            self, observed=self.observed[kept], y=self.y[kept], weights=weights, sigma=sigma
         )
 
     def standardised(self, values: Matrix) -> Matrix:
@@ -195,7 +196,8 @@ def _grid_of(x: Floats) -> tuple[Floats, float, float, Indices]:
     origin, steps = float(x[order[0]]), np.diff(x[order])
     rounding = 2 * EPS * np.abs(x).max()
     is_new = np.append(True, steps > _SAME_PLACE * steps.sum() / len(x))
-    places, distinct = np.empty(len(x), np.int32), x[order[is_new]] - origin
+    places: Matrix = np.empty(len(x), np.int32)
+    distinct = x[order[is_new]] - origin
     places[order] = np.cumsum(is_new) - 1
     spacing = float(distinct[-1] / max(len(distinct) - 1, 1)) or 1.0
     grid, even = distinct / spacing, np.arange(float(len(distinct)))
@@ -204,6 +206,6 @@ def _grid_of(x: Floats) -> tuple[Floats, float, float, Indices]:
 
 
 def _in_order(observed: Indices, places: Indices, y: Floats) -> Indices:
-    """By x. Rows that share an x are shuffled in a way that does not depend on their given order."""
+    """By x. Rows that share an x are shuffled, in a way that ignores their given order."""
     observed = observed[np.lexsort((y[observed], places[observed]))]
     return observed[np.lexsort((np.random.default_rng(0).random(len(observed)), places[observed]))]

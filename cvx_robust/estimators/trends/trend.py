@@ -15,11 +15,10 @@ from cvx_robust.estimators.trends.choice import chosen
 from cvx_robust.estimators.trends.differences import interpolated
 from cvx_robust.estimators.trends.model import Loss, Solved, TrendModel
 from cvx_robust.estimators.trends.signals import Signal, signal_of
-from cvx_robust.numerics.arrays import Floats, Indices, Mask
+from cvx_robust.numerics.arrays import Indices, Mask
 from cvx_robust.problems.formulations import LAD, Huber, Quantile, least_squares
 from cvx_robust.problems.penalties import checked_side
 from cvx_robust.problems.results import ConvergenceWarning
-from cvx_robust.problems.scales import outlier_cutoff
 from cvx_robust.solving.thresholds import EFFICIENT
 from cvx_robust.tables import Table, Tabular
 
@@ -69,13 +68,15 @@ class Trend(Tabular):
 
     @cached_property
     def outliers(self) -> Indices:
-        """The spikes' positions in the input. For "ht" they are the rows that were dropped."""
+        """The positions in the input of the spikes, a baseline's peaks, or what "ht" dropped."""
         signal, is_spike = self.signal, self._dropped
         if is_spike is None:
             fitted = self.on_grid[signal.sites]
             if self.method == "quantile":  # which does not run through the middle of the noise
                 fitted = fitted + np.median(signal.y - fitted)
-            is_spike = _spikes(signal, fitted, self.scale)
+            # A baseline's peaks are smooth, and would pass for the sides of steps.
+            find = noise.far_rows if self.model.is_envelope else noise.spikes
+            is_spike = find(signal, fitted, self.scale)
         return np.sort(signal.observed[is_spike]).astype(np.intp)
 
     @property
@@ -133,7 +134,7 @@ class Trend(Tabular):
         shown |= {} if self.method in ("ht", "ols") else loss.parameters
         shown |= {"scale": self.scale} | ({"knots": len(self.knots)} if self.norm == 1 else {})
         rows = self.outliers if signal.labels is None else signal.labels[self.outliers]
-        listed = ", ".join(map(str, rows[:_LISTED])) + ", ..." * (len(rows) > _LISTED)
+        listed = ", ".join(map(str, rows[:_LISTED].astype(str))) + ", ..." * (len(rows) > _LISTED)
         notes = [f"{len(rows):,} outlier{'s' * (len(rows) != 1)}" + f": {listed}" * bool(listed)]
         if gaps := int(np.isnan(signal.given).sum()):
             notes.append(f"{gaps:,} missing value{'s' * (gaps > 1)} filled")
@@ -223,17 +224,13 @@ def _loss_of(method: str, scale: float, tau: float) -> Loss:
     return losses.get(method, lambda rows: Huber(rows, None, EFFICIENT * scale))
 
 
-def _spikes(signal: Signal, fitted: Floats, scale: float) -> Mask:
-    return noise.spikes(signal, fitted, scale, outlier_cutoff(len(fitted)))
-
-
 def _without_spikes(
     model: TrendModel, solved: Solved, is_given: bool
 ) -> tuple[TrendModel, Solved, Mask]:
     """Least squares on the rows that are no spikes, until those stay the same."""
     signal, dropped = model.signal, None
     for _ in range(_REFITS):
-        spikes = _spikes(signal, model.fitted(solved)[signal.sites], model.scale)
+        spikes = noise.spikes(signal, model.fitted(solved)[signal.sites], model.scale)
         if dropped is not None and np.array_equal(spikes, dropped):
             break
         model = replace(model, signal=signal.without(spikes), make_loss=least_squares)

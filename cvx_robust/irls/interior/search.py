@@ -107,7 +107,7 @@ class Search:
             yield Point(iterate.best_x, np.zeros(len(iterate.u)))
 
     def _approach(self, iterate: InteriorPoint, near: float) -> Iterator[tuple[Pieces, float]]:
-        """Iterate, and give the pieces and the objective wherever the next step should end `near`."""
+        """Iterate, and give the pieces and the objective if the next step should end `near`."""
         first, size = iterate.gap, _GROSS * iterate.gap
         units = iterate.program.units.columns
         furthest = _DIVERGED * iterate.scale + np.abs(iterate.x / units).max()

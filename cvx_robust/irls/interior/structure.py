@@ -66,7 +66,7 @@ def _sparse_step(S: Matrix, may_absorb: bool = True) -> Step:
 
 
 def long_rows(A: Stack) -> Indices:
-    """The rows that are best kept out of the Gram matrix: the longest, but fewer than the columns."""
+    """The rows to keep out of the Gram matrix: the longest, but fewer than the columns."""
     for least in _LONG_ROWS:
         if len(rows := np.flatnonzero(A.counts >= least)) <= A.shape[1]:
             return rows
