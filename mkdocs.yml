@@ -50,6 +50,7 @@ nav:
       - Plots: plots.md
       - Model selection: selection.md
       - Nonlinear models: nonlinear.md
+      - Trends and baselines: trends.md
       - scikit-learn: scikit-learn.md
       - Dask: dask.md
   - Optimisation:

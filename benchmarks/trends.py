@@ -67,7 +67,7 @@ def growth(seed: int) -> None:
         y = spiky("mixed", n, 0.1, seed)[1]
         single, default = best(partial(cr.trend, y, lam=LAM)), best(partial(cr.trend, y))
         chosen = best(partial(cr.trend, y, lam=default.answer.lam))
-        assert single.answer.converged and default.answer.converged
+        assert all(run.answer.converged for run in (single, default))
         tracemalloc.start()
         cr.trend(y, lam=LAM)
         memory = f"{figure(tracemalloc.get_traced_memory()[1] / 1e6)} MB"

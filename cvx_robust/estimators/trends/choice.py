@@ -17,7 +17,8 @@ from cvx_robust.estimators.trends.model import Solved, TrendModel
 from cvx_robust.numerics.arrays import Floats
 
 _CAP, _PRICE = 3.0, 2.5  # a price of 2 is unbiased, but then noise too often picks a rough trend
-_WINDOW, _SPIKE, _FOLLOWED = 7, 4.0, 10.0  # rows; and scales from their median, and of the cap
+_WINDOWS = 7, 15  # rows
+_SPIKE, _FOLLOWED = 4.0, 10.0  # scales: from their median, and the cap on following a spike
 _DEEPEST, _EDGE_PRICE = 8.0, 1.8  # scales: the cap on a depth, and the price of df over √tau
 _STRIDE = 3.0  # the factor between the lengths of the pieces at two steps of the search
 _HALVINGS = 2
@@ -95,8 +96,10 @@ def criterion_of(model: TrendModel) -> Criterion:
 def _capped_cp(model: TrendModel, tau: float) -> Criterion:
     """A spike is replaced by its neighbours' median, so that a trend loses by following it."""
     signal = model.signal
-    medians = median_filter(signal.y, _WINDOW, mode="mirror")
+    medians, wider = (median_filter(signal.y, window, mode="mirror") for window in _WINDOWS)
     is_spike = np.abs(signal.standardised(signal.y - medians)) > _SPIKE * model.scale
+    # A run of spikes carries the narrow median with it.
+    is_spike &= np.abs(signal.standardised(medians - wider)) <= _SPIKE * model.scale
     targets = np.where(
         is_spike, signal.standardised(medians - model.base[model.sites]), model.target
     )
