@@ -175,7 +175,9 @@ class Judge:
 
 
 def _spread(program: Program) -> float:
-    """The typical target in the program's units, less any offset that the targets share."""
-    targets = thinned(program.target[program.target != 0])
+    """The typical target in the program's units, less any offset that the losses' targets share."""
+    is_given = program.target != 0
+    of_losses = is_given & ~program.is_constraint  # limits are often equal but for rounding
+    targets = thinned(program.target[of_losses if of_losses.any() else is_given])
     share = response_spread(targets) / typical(np.abs(targets)) if len(targets) else 1.0
     return program.typical_target * min(4 * share, 1.0)

@@ -79,38 +79,6 @@ def model_of(source: Source, frame: Any, reserved: Sequence[str] = ()) -> dict[s
     return {"X": frame[used], "y": target, **common}
 
 
-def series_of(
-    frame: pd.DataFrame, target: str | None, x: str | None, weights: str | None, sigma: str | None
-) -> dict[str, Any]:
-    """The data arguments of `trend`, without the rows that lack one of them other than y."""
-    known = None
-    with contextlib.suppress(TypeError, ValueError):  # what is no number names a column
-        known, sigma = float(sigma), None  # type: ignore[arg-type]
-    given = {"y": target, "x": x, "weights": weights, "sigma": sigma}
-    names = {role: find_column(frame, name) for role, name in given.items() if name is not None}
-    rest = [name for name in frame.columns if name not in (*names.values(), *empty_columns(frame))]
-    if "y" not in names and not rest:
-        raise ValueError("no column is left to be the target")
-    if "y" not in names:
-        names["y"] = rest.pop()
-    times = [name for name in rest if frame[name].dtype.kind in "mM"]
-    if "x" not in names and (axes := times or [n for n in rest if frame[n].dtype.kind in "iuf"]):
-        if len(axes) > 1:
-            raise ValueError(f"{axes[0]!r} or {axes[1]!r} could be the horizontal axis: give --x")
-        names["x"] = axes[0]
-    if len(set(names.values())) < len(names):
-        raise ValueError("--target, --x, --weights and --sigma must name different columns")
-    for role, name in names.items():
-        if frame[name].dtype.kind not in ("iufmM" if role == "x" else "iuf") or is_empty(
-            frame[name]
-        ):
-            raise ValueError(f"column {name!r} does not hold numbers: see --target and --x")
-    needed = [name for role, name in names.items() if role != "y"]
-    is_gap = frame[names["y"]].isna() & (frame[names["x"]].notna() if "x" in names else True)
-    kept = frame[frame[needed].notna().all(axis=1) | is_gap]
-    return {"x": None, "sigma": known} | {role: kept[name] for role, name in names.items()}
-
-
 def empty_columns(frame: Any) -> list[str]:
     """The columns without a value. Those of a Dask frame are not looked for."""
     return [] if is_dask(frame) else [name for name in frame.columns if is_empty(frame[name])]

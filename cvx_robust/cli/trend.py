@@ -24,7 +24,7 @@ def trend(
     target: Annotated[Word, _series("The values. Default: the last column.", "COLUMN")] = None,
     x: Annotated[
         Word,
-        _series("Times or places. Default: the one other column, or the times.", "COLUMN", "--x"),
+        _series("Times or places, or row for the order. Default: the times.", "COLUMN", "--x"),
     ] = None,
     weights: Annotated[Word, _series("Multiplies each row's loss.", "COLUMN")] = None,
     sigma: Annotated[Word, _series("Each row's noise level, or the known one.", "COLUMN|X")] = None,
@@ -44,15 +44,16 @@ def trend(
     - `cvx-robust trend spectrum.csv --method quantile --tau 0.1 --degree 2`
     """
     from cvx_robust.cli import inputs, reports
+    from cvx_robust.cli.series import series_of, with_gaps
     from cvx_robust.estimators.trends import trend as trends
 
     outputs.check(source.file)
-    frame = inputs.read(source)
-    series = inputs.series_of(frame, target, x, weights, sigma)
+    frame = with_gaps(inputs.read(source))
+    series = series_of(frame, target, x, weights, sigma)
     limits = _constraints(shape, series["x"]) if shape else None
-    settings = {"method": method.lower(), "degree": degree, "lam": lam, "norm": norm, "tau": tau}
+    settings: dict[str, Any] = {"degree": degree, "lam": lam, "norm": norm, "tau": tau}
     with waiting(f"finding the trend of {len(series['y']):,} rows"):
-        found = trends.trend(**series, **settings, constraints=limits)
+        found = trends.trend(**series, method=method.lower(), **settings, constraints=limits)
         used = reports.series_usage(frame, series)
         text = "\n".join([str(found), *reports.usage_notes(used)])
         report = _fields(found) | used if json else text

@@ -130,7 +130,7 @@ def test_an_interrupted_run_leaves_earlier_files(run, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("cvx_robust.cli.outputs._draw", interrupt)
+    monkeypatch.setattr("cvx_robust.cli.outputs._panel", interrupt)
     Path("r.csv").write_text("earlier")
     assert run("fit", STACKLOSS, "--out", "r.csv", "--plot", "p.png")[0] == 130
     assert (os.listdir(), Path("r.csv").read_text()) == (["r.csv"], "earlier")

@@ -80,7 +80,7 @@ def test_flags_reach_the_function(run, log, flags, options):
 )
 def test_a_shape_holds_along_uneven_and_shuffled_places(run, log, shapes):
     frame = log.sample(frac=1, random_state=0)
-    assert run(frame, f"--lam 1 --out r.csv --shape {shapes}")[0] == 0
+    assert run(frame, f"--x depth --lam 1 --out r.csv --shape {shapes}")[0] == 0
     z = written().fitted.to_numpy()[np.argsort(frame.depth.to_numpy())]
     slopes = np.diff(z) / np.diff(log.depth)
     bends = np.diff(slopes)
@@ -131,3 +131,28 @@ def test_a_mistake_gets_a_plain_message_and_no_file(run, log, flags, cause):
     assert (status, out) == (2, "")
     assert cause in " ".join(err.split())
     assert not Path("r.csv").exists()
+
+
+def test_an_unsorted_column_is_not_taken_for_the_axis(run, log):
+    frame = log.assign(depth=np.sin(log.depth))
+    status, _, err = run(frame)
+    assert (status, "--x row" in err) == (2, True)
+    assert run(frame, "--x row --out r.csv")[0] == 0
+    np.testing.assert_allclose(written().fitted, cr.trend(log.level).fitted)
+
+
+def test_an_empty_row_in_a_file_of_one_column_is_a_gap(run, log):
+    level = log.level.mask(log.index == 20)
+    assert run(level.to_frame(), "--out r.csv")[0] == 0
+    np.testing.assert_allclose(written().fitted, cr.trend(level).fitted)
+
+
+def test_a_cell_that_is_no_number_is_named(run, log):
+    status, _, err = run(log.astype(str).assign(level=lambda f: f.level.mask(f.index == 9, "ERR")))
+    assert (status, "'ERR' is not a number" in err) == (2, True)
+
+
+def test_the_times_may_come_last(run, log):
+    days = pd.date_range("2024-01-01", periods=len(log))
+    report = strict(run(log[["level"]].assign(day=days), "--json")[1])
+    assert (report["target"], report["columns"]) == ("level", ["day"])

@@ -33,8 +33,8 @@ def known_signal(shape, share, seed, n=300):
 
 
 def differences(places, degree):
-    """Divided differences times degree! and their span, in units of the mean spacing."""
-    t, width = places / np.diff(places).mean(), degree + 2
+    """Divided differences times degree! and their span, in units of the median spacing."""
+    t, width = places / np.median(np.diff(places)), degree + 2
     D = np.zeros((len(t) - degree - 1, len(t)))
     for i, row in enumerate(D):
         near = t[i : i + width]

@@ -20,6 +20,7 @@ _CAP, _PRICE = 3.0, 2.5  # a price of 2 is unbiased, but then noise too often pi
 _WINDOWS = 7, 15  # rows
 _SPIKE, _FOLLOWED = 4.0, 10.0  # scales: from their median, and the cap on following a spike
 _DEEPEST, _EDGE_PRICE = 8.0, 1.8  # scales: the cap on a depth, and the price of df over √tau
+_STIFFER = 0.55  # times √(rows beyond), about their depth's noise: for pieces e times as long
 _STRIDE = 3.0  # the factor between the lengths of the pieces at two steps of the search
 _HALVINGS = 2
 _PROVABLE = 1e8  # times the size of a row's dual value: beyond it, rounding may stop the proof
@@ -74,15 +75,20 @@ def chosen(model: TrendModel, start: float | None = None) -> Solved:
     return fits[best][1]
 
 
+def _power(model: TrendModel) -> float:
+    """lam grows as this power of the length of the trend's pieces."""
+    return model.degree + 0.5 if model.norm == 1 else 2.0 * model.degree + 2
+
+
 def _span(model: TrendModel) -> Span:
-    k, n, pull = model.degree, model.size, model.pull
+    n, power = model.size, _power(model)
     per_place, length = len(model.sites) / n, max(4.0, 2 * n ** (1 / 3))
     if model.norm == 2:
-        unit, power = per_place * pull / model.scale / model.typical_sigma**2, 2.0 * k + 2
+        unit = per_place * model.pull / model.scale / model.typical_sigma**2
         guess, most = unit * (length / 4) ** power, unit * min(n**power, _PROVABLE**2)
     else:
-        unit, power = math.sqrt(per_place) * pull / model.typical_sigma, k + 0.5
-        guess = unit * length**power / _SUMS[k]
+        unit = math.sqrt(per_place) * model.pull / model.typical_sigma
+        guess = unit * length**power / _SUMS[model.degree]
         most = min(_PROVABLE * unit, math.inf if model.constraints else 2 * model.largest_lam)
     return Span(*map(math.log, (unit, max(most, unit), guess, _STRIDE ** max(power, 1.0))))
 
@@ -114,18 +120,24 @@ def _capped_cp(model: TrendModel, tau: float) -> Criterion:
 
 
 def _depth_beyond(model: TrendModel, tau: float) -> Criterion:
-    """A baseline is judged by the rows under it alone, so it gains nothing by climbing a peak."""
-    price = _EDGE_PRICE * math.sqrt(min(tau, 1 - tau))
+    """A baseline is judged by the rows under it alone, so it gains nothing by climbing a peak.
+
+    Nor does it lose much. So of fits that differ by no more than noise, the stiffer wins.
+    """
+    root = math.sqrt(min(tau, 1 - tau))
+    price, reward = _EDGE_PRICE * root, _STIFFER * root * math.sqrt(len(model.sites))
 
     def depth(solved: Solved) -> float:
         depths = model.residuals(solved) / model.scale * (1 if tau > 0.5 else -1)
-        return _total(model, depths.clip(0.0, _DEEPEST)) + price * freedom(model, solved)
+        total = _total(model, depths.clip(0.0, _DEEPEST)) + price * freedom(model, solved)
+        return total - reward * math.log(solved.lam) / _power(model)
 
     return Criterion(depth, patience=1)
 
 
 def _total(model: TrendModel, costs: Floats) -> float:
-    return float(costs.sum() if model.signal.weights is None else costs @ model.signal.weights)
+    weights = model.signal.weights
+    return float(costs.sum() if weights is None else costs @ weights / model.typical_weight)
 
 
 def freedom(model: TrendModel, solved: Solved) -> float:
@@ -134,6 +146,6 @@ def freedom(model: TrendModel, solved: Solved) -> float:
     if model.norm == 1:
         return len(solved.knots) + k + 1
     curvature = term.weight / (term.softness or model.scale / _NORMAL_CURVATURE)
-    curvature *= len(model.sites) / n / model.typical_sigma**2
+    curvature *= model.typical_weight * len(model.sites) / n / model.typical_sigma**2
     gains = (2 * np.sin(np.pi * np.arange(n) / (2 * n))) ** (2 * k + 2)
     return k / 2 + float(np.sum(curvature / (curvature + solved.lam * gains)))

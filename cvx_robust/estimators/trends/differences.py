@@ -1,6 +1,6 @@
 """Differences of any order on a grid that may be uneven (Tibshirani, 2014), and their inverse.
 
-With the grid in units of its mean spacing, D₁ is the plain difference, and
+With the grid in units of its typical spacing, D₁ is the plain difference, and
 
     Dₖ₊₁ = D₁·diag(k/(x[i + k] − x[i]))·Dₖ.
 

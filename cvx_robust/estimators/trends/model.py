@@ -21,7 +21,7 @@ from cvx_robust.numerics.arrays import Floats, Indices, Matrix
 from cvx_robust.numerics.balancing import Units
 from cvx_robust.problems.formulations import ConvexProblem
 from cvx_robust.problems.penalties import Side
-from cvx_robust.problems.program import thinned
+from cvx_robust.problems.program import thinned, typical
 from cvx_robust.problems.results import Answer
 from cvx_robust.problems.status import Status
 from cvx_robust.problems.terms import Term
@@ -78,6 +78,7 @@ class TrendModel:
     def __post_init__(self) -> None:
         signal, self.sites, self.size = self.signal, self.signal.sites, len(self.signal.grid)
         self.typical_sigma = 1.0 if signal.sigma is None else float(np.median(signal.sigma))
+        self.typical_weight = 1.0 if signal.weights is None else float(np.median(signal.weights))
         if (count := np.count_nonzero(np.diff(self.sites)) + 1) <= self.degree:
             needed = f"needs values at {self.degree + 1} places"
             raise ValueError(f"a trend of degree {self.degree} {needed}, not {count}")
@@ -85,7 +86,8 @@ class TrendModel:
         polynomial = self._polynomial()
         self._coef = solve_convex(polynomial).coef
         self.target = polynomial.rows.residuals(self._coef)
-        self.target[np.abs(self.target) <= NOISE * np.abs(polynomial.y)] = 0.0
+        sizes = np.abs(polynomial.y)
+        self.target[np.abs(self.target) <= NOISE * (sizes + typical(sizes))] = 0.0
         self.largest_lam = self._rough_lam_of(polynomial)
         self.loss = polynomial.with_rows(Rows(np.empty((0, 1)), np.empty(0)))
 
@@ -101,11 +103,11 @@ class TrendModel:
 
     @property
     def pull(self) -> float:
-        """The typical size of the loss's slope at a row of noise."""
+        """The typical size of the weighted loss's slope at a row of noise."""
         term = self.loss.term
         if term.softness:
-            return term.weight * min(1.0, self.scale / term.softness)
-        return term.weight * math.sqrt(-term.low * term.high)
+            return self.typical_weight * term.weight * min(1.0, self.scale / term.softness)
+        return self.typical_weight * term.weight * math.sqrt(-term.low * term.high)
 
     def _basis(self) -> Floats:
         return legvander(2 * self.signal.grid / (self.signal.grid[-1] or 1.0) - 1, self.degree)

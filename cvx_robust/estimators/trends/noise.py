@@ -1,6 +1,7 @@
 """A signal's noise level, from its neighbouring rows, and which of its rows are spikes."""
 
 import numpy as np
+from scipy.ndimage import percentile_filter
 
 from cvx_robust.data import rounding
 from cvx_robust.data.rows import Rows
@@ -9,11 +10,13 @@ from cvx_robust.numerics.arrays import EPS, Floats, Indices, Mask
 from cvx_robust.numerics.compiling import allocating_kernel
 from cvx_robust.numerics.order import response_spread, spread_indices
 from cvx_robust.problems import scales
+from cvx_robust.problems.program import thinned
 
 _WINDOW = 2.5  # scales, within which a deviation counts towards the scale
 _LEAST = 1e-6  # of the spread of y: the scale of a signal without noise
 _RUN, _RUNS = 500, 20  # the runs of consecutive rows that stand for a long signal
 _SIEVES = 3
+_STRETCH, _STILL = 41, 1 / 30  # rows; and the share of the usual noise below which they have none
 _NORMAL_QUARTILE = 0.3186  # of |Z|
 _NEIGHBOURS = 8  # on one side, whose line predicts a row
 _ON_LINE = 3.3  # scales: 2.6 standard errors of that prediction
@@ -28,7 +31,7 @@ def noise_scale(signal: Signal) -> float:
     """
     starts = spread_indices(len(signal.y) // _RUN + 1, min(len(signal.y) // _RUN + 1, _RUNS))
     rows = (_RUN * starts[:, None] + np.arange(_RUN)).ravel()
-    rows = rows[rows < len(signal.y)]
+    rows = _live(signal, rows[rows < len(signal.y)])
     y, unit = signal.y[rows], 1.0 if signal.sigma is None else np.median(signal.sigma[rows])
     least = max(_LEAST * response_spread(y), 64 * EPS * np.median(np.abs(y))) / unit or 1.0
     if len(rows) < 3:
@@ -43,6 +46,16 @@ def noise_scale(signal: Signal) -> float:
     return float(max(scale, scales.LEAST_IN_STEPS * step / unit, least))
 
 
+def _live(signal: Signal, rows: Indices) -> Indices:
+    """These rows, without copies, and without stretches that are stuck or were interpolated."""
+    is_copy = (np.diff(signal.places[signal.observed[rows]]) == 0) & (np.diff(signal.y[rows]) == 0)
+    rows = rows[np.append(True, ~is_copy)]
+    if len(rows) <= _STRETCH:
+        return rows
+    levels = percentile_filter(np.abs(_deviations(signal, rows)), 25, _STRETCH)
+    return rows[np.pad(levels >= _STILL * np.quantile(levels, 0.8), 1, "edge")]
+
+
 def _deviations(signal: Signal, rows: Indices) -> Floats:
     """Those of all these rows but the first and last, each over its own noise level."""
     trio = np.array([rows[:-2], rows[1:-1], rows[2:]])
@@ -55,9 +68,12 @@ def _deviations(signal: Signal, rows: Indices) -> Floats:
 
 
 def far_rows(signal: Signal, fitted: Floats, scale: float) -> Mask:
-    """The observed rows that lie further from the trend than noise would."""
-    cutoff = scales.outlier_cutoff(len(fitted))
-    return np.abs(signal.standardised(signal.y - fitted)) > cutoff * scale
+    """The observed rows that lie further from the trend than noise would, or than most rows do."""
+    sizes = np.abs(signal.standardised(signal.y - fitted))
+    sample = thinned(sizes)
+    rough = max(float(np.quantile(sample, 0.25)) / _NORMAL_QUARTILE, scale)
+    spread = scales.estimate(scales.inliers(_WINDOW, 0.0), sample, None, rough)
+    return sizes > scales.outlier_cutoff(len(fitted)) * max(scale, spread)
 
 
 def spikes(signal: Signal, fitted: Floats, scale: float) -> Mask:

@@ -10,8 +10,9 @@ from cvx_robust.data import validation
 from cvx_robust.data.rows import owned
 from cvx_robust.estimators.trends.differences import difference_matrix
 from cvx_robust.numerics.arrays import EPS, Floats, Indices, Mask, Matrix
+from cvx_robust.problems.program import typical
 
-_SAME_PLACE = 1e-8  # of the mean spacing: values of x that only rounding tells apart
+_SAME_PLACE = 1e-8  # of a wide step: values of x that only rounding tells apart
 _EVEN = 1e-6  # of the spacing: how far from even steps a grid may be and still count as even
 
 
@@ -47,7 +48,7 @@ class Signal:
     Attributes
     ----------
     grid : array
-        The distinct x, gaps included, from 0 in units of their mean spacing.
+        The distinct x, gaps included, from 0 in units of their median spacing.
     origin, spacing : float
         The first x, and that unit.
     places : array of indices
@@ -105,6 +106,10 @@ class Signal:
 def signal_of(y: Any, x: Any, weights: Any, sigma: Any) -> Signal:
     """Check users' arrays or series. Without x, a series lends its index if that is an axis."""
     labels, name = (y.index, getattr(y, "name", None)) if hasattr(y, "iloc") else (None, None)
+    if labels is not None:
+        from cvx_robust.frames.tables import shared_labels
+
+        shared_labels(y=y, x=x, weights=weights, sigma=sigma)
     given = owned(_vector(y, "y"))
     validation.check_finite(np.where(np.isnan(given), 0.0, given), "y")
     if x is None:
@@ -120,7 +125,7 @@ def signal_of(y: Any, x: Any, weights: Any, sigma: Any) -> Signal:
         )
     observed = np.flatnonzero(is_observed if weights is None else is_observed & (weights > 0))
     if not len(observed):
-        raise ValueError("y has no value that is not missing")
+        raise ValueError("y has no value that is present and has a weight above 0")
     grid, origin, spacing, places = _grid_of(_as_long(axis.numbers(x), "x", len(given)))
     if not (is_sorted := (np.diff(places) > 0).all()):
         observed = _in_order(observed, places, given)
@@ -170,8 +175,8 @@ def _positive(values: Any, name: str, is_observed: Matrix) -> Floats | None:
 
 
 def _is_axis(index: Any) -> bool:
-    is_rising = index.dtype.kind in "iuf" and index.is_monotonic_increasing
-    return is_rising or _as_times(index) is not None
+    is_sorted = index.is_monotonic_increasing or index.is_monotonic_decreasing
+    return (is_sorted and index.dtype.kind in "iuf") or _as_times(index) is not None
 
 
 def _as_times(x: Any, parse: bool = False) -> Any:
@@ -195,14 +200,16 @@ def _grid_of(x: Floats) -> tuple[Floats, float, float, Indices]:
     order = np.argsort(x, kind="stable")
     origin, steps = float(x[order[0]]), np.diff(x[order])
     rounding = 2 * EPS * np.abs(x).max()
-    is_new = np.append(True, steps > _SAME_PLACE * steps.sum() / len(x))
+    is_new = np.append(True, steps > _SAME_PLACE * typical(steps, 0.9))
     places: Matrix = np.empty(len(x), np.int32)
     distinct = x[order[is_new]] - origin
     places[order] = np.cumsum(is_new) - 1
     spacing = float(distinct[-1] / max(len(distinct) - 1, 1)) or 1.0
-    grid, even = distinct / spacing, np.arange(float(len(distinct)))
-    is_even = np.abs(grid - even).max() <= _EVEN + min(rounding / spacing, 0.01)
-    return even if is_even else grid, origin, spacing, places
+    even = np.arange(float(len(distinct)))
+    if np.abs(distinct / spacing - even).max() <= _EVEN + min(rounding / spacing, 0.01):
+        return even, origin, spacing, places
+    spacing = float(np.median(np.diff(distinct)))  # which one long gap does not change
+    return distinct / spacing, origin, spacing, places
 
 
 def _in_order(observed: Indices, places: Indices, y: Floats) -> Indices:

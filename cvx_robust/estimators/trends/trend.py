@@ -166,7 +166,7 @@ def trend(
         NaN is a gap, which the trend fills.
     x : array of numbers or times, optional
         They may be uneven, unsorted or repeated. Left out, they are a series' index if that holds
-        times or rising numbers, and otherwise 0, 1, 2 and so on.
+        times or sorted numbers, and otherwise 0, 1, 2 and so on.
     method : str
         "m" is Huber's loss at 1.345 scales, "lad" is |r|, and "ols" is r²/2. "quantile" gives
         baselines and envelopes. "ht" drops the spikes of "m", and refits by least squares.
@@ -179,7 +179,7 @@ def trend(
     tau : float, optional
         The quantile, by default 0.5.
     weights : array, optional
-        Each multiplies its row's loss. Only their ratios matter.
+        Each multiplies its row's loss. They are scaled to the mean 1.
     sigma : array or float, optional
         Each row's noise level, up to a common factor; or the one known standard deviation.
     constraints : function of the CVXPY expression z, optional
@@ -211,7 +211,8 @@ def trend(
         model, solved, dropped = _without_spikes(model, solved, is_given=lam is not None)
     found = Trend(signal, method, model, solved, dropped)
     if not found.converged:
-        warnings.warn(Message("the trend: ", found.status), ConvergenceWarning, stacklevel=2)
+        problem = f"the trend at lam {found.lam:.3g} is not proved optimal: "
+        warnings.warn(Message(problem, found.status), ConvergenceWarning, stacklevel=2)
     return found
 
 

@@ -9,7 +9,7 @@ from cvx_robust.estimators.trends.differences import difference_matrix, repeated
 pytestmark = pytest.mark.parametrize("degree", range(4))
 
 UNEVEN = np.cumsum(np.random.default_rng(0).uniform(0.3, 1.7, 25))
-UNEVEN = 24 * (UNEVEN - UNEVEN[0]) / np.ptp(UNEVEN)
+UNEVEN = (UNEVEN - UNEVEN[0]) / np.median(np.diff(UNEVEN))
 
 
 def test_on_an_even_grid_it_is_numpys_difference(degree):

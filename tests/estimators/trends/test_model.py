@@ -16,9 +16,6 @@ pytestmark = pytest.mark.filterwarnings("error::cvx_robust.ConvergenceWarning")
 each_loss = pytest.mark.parametrize(
     ("method", "tau"), [("m", None), ("lad", None), ("quantile", 0.2), ("ols", None)]
 )
-unproved = pytest.mark.xfail(
-    raises=cr.ConvergenceWarning, strict=True, reason="a gap of mere rounding is not accepted"
-)
 each_degree = pytest.mark.parametrize("degree", range(4))
 each_norm = pytest.mark.parametrize("norm", [1, 2])
 
@@ -54,9 +51,7 @@ def test_weights_and_sigma_count_on_shuffled_and_repeated_places(names, norm, me
     ],
     ids=["falling", "convex", "bounded"],
 )
-def test_constraints_hold_at_the_optimum(request, constraints, method, tau):
-    if request.node.callspec.id == "convex-lad-None":
-        request.applymarker(unproved)
+def test_constraints_hold_at_the_optimum(constraints, method, tau):
     y, options = 100 + spiky(), {"tau": tau, "constraints": constraints}
     assert_optimal(cr.trend(y, None, method, lam=2.0, **options), y, np.arange(80.0), **options)
 
@@ -122,13 +117,11 @@ def test_thresholding_is_least_squares_with_the_spikes_as_gaps(norm):
     np.testing.assert_allclose(found.fitted, refit.fitted, atol=1e-8)
 
 
-@pytest.mark.xfail(raises=ValueError, strict=True, reason="all rows but one are dropped as spikes")
 def test_thresholding_follows_a_broken_line_without_noise():
     y = np.abs(np.arange(60.0) - 25)
     np.testing.assert_allclose(cr.trend(y, method="ht", lam=0.5).fitted, y, atol=0.5)
 
 
-@unproved
 @pytest.mark.parametrize("method", ["lad", "quantile"])
 def test_a_step_without_noise_is_proved_to_be_its_own_trend(method):
     y = 1.0 * (np.arange(60) >= 25)
@@ -145,7 +138,7 @@ def test_gaps_are_filled_as_a_direct_solve_fills_them():
 @pytest.mark.parametrize("lam", [1e4, 1e8])
 def test_a_trend_at_the_limit_of_precision_is_right_or_says_that_it_is_unproved(lam):
     x = np.sort(np.random.default_rng(3).uniform(0, 999, 1000))
-    x = 999 * (x - x[0]) / np.ptp(x)
+    x = (x - x[0]) / np.median(np.diff(x))
     y = known_signal("smooth", 0.05, 3, n=1000)[1]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
