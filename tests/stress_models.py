@@ -186,7 +186,7 @@ def reference_solves(model):
     """Whether a reference solver leaves a point in the model that is optimal and truly feasible."""
     for solver, options in REFERENCES:
         try:
-            model.solve(solver, **options)
+            model.solve(solver, ignore_dpp=True, **options)
         except (cp.SolverError, NotImplementedError, ValueError):
             continue
         if model.status == cp.INFEASIBLE and solver == "CLARABEL":

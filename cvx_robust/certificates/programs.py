@@ -24,6 +24,7 @@ from cvx_robust.numerics.arrays import EPS, Floats
 from cvx_robust.problems.program import Program
 
 BALANCED = 4 * EPS  # of its terms: the most that an entry of the imbalance may be
+_VANISHED = 1e-12  # of the terms that it could have: an entry whose own terms are all but zero
 _BLOCK = 1 << 15  # rows whose temporaries stay in the cache
 
 
@@ -72,10 +73,16 @@ def is_balanced(program: Program, point: Dual, scale: float, objective: float) -
     """Whether the imbalance is only rounding, where x has this `scale` and the objective this size.
 
     An unknown without a cost, whose rows all have u = 0, has no terms to hold its entry against.
-    There, a move of one scale must gain no more than the rounding of the objective.
+    There, a move of one scale must gain no more than the rounding of the objective. Since its
+    unit is only an estimate, the entry must also be nothing beside what its rows could give.
     """
+    if not point.surplus.any():
+        return True
     gain = (point.surplus * program.units.columns).max() * scale
-    return bool(gain <= NOISE * objective and not point.surplus[program.cost != 0].any())
+    ends = np.maximum(-program.low, program.high)
+    possible = program.A.moment_terms(np.where(ends < np.inf, ends, np.abs(point.u).max()))
+    allowed = np.where(program.cost == 0, _VANISHED * possible, 0.0)
+    return bool(gain <= NOISE * objective and (point.surplus <= allowed).all())
 
 
 def gaps(program: Program, point: Primal, u: Floats) -> Floats:

@@ -10,6 +10,7 @@ from cvx_robust.numerics.stacks import Stack
 
 _ROUNDS = 200
 _BALANCED = 1.3  # the ratio of the columns' largest and least change at which balancing stops
+_ROUNDING = 1e-14  # of the other groups' sizes: those of a group that were meant to be zero
 _ALONE = 1e-6  # the say of a row with one entry, which any unit of its column would suit
 
 
@@ -62,8 +63,9 @@ def _medians(values: Floats, groups: Indices, n_groups: int) -> Floats:
     counts = np.bincount(groups, minlength=n_groups)
     middles = (np.cumsum(counts) - counts + (counts - 1) // 2)[counts > 0]
     found = values[np.lexsort((values, groups))[middles]]
-    medians = np.full(n_groups, np.sort(found)[(len(found) - 1) // 2])
-    medians[counts > 0] = found
+    usual = np.sort(found)[(len(found) - 1) // 2]
+    medians = np.full(n_groups, usual)
+    medians[counts > 0] = np.where(found > _ROUNDING * usual, found, usual)
     return medians
 
 
