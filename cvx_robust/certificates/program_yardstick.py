@@ -64,10 +64,11 @@ class Judge:
         """`bulk` and `negligible`."""
         program, paid = self.program, np.flatnonzero(self.program.cost)
         rows, factor = program.some_losses
-        linear = np.abs(program.cost * program.units.columns)[paid] * self._spread
+        linear = _capped(np.abs(program.cost * program.units.columns)[paid] * self._spread)
         slopes, squares = self._costs_of_a_spread(rows)
         stand_ins, negligible = (
-            np.minimum(share * slopes, share**2 * squares) for share in (_STAND_IN, _NEGLIGIBLE)
+            _capped(np.minimum(share * slopes, share**2 * squares))
+            for share in (_STAND_IN, _NEGLIGIBLE)
         )
         least = factor * negligible.sum() + _NEGLIGIBLE * linear.sum()
         costs = self.best.costs, np.abs(program.cost * self.best.x)[paid]
@@ -172,6 +173,11 @@ class Judge:
         program, rows = self.program, self.program.constraints
         losses = rounding_gaps(programs.loss_of(program), point.r, point.noise)
         return float(losses.sum() + np.abs(self.dual.u[rows]) @ point.noise[rows])
+
+
+def _capped(sizes: Floats) -> Floats:
+    """One row or column whose unit is far too large must not excuse the gap of all the others."""
+    return np.minimum(sizes, GROSS * typical(sizes)) if len(sizes) else sizes
 
 
 def _spread(program: Program) -> float:

@@ -11,8 +11,8 @@ TEXT = pd.StringDtype("pyarrow")
 SIGN = r"(?:[%¢-¥₠-₿]|(?:US|[ACRS]|AU|CA|HK|MX|NZ)?\$|USD|EUR|GBP|CHF|DKK|NOK|SEK|kr|zł|Kč)"
 _NUMBERS = {
     mark: (
-        rf"[-+]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} '’][0-9]{{3}})+)(?:[{mark}][0-9]*)?"
-        rf"|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?|[-+]?[iI]nf(?:inity)?"
+        rf"[-+]?(?:[1-9][0-9]{{0,2}}(?:[{group} '’][0-9]{{3}})+(?:[{mark}][0-9]*)?"
+        rf"|(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?|[iI]nf(?:inity)?)"
     )
     for mark, group in (".,", ",.")
 }

@@ -1,12 +1,19 @@
 """Affine functions of the unknowns, in a form that keeps dense data dense and slices cheap."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
-from cvx_robust.numerics.arrays import Floats, Indices, Matrix, is_sparse
+from cvx_robust.numerics.arrays import EPS, Floats, Indices, Matrix, is_sparse
+
+CANCELLED = 16 * EPS  # of a summand: a sum that small was meant to be zero
+
+
+def _cleared(total: Floats, summand: Floats) -> Floats:
+    """Left in, the rounding of x − x would be a coefficient, with which x could meet any limit."""
+    return np.where(np.abs(total) < CANCELLED * np.abs(summand), 0.0, total)
 
 
 class Part(NamedTuple):
@@ -39,7 +46,10 @@ class Part(NamedTuple):
     def mapped(self, M: Matrix) -> "Part":
         """M times this map."""
         if not self.is_diagonal:
-            return Part(self.columns, M @ self.matrix)
+            product = M @ self.matrix
+            if not is_sparse(product):
+                product = _cleared(product, abs(M) @ abs(self.matrix))
+            return Part(self.columns, product)
         if (self.matrix == 1).all():
             return Part(self.columns, M)
         return Part(self.columns, (M * self.matrix).tocsr() if is_sparse(M) else M * self.matrix)
@@ -58,12 +68,16 @@ class Part(NamedTuple):
         """Add this map to a dense matrix, in which unknown j has the column place[j]."""
         columns = place[self.columns]
         if self.is_diagonal:
-            out[np.arange(len(columns)), columns] += self.matrix
+            cells: Any = np.arange(len(columns)), columns
         elif not is_sparse(self.matrix) and (columns[1:] - columns[:-1] == 1).all():
-            out[:, columns[0] : columns[-1] + 1] += self.matrix
+            cells = np.s_[:, columns[0] : columns[-1] + 1]
         else:
             rows, columns, values = self.entries()
-            np.add.at(out, (rows, place[columns]), values)
+            np.add.at(out, cells := (rows, place[columns]), values)
+            np.multiply.at(out, cells, _cleared(out[cells], values) != 0)
+            return
+        held = out[cells]
+        out[cells] = _cleared(held + self.matrix, held) if held.any() else self.matrix
 
 
 class Affine(NamedTuple):
@@ -90,7 +104,7 @@ class Affine(NamedTuple):
             if (i := next(same, None)) is None:
                 parts.append(new)
             else:
-                parts[i] = Part(new.columns, parts[i].matrix + new.matrix)
+                parts[i] = Part(new.columns, _cleared(parts[i].matrix + new.matrix, new.matrix))
         return Affine(tuple(parts), self.constant + other.constant)
 
     def minus(self, other: "Affine") -> "Affine":
@@ -132,8 +146,18 @@ def stacked(functions: Sequence[Affine]) -> Affine:
     if not len(values):
         return Affine((), constant)
     used, columns = np.unique(columns, return_inverse=True)
-    matrix = coo_array((values, (rows, columns)), shape=(len(constant), len(used))).tocsr()
+    matrix = sparse_sum(rows, columns, values, (len(constant), len(used)))
     return Affine((Part(used, matrix),), constant)
+
+
+def sparse_sum(rows: Matrix, columns: Matrix, values: Floats, shape: tuple[int, int]) -> Matrix:
+    """The CSR matrix of these entries, in which repeated ones are summed."""
+    cells = rows.astype(np.int32), columns.astype(np.int32)
+    matrix = coo_array((values, cells), shape=shape).tocsr()
+    if matrix.nnz < len(values):
+        matrix.data = _cleared(matrix.data, coo_array((abs(values), cells), shape).tocsr().data)
+    matrix.eliminate_zeros()
+    return matrix
 
 
 def entries_of(functions: Sequence[Affine]) -> tuple[Indices, Indices, Floats]:

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
-from scipy.sparse import coo_array
 
-from cvx_robust.modelling.affine import Affine, entries_of
+from cvx_robust.modelling.affine import CANCELLED, Affine, entries_of, sparse_sum
 from cvx_robust.modelling.linear_atoms import value_of
 from cvx_robust.modelling.reader import Block, Reader
 from cvx_robust.numerics.arrays import Floats, Indices, Matrix, dense, is_sparse
@@ -40,6 +39,12 @@ class Limit(NamedTuple):
         if self.position is None:
             return f"the bounds of {self.source.name()}", None
         return name_of(self.position, self.source), self.source
+
+    def largest_constant(self) -> float:
+        """The largest finite number in it."""
+        values = (value_of(each) for each in (*self.source.constants(), *self.source.parameters()))
+        sizes = (np.abs(value.data if is_sparse(value) else value) for value in values)
+        return max((np.max(s, initial=0.0, where=s < np.inf) for s in sizes), default=0.0)
 
 
 class Reading:
@@ -99,9 +104,19 @@ class Reading:
             raise ValueError("the model holds a NaN, or an infinite number that is not a limit")
         if len(broken := np.flatnonzero(is_infinite & ~is_idle)):
             raise InfeasibleError([limit.named() for limit in self.limits_of(broken[:1])])
+        is_idle[self._cancelled_limits()] = True
         if (is_idle := is_idle | (program.low == program.high)).any():
             self._kept = np.flatnonzero(~is_idle)
             self.program = program.take(self._kept)
+
+    def _cancelled_limits(self) -> Indices:
+        """Rows whose unknowns cancel, and whose constants would too, but for their rounding."""
+        program = self.program
+        rows = program.constraints[program.A.counts[program.constraints] == 0]
+        if not len(rows):
+            return rows
+        sizes = np.array([*(limit.largest_constant() for limit in self.limits), 0.0])
+        return rows[np.abs(program.target[rows]) < CANCELLED * sizes[self.owners()[rows]]]
 
     def unknowns(self) -> Floats:
         """Those that the variables' present values stand for."""
@@ -202,8 +217,4 @@ def _is_dense(function: Affine, n: int) -> bool:
 
 def _sparse(functions: Sequence[Affine], place: Indices, n: int) -> Matrix:
     rows, columns, values = entries_of(functions)
-    shape = sum(function.size for function in functions), n
-    cells = rows.astype(np.int32), place[columns].astype(np.int32)
-    matrix = coo_array((-values, cells), shape=shape).tocsr()
-    matrix.eliminate_zeros()
-    return matrix
+    return sparse_sum(rows, place[columns], -values, (sum(f.size for f in functions), n))

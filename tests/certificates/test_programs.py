@@ -60,3 +60,10 @@ def test_a_cost_must_fall_faster_than_the_losses_rise(cost, expected):
     program = Program(limited_median(3.0).take(np.arange(3)).rows, np.array([cost]))
     assert programs.is_descent(program, np.ones(1)) is expected
     assert not programs.is_descent(between(0, 1, cost), np.ones(1))
+
+
+def test_a_wrong_unit_does_not_excuse_an_imbalance():
+    # |x₀| + |3 − x₁| at x = 0, where u = (0, 1) leaves x₁ out of balance.
+    program = Program.of([Term(np.eye(2), np.array([0.0, 3.0]), -1.0, 1.0, 0.0)], np.zeros(2))
+    program.units = program.units._replace(columns=np.array([1.0, 1e-20]))
+    assert not programs.is_balanced(program, programs.dual(program, np.array([0, 1.0])), 1.0, 3.0)

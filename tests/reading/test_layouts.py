@@ -314,3 +314,7 @@ def test_random_tables_in_random_dialects_read_back_exactly(read, seed):
     frame, _ = read(gzip.compress(content) if rng.random() < 0.2 else content)
     assert frame.index.tolist() == numbers
     assert frame.astype(object).where(frame.notna(), None).to_dict("list") == table
+
+
+def test_an_exponent_shows_that_the_mark_is_the_decimal_one(read):
+    assert read("x,y\n1,3.161E+02\n2,3.173E+02\n").y.tolist() == [316.1, 317.3]

@@ -26,7 +26,7 @@ def shares(sense=cp.Minimize):
     return cp.Problem(sense(cost if sense is cp.Minimize else -cost), constraints), x
 
 
-@pytest.mark.parametrize("seed", [*range(150), 20103])
+@pytest.mark.parametrize("seed", [*range(150), 20103, 30171, 30181, 31167])
 def test_random_models(seed):
     verdict = stress_models.judge(seed)
     assert verdict.ending in (*stress_models.PASSED, "no reference"), verdict.reason
