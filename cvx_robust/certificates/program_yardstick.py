@@ -177,7 +177,7 @@ class Judge:
 
 def _capped(sizes: Floats) -> Floats:
     """One row or column whose unit is far too large must not excuse the gap of all the others."""
-    return np.minimum(sizes, GROSS * typical(sizes)) if len(sizes) else sizes
+    return np.minimum(sizes, typical(sizes) / RELATIVE_GAP) if len(sizes) else sizes
 
 
 def _spread(program: Program) -> float:
@@ -185,5 +185,7 @@ def _spread(program: Program) -> float:
     is_given = program.target != 0
     of_losses = is_given & ~program.is_constraint  # limits are often equal but for rounding
     targets = thinned(program.target[of_losses if of_losses.any() else is_given])
+    fractions, powers = np.frexp(targets)
+    targets = np.ldexp(np.round(fractions / NOISE) * NOISE, powers)  # rounding is no spread
     share = response_spread(targets) / typical(np.abs(targets)) if len(targets) else 1.0
     return program.typical_target * min(4 * share, 1.0)

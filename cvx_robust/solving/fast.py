@@ -111,7 +111,10 @@ def fast_or_conic(
         return answer
     if optimum.certificate.reason == ROUNDING:
         return answer
-    other = exact(**limits)
+    try:
+        other = exact(**limits)
+    except NotImplementedError:  # CVXPY cannot compile every model that it can evaluate
+        return answer
     if other.author == PILOT or not (other.converged or answer.status is Status.FAILED):
         return answer
     if other.converged and len(other.coef) == form.n_own:

@@ -80,9 +80,8 @@ def plain_answers(model: cp.Problem, solver: str, options: dict[str, Any]) -> It
     points = exact.points_as_written(copy, solver, **options)
     while True:
         with written.trying():
-            for (
-                variable
-            ) in written.variables:  # CVXPY 1.10 would hold old values against new bounds
+            # CVXPY 1.10 would hold old values against new bounds.
+            for variable in written.variables:
                 variable.save_value(None)
             if (n_iter := next(points, None)) is None:
                 return

@@ -317,4 +317,4 @@ def test_random_tables_in_random_dialects_read_back_exactly(read, seed):
 
 
 def test_an_exponent_shows_that_the_mark_is_the_decimal_one(read):
-    assert read("x,y\n1,3.161E+02\n2,3.173E+02\n").y.tolist() == [316.1, 317.3]
+    assert read("x,y\n1,3.161E+02\n2,3.173E+02\n")[0].y.tolist() == [316.1, 317.3]
