@@ -141,6 +141,7 @@ class Judge:
         charge = float(np.abs(imbalance) @ reach)
         signed = gaps.sum()
         gap, lower_bound = np.abs(gaps, out=gaps).sum() + charge, point.objective - signed - charge
+        lower_bound = min(lower_bound, best.objective)  # which may keep its limits only to rounding
         decrease = distance = 0.0
         if point is not best and not len(self.broken(best)):
             rival = np.abs(programs.gaps(program, best, u)).sum()

@@ -118,9 +118,11 @@ def fast_or_conic(
     if other.author == PILOT or not (other.converged or answer.status is Status.FAILED):
         return answer
     if other.converged and len(other.coef) == form.n_own:
-        proof = form.certificate(optimum.judge, form.point_at(other.coef), CONIC_ACCURACY)
-        if proof.status == "suboptimal":
+        judged = partial(form.certificate, optimum.judge, form.point_at(other.coef))
+        if judged(CONIC_ACCURACY).status == "suboptimal":
             return answer
+        if (proof := judged(None)).status == "suboptimal":  # as `certify` would say
+            other = other._replace(status=Status.UNCERTIFIED, detail=proof.reason)
     return _fallen_back(other, "the fast side proved no optimum")
 
 
