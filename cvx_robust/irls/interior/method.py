@@ -104,6 +104,7 @@ class InteriorPoint:
         fastest = ends.excess_changes(self.slack, self.excess, move.u, aims)
         share = min(max(_TO_THE_END[0], 1 - self.left), _TO_THE_END[1])
         primal, dual = _lengths(*fastest, share=share)
+        self.x = self.x.copy()  # the old one may be `best_x`
         add_multiple(self.x, primal, move.x)
         add_multiple(self.r, -primal, move.fitted)
         add_multiple(self.u, dual, move.u)
@@ -113,7 +114,7 @@ class InteriorPoint:
     def remember(self) -> None:
         """Hold this x as `best_x`, unless it may be the result of rounding."""
         if self.mu > _FINEST * self.level or not self._n_ends:
-            self.best_x = self.x.copy()
+            self.best_x = self.x
 
     def _wanted(self) -> Floats:
         """r − softness·u."""
