@@ -19,7 +19,7 @@ STRUCTURES = {
     "dense": (Stack(rng.normal(size=(500, 70))), steps.DenseStep),
     "dense over sparse": (Stack(rng.normal(size=(300, N)), CHAIN), steps.DenseStep),
     "filled": (
-        Stack(NONE, sparse.random_array((3000, N), density=0.02, rng=rng, format="csr")),
+        Stack(NONE, sparse.random_array((3000, N), density=0.02, random_state=rng, format="csr")),
         steps.DenseStep,
     ),
     "band": (Stack(NONE, CHAIN), steps.BandedStep),
