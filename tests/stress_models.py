@@ -187,7 +187,7 @@ def reference_solves(model):
     for solver, options in REFERENCES:
         try:
             model.solve(solver, ignore_dpp=True, **options)
-        except (cp.SolverError, NotImplementedError, ValueError):
+        except (cp.SolverError, NotImplementedError, ValueError, TypeError):  # CVXPY 1.7's own
             continue
         if model.status == cp.INFEASIBLE and solver == "CLARABEL":
             return False

@@ -78,6 +78,7 @@ def test_verify_agrees_on_a_model_without_constraints(loss):
     assert cr.verify(cp.Problem(cp.Minimize(loss(y - X @ x)))).verdict == "agree"
 
 
+@pytest.mark.xfail(cp.__version__ == "1.7.1", strict=True, reason="this CVXPY has no empty slices")
 def test_an_empty_constraint_changes_nothing():
     X, y, x = data()
     objective = cp.Minimize(cp.norm1(y - X @ x))
