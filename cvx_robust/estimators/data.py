@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from cvx_robust.data import validation
+from cvx_robust.data.groupings import Grouping
 from cvx_robust.data.rows import Rows, divide_rows, owned, take_rows
+from cvx_robust.estimators.labelling import NO_LABELLING, Labelling
 from cvx_robust.estimators.weighting import NO_WEIGHTING, Weighting, encode_weighted
 from cvx_robust.numerics.arrays import Floats, Indices, Matrix, is_dask, is_sparse
 
@@ -21,6 +23,10 @@ class Data:
     weighted_by : which of weights, counts and sigma were given, each with its column's name.
     weight_unit : what the weights were divided by, to be 1 on average.
     step : the step to which the scale is to take y as rounded, in the units of `rows`.
+    clusters : the one or two groupings within which the noise may be correlated.
+    absorbed : the factors whose effects are fitted without dummies.
+    absorbed_rank : how many free effects, the constant included, have been taken out of X.
+    hac : over how many lags the noise may be correlated, or True to choose them.
     """
 
     rows: Rows
@@ -36,6 +42,10 @@ class Data:
     weighted_by: dict[str, str | None] = field(default_factory=dict)
     weight_unit: float = 1.0
     step: float = 0.0
+    clusters: tuple[Grouping, ...] = ()
+    absorbed: tuple[Grouping, ...] = ()
+    absorbed_rank: int = 0
+    hac: int | None = None
 
     @classmethod
     def encoded(cls, rows: Rows, found: Any) -> "Data":
@@ -74,13 +84,26 @@ class Data:
             raise ValueError(message)
 
     def resampled(self, index: Indices, counts: Floats | None) -> "Data":
-        """The rows at `index`, each seen `counts` times."""
+        """The rows at `index`, each seen `counts` times.
+
+        With clusters, a row that comes again is part of a new copy of its cluster. That copy is a
+        cluster of its own, and has its own levels of the effects that are nested in it.
+        """
         rows, weights = self.rows, counts
         if rows.weights is not rows.counts:
             weights = rows.relative_weights[index] * (1.0 if counts is None else counts)
         drawn = Rows(take_rows(rows.X, index), rows.y[index], weights, counts)
         sigma = None if self.sigma is None else self.sigma[index]
-        return replace(self, rows=drawn, labels=None, kept=None, sigma=sigma)
+
+        def taken(each: Grouping) -> Grouping:
+            if self.clusters and each.is_nested_in(self.clusters[0]):
+                return each.take(index).split(_earlier_repeats(index))
+            return each.take(index)
+
+        data = replace(self, rows=drawn, labels=None, kept=None, sigma=sigma)
+        data.clusters = tuple(map(taken, self.clusters))
+        data.absorbed = tuple(map(taken, self.absorbed))
+        return data
 
     def undivided(self, values: Matrix) -> Matrix:
         """Responses, fitted values or residuals of `rows`, in the units of y."""
@@ -127,6 +150,7 @@ def prepare(
     weighting: Weighting = NO_WEIGHTING,
     intercept: bool = True,
     missing: str = "raise",
+    labelling: Labelling = NO_LABELLING,
 ) -> Data:
     """Validate arrays, frames or a formula, and add the intercept.
 
@@ -135,13 +159,19 @@ def prepare(
     if intercept not in (True, False):
         raise ValueError(f"intercept must be True or False, not {intercept!r}")
     if is_dask(X) or is_dask(y) or is_dask(data):
+        if labelling.given():
+            raise ValueError(f"{next(iter(labelling.given()))} is not supported on Dask data")
         return _prepare_dask(X, y, data, weighting, intercept, missing)
     if missing != "raise" or data is not None or _is_table(X) or _is_table(y):
-        found, vectors = encode_weighted(X, y, data, weighting, intercept, missing)
+        found, vectors, groups = encode_weighted(
+            X, y, data, weighting, labelling, intercept, missing
+        )
         X = validation.design_matrix(found.X)
         y = validation.row_vector(found.y, "y", X.shape[0])
         validation.check_rows(X, y, None)
-        return _weighted(Data.encoded(Rows(X, y), found), vectors, weighting)
+        encoded = Data.encoded(Rows(X, y), found)
+        encoded.clusters, encoded.absorbed = groups
+        return _weighted(encoded, vectors, weighting)
     if y is None:
         raise ValueError("y is missing: give X and y, or a formula and data=")
     X = _regressors(X)
@@ -149,6 +179,10 @@ def prepare(
     y = owned(validation.row_vector(y, "y", X.shape[0]))
     validation.check_finite(y, "y")
     plain = Data(Rows(X, y), bool(intercept))
+    if labelling.cluster is not None or labelling.absorb is not None:
+        import pandas as pd
+
+        plain.clusters, plain.absorbed = labelling.checked(pd.DataFrame(index=range(len(y))))
     if weighting.weights is None and weighting.counts is None and weighting.sigma is None:
         return plain
     return _weighted(plain, weighting.checked(len(y)), weighting)
@@ -183,6 +217,13 @@ def _weighted(data: Data, vectors: Weighting, given: Weighting) -> Data:
     data.rows.mean_weight = 1.0
     data.sigma, data.weighted_by = vectors.sigma, given.sources()
     return data
+
+
+def _earlier_repeats(index: Indices) -> Indices:
+    """For each entry, how many earlier ones are equal to it."""
+    order, repeats = np.argsort(index, kind="stable"), np.empty_like(index)
+    repeats[order] = np.arange(len(index)) - np.searchsorted(index[order], index[order])
+    return repeats
 
 
 def _is_table(value: Any) -> bool:

@@ -14,6 +14,8 @@ from cvx_robust.estimators.data import Data, prepare
 from cvx_robust.estimators.estimates import Estimates, joined
 from cvx_robust.estimators.fit import Fit, Fits
 from cvx_robust.estimators.inference.covariance import COVARIANCES, PENALTIES
+from cvx_robust.estimators.inference.dependence import checked_lags
+from cvx_robust.estimators.labelling import Labelling
 from cvx_robust.estimators.mending import mend_each
 from cvx_robust.estimators.methods import METHODS
 from cvx_robust.estimators.weighting import Weighting
@@ -35,6 +37,9 @@ def fit(
     data: Any = None,
     missing: str = "raise",
     cov: str = "sandwich",
+    cluster: Any = None,
+    hac: int | bool | None = None,
+    absorb: Any = None,
     **options: Any,
 ) -> Fit:
     """Fit a linear model that resists outliers.
@@ -66,6 +71,15 @@ def fit(
     cov : "sandwich" or "classical"
         The default allows for uneven noise and few rows. "classical" is the formula of lm, rlm,
         RLM and lmrob.
+    cluster : array, series or column name, or a list of two, optional
+        Labels of groups within which the noise may be correlated. The covariance, tests and
+        bootstrap allow for that, and the coefficients stay as they are.
+    hac : int or True, optional
+        For rows in the order of time: over how many lags the noise may be correlated. True
+        chooses them.
+    absorb : array, series or column name, or a list of them, optional
+        Factors with an effect for each level, fitted without dummies. A formula may name them
+        after a bar, as in ``"y ~ x | firm + year"``. `coef` then holds the slopes alone.
     **options
         - "quantile": `tau`. "bpdn": `lam`. "l0": `k`.
         - "ht", "rm": `start`. The default "lts" iterates to a fixed point from a trimmed fit;
@@ -89,7 +103,11 @@ def fit(
     (array([1., 2.]), array([ 3, 17]))
     """
     weighting = _checked_method(method, options, cov, Weighting(weights, counts, sigma))
-    result = fit_data(prepare(X, y, data, weighting, intercept, missing), method, options, cov)
+    prepared = prepare(X, y, data, weighting, intercept, missing, Labelling(cluster, absorb))
+    prepared.hac = checked_lags(hac, prepared)
+    if prepared.absorbed:
+        raise ValueError("absorb is not supported yet")
+    result = fit_data(prepared, method, options, cov)
     if result.estimates.collinear:
         warn_collinear(result.estimates.collinear, result.names)
     if not result.converged:

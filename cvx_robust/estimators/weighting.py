@@ -10,6 +10,7 @@ import numpy as np
 from cvx_robust.data import validation
 from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.rows import owned
+from cvx_robust.estimators.labelling import Labelling
 from cvx_robust.numerics.arrays import Floats, Indices, is_dask
 
 
@@ -90,29 +91,41 @@ def per_row(values: Any, role: str, n_rows: int, missing: str = "raise") -> Floa
 
 
 def encode_weighted(
-    X: Any, y: Any, data: Any, weighting: Weighting, intercept: bool, missing: str
-) -> tuple[Any, Weighting]:
-    """`frames.encode`, and the weighting of the rows that it keeps.
+    X: Any,
+    y: Any,
+    data: Any,
+    weighting: Weighting,
+    labelling: Labelling,
+    intercept: bool,
+    missing: str,
+) -> tuple[Any, Weighting, Labelling]:
+    """`frames.encode`, and the weighting and labelling of the rows that it keeps.
 
-    A column that is named for the weighting is no predictor, unless a formula asks for it.
+    A column that is named for either is no predictor, unless a formula asks for it.
     """
     from cvx_robust.frames import encode
     from cvx_robust.frames.tables import as_frame, companion, shared_labels
 
     table, common = data if isinstance(X, str) else X, {"intercept": intercept, "missing": missing}
-    if table is None or (weighting.counts is None and weighting.sigma is None):
+    is_plain = weighting.counts is None and weighting.sigma is None and not labelling.given()
+    if table is None or is_plain:
         found = encode(X, y, data=data, weights=weighting.weights, **common)  # type: ignore[arg-type]
-        return found, Weighting(found.weights)
+        return found, Weighting(found.weights), Labelling((), ())
     frame, given = as_frame(table, "data" if isinstance(X, str) else "X"), weighting.given()
     shared_labels(X=table, y=y, **given)
     columns = {role: companion(values, frame, role) for role, values in given.items()}
     vectors = Weighting(**columns).checked(len(frame), missing)
+    groupings = labelling.checked(frame, missing, X=table, y=y)
     names = [name for name in weighting.sources().values() if name is not None]
+    names += labelling.column_names(frame)
     if isinstance(X, str):
         unused = [name for name in names if not re.search(rf"(?<!\w){re.escape(name)}(?!\w)", X)]
         data = frame.drop(columns=unused)
     elif names:
         X = frame.drop(columns=names)
-    gaps = np.where(np.isnan(list(vectors.given().values())).any(axis=0), np.nan, 1.0)
-    found = encode(X, y, data=data, weights=gaps, **common)  # type: ignore[arg-type]
-    return found, vectors.at(found.kept)
+    gaps = np.any([*map(np.isnan, vectors.given().values()), *groupings.gaps()], axis=0)
+    marks = np.where(gaps, np.nan, 1.0) if gaps.any() else None
+    found = encode(X, y, data=data, weights=marks, **common)  # type: ignore[arg-type]
+    if found.n_dropped:
+        vectors, groupings = vectors.at(found.kept), groupings.at(found.kept)
+    return found, vectors, groupings
