@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 TINY = 1e-11  # a scale under this share of y may be rounding error
 
 _SAMPLE = 20_000
+_FEW_CLUSTERS = 20  # under which intervals are often too short (Cameron and Miller)
 _LISTED = 5
 _ZERO_SCALE = 1e-140  # above the least scale of any method, which y = 0 gives
 
@@ -32,6 +33,16 @@ def cautions_of(fit: "Fit") -> list[str]:
     return fit.breakdowns() if fit.scale else _exact_majority(fit)
 
 
+def cluster_cautions(fit: "Fit") -> list[str]:
+    """A sentence on each way of clustering that has few clusters."""
+    counts = fit.dependence.n_clusters if fit.data.clusters and fit.dependence else {}
+    return [
+        f"the intervals are rough: {name} has only {count} cluster{'s' * (count != 1)}"
+        for name, count in counts.items()
+        if count < _FEW_CLUSTERS
+    ]
+
+
 def warn_unconverged(estimates: Estimates, remedies: str = "") -> None:
     """Tell the caller's caller how many of the fits did not converge."""
     failed, total = np.count_nonzero(~estimates.converged), len(estimates.converged)
@@ -43,6 +54,8 @@ def warn_unconverged(estimates: Estimates, remedies: str = "") -> None:
 def warn_of_fit(fit: "Fit", stacklevel: int) -> None:
     """Warn of each caution. A scale that the fit did not need is found only if it may be 0."""
     rows, scale = fit.data.rows, fit.estimated_scale
+    if any(len(each.levels) < _FEW_CLUSTERS for each in fit.data.clusters):
+        warnings.warn("; ".join(cluster_cautions(fit)), FitWarning, stacklevel=stacklevel)
     if math.isnan(scale):
         may_be_exact = not rows.is_dask and often_exact(rows.y, fit.scaled_residuals)
         if not may_be_exact:

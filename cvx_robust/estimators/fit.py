@@ -16,6 +16,9 @@ from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score
 from cvx_robust.estimators.inference import covariance, diagnostics, flags, prediction
 from cvx_robust.estimators.inference.bootstrap import bootstrap
+from cvx_robust.estimators.inference.dependence import Dependence, dependence_of
+from cvx_robust.estimators.inference.hypotheses import Wald, wald_test
+from cvx_robust.estimators.inference.publishing import Publishable
 from cvx_robust.estimators.inference.summary import summary
 from cvx_robust.estimators.mending import mended
 from cvx_robust.estimators.noise import Noise
@@ -27,7 +30,7 @@ if TYPE_CHECKING:
     from cvx_robust.estimators.methods.base import Method
 
 
-class Fit(Tabular):
+class Fit(Tabular, Publishable):
     """A fitted model. What is derived from the coefficients is computed when first asked for.
 
     Attributes
@@ -72,6 +75,11 @@ class Fit(Tabular):
         import pandas as pd
 
         return pd.Series(self.coef, index=self.names, name="coef")
+
+    @property
+    def effects(self) -> dict[str, Any]:
+        """For each absorbed factor, a pandas series with the effect of each level."""
+        return {}
 
     @property
     def fitted(self) -> Matrix:
@@ -227,6 +235,10 @@ class Fit(Tabular):
         """A sentence on each category whose effect rests on a small part of its rows."""
         return category_cautions(self)
 
+    def effects_notes(self) -> list[str]:
+        """What the summary says of absorbed effects."""
+        return []
+
     def to_frame(self) -> Any:
         """Each used row's fitted value, residual, weight and flag, under its label."""
         import pandas as pd
@@ -236,6 +248,11 @@ class Fit(Tabular):
         )
         columns = {"fitted": self.fitted, "residual": self.residuals, "weight": self.weights}
         return pd.DataFrame(columns | {"outlier": self.is_outlier}, index=self.data.labels)
+
+    @cached_property
+    def dependence(self) -> Dependence | None:
+        """The `n_clusters` or `lags` for which the inference allows, if any."""
+        return dependence_of(self)
 
     @cached_property
     def uncertainty(self) -> covariance.Uncertainty:
@@ -260,6 +277,14 @@ class Fit(Tabular):
     def conf_int(self, level: float = 0.95) -> Floats:
         """Confidence intervals of the coefficients, of shape (p, 2)."""
         return self.uncertainty.interval(self.coef, self.stderr, level, self.uncertainty.dof)
+
+    def test(self, hypothesis: str | list[str]) -> Wald:
+        """Wald's test of linear equations in the coefficients, such as ``"a = b, c = 0"``.
+
+        The name of a category stands for each of its coefficients, and "= 0" may be left out. The
+        result has `statistic`, `df` and `pvalue`.
+        """
+        return wald_test(self, hypothesis)
 
     def predict(
         self,

@@ -12,6 +12,7 @@ from cvx_robust import losses
 from cvx_robust.estimators.inference.sums import (
     TIED_QUANTILE,
     Covariance,
+    Linearised,
     NoCovariance,
     Sums,
     epanechnikov,
@@ -126,6 +127,15 @@ def powell(fit: "Fit", sums: Sums) -> Covariance:
     return Covariance(inner, dof, dof, "Powell's kernel")
 
 
+def linearised(fit: "Fit", sums: Sums) -> Linearised:
+    """The rows' own scores and slopes, as R's sandwich takes them."""
+    psi, slope = _psi_and_slope(fit, sums)
+    if fit.score.loss.kind in (loss_formulas.SKIP, loss_formulas.RANDOM):  # ψ′ misses their jumps
+        loss = fit.score.loss
+        slope = sums.secant(loss, fit.standardized, min(sums.bandwidth, loss.c / 2))
+    return Linearised(psi, _bread(fit, sums, slope), fit.scale)
+
+
 def _dof(sums: Sums, rejected: float = 0) -> float:
     dof = sums.n - sums.rank - rejected
     if dof <= 0:
@@ -157,7 +167,7 @@ def _bread(fit: "Fit", sums: Sums, slope: Matrix) -> Floats:
 def _meat(fit: "Fit", sums: Sums, psi: Matrix) -> Floats:
     """The sum with ψ², but with its mean where rows are too few to show their own noise."""
     prior = fit.score.factors()[0]
-    alone = sums.distances(inverse_of(sums.gram(fit.weights))) * fit.weights > _ALONE
+    alone = sums.distances(fit.weights) * fit.weights > _ALONE
     mean, share = sums.means((psi / prior) ** 2, fit.weights / prior)
     typical = mean / share * prior * fit.weights
     return sums.meat(np.where(alone | sums.in_rare_category(), np.maximum(typical, psi**2), psi**2))

@@ -2,12 +2,14 @@
 
 import math
 import warnings
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from cvx_robust.data.validation import number_in
 from cvx_robust.estimators.cautions import FitWarning
+from cvx_robust.estimators.inference.correlated import correlated
 from cvx_robust.estimators.inference.sums import NoCovariance, Sums
 from cvx_robust.numerics.arrays import MAX_COLUMNS, Floats, Mask, Matrix, dense
 
@@ -26,6 +28,7 @@ class Uncertainty(NamedTuple):
     dof, residual_dof : t's degrees of freedom for each coefficient, and for predictions.
     note : which covariance it is, or why there is none.
     doubt : why the intervals may not hold their level, or "".
+    basis : the change of variables in which the covariance was found.
     """
 
     root: Floats
@@ -34,6 +37,7 @@ class Uncertainty(NamedTuple):
     residual_dof: float
     note: str
     doubt: str = ""
+    basis: Any = None
 
     def errors(self) -> Floats:
         """The root of the covariance's diagonal."""
@@ -86,12 +90,14 @@ def _estimated(fit: "Fit") -> Uncertainty:
         raise NoCovariance("in an exact fit the residuals say nothing of the noise")
     sums, method = Sums(fit), fit.estimator
     estimator = method.classical_covariance if fit.cov_type == "classical" else method.covariance
+    if fit.dependence is not None:
+        estimator = partial(correlated, dependence=fit.dependence)
     inner, dof, residual_dof, name, doubt = estimator(fit, sums)
     values, vectors = np.linalg.eigh((inner + inner.T) / 2)
     T = dense(sums.basis.T)
     root = T @ (vectors * np.sqrt(np.maximum(values, 0.0)))
     note = f"covariance: {fit.cov_type} ({name})"
-    return Uncertainty(root, np.asarray(root.any(axis=1)), dof, residual_dof, note, doubt)
+    return Uncertainty(root, np.asarray(root.any(axis=1)), dof, residual_dof, note, doubt, T)
 
 
 def _unknown(fit: "Fit", cause: str) -> Uncertainty:

@@ -1,12 +1,141 @@
-"""The covariance where the noise is correlated within clusters, or over time."""
+"""The variance M of a sum of scores that are correlated within clusters, or over time.
 
-from typing import Any
+M sums SSᵀ over groups of rows, where S is a group's total score. The groups are one of:
+
+- Clusters (Liang and Zeger), with the factor G/(G − 1)·(N − 1)/(N − K). For two ways, M is that of
+  the first plus that of the second less that of their crossing (Cameron, Gelbach and Miller), and
+  G is the smaller number.
+- All windows of L + 1 consecutive rows, with the factor 1/(L + 1). That is Newey and West's sum
+  over L lags, with Bartlett's weights.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from cvx_robust.data.groupings import Grouping
 from cvx_robust.data.messages import Keyword, Message
+from cvx_robust.data.rows import Block, Rows
 from cvx_robust.data.validation import whole_number
 from cvx_robust.estimators.data import Data
+from cvx_robust.numerics.arrays import Floats, Indices, Matrix, dense
+
+if TYPE_CHECKING:
+    from cvx_robust.estimators.fit import Fit
+
+_MOST_CORRELATION = 0.97  # of successive scores, beyond which Andrews' rule grows without bound
+_ROUNDING = 1e-10  # of a matrix's trace: a negative eigenvalue within it may be 0
+
+PerBlock = Callable[..., Matrix]  # from a block, and its parts of some vectors, to a matrix of rows
+
+
+@dataclass(frozen=True, eq=False)
+class Clusters:
+    """Groups that share no rows, with codes below `size`."""
+
+    rows: Rows
+    codes: Indices
+    size: int
+    overlap = 1
+
+    def totals(self, function: PerBlock, *vectors: Matrix) -> Floats:
+        """Each group's sum of the function's rows, in one pass."""
+        parts = self.rows.map(partial(_by_code, function), self.codes, *vectors)
+        found = np.zeros((self.size, parts[0][1].shape[1]))
+        for codes, sums in parts:
+            found[codes] += sums
+        return found
+
+    @cached_property
+    def observations(self) -> Floats:
+        """How many each group has. Rows without weight have none."""
+        counts = self.rows.counts
+        return self.totals(_observations, *([] if counts is None else [counts]))[:, 0]
+
+    def crossed(self, other: "Clusters") -> "Clusters":
+        """The groups of rows that share both labels."""
+        pairs, codes = np.unique(self.codes * other.size + other.codes, return_inverse=True)
+        return Clusters(self.rows, codes, len(pairs))
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """Every run of `overlap` rows with weight, those that reach over the ends included."""
+
+    rows: Rows
+    overlap: int
+
+    def totals(self, function: PerBlock, *vectors: Matrix) -> Floats:
+        """Each window's sum of the function's rows."""
+        series = np.concatenate([dense(part) for part in self.rows.map(function, *vectors)])
+        running = np.cumsum(series[self.rows.whole().row_weights() > 0], axis=0)
+        found = np.pad(running, ((0, self.overlap - 1), (0, 0)), "edge")
+        found[self.overlap :] -= running[:-1]
+        return found
+
+    @cached_property
+    def observations(self) -> Floats:
+        """How many each window has."""
+        return self.totals(_observations)[:, 0]
+
+
+class Dependence(NamedTuple):
+    """The one or two `ways` in which a fit's rows are grouped.
+
+    Attributes
+    ----------
+    factor : the small-sample factor on M.
+    dof : the usual degrees of freedom of Student's t, which are G − 1 or N − K.
+    n_clusters : by the name of each way.
+    lags : L, or None for clusters.
+    """
+
+    ways: list[Any]
+    factor: float
+    dof: float
+    n_clusters: dict[str, int]
+    lags: int | None = None
+
+    def meat(self, scores: PerBlock, *vectors: Matrix) -> tuple[Floats, bool]:
+        """M, from the rows' scores with their weights in them, and whether it was mended.
+
+        Two ways can make it negative in some directions, which then get that of their crossing.
+        """
+        ways = self.ways if len(self.ways) == 1 else [*self.ways, Clusters.crossed(*self.ways)]
+        sums = (way.totals(scores, *vectors) for way in ways)
+        meats = [self.factor * each.T @ each for each in sums]
+        if len(meats) == 1:
+            return meats[0], False
+        first, second, crossed = meats
+        values, axes = np.linalg.eigh(first + second - crossed)
+        negative = values < -_ROUNDING * np.trace(crossed)
+        values[negative] = np.einsum("ij,ij->j", axes, crossed @ axes)[negative]
+        return (axes * values) @ axes.T, bool(negative.any())
+
+    def __str__(self) -> str:
+        if self.lags is not None:
+            return f"Newey-West, {self.lags} lag{'s' * (self.lags != 1)}"
+        ways = (f"{name} ({count:,})" for name, count in self.n_clusters.items())
+        return f"clustered by {' and '.join(ways)}"
+
+
+def dependence_of(fit: "Fit") -> Dependence | None:
+    """That of the fit's `cluster` or `hac`, or None for independent rows."""
+    data, rows, n = fit.data, fit.data.rows, fit.data.rows.n_observations
+    if data.hac is not None:
+        lags = _chosen_lags(fit) if data.hac is True else data.hac
+        return Dependence([Windows(rows, lags + 1)], 1 / (lags + 1), n - fit.rank, {}, lags)
+    if not data.clusters:
+        return None
+    ways = [Clusters(rows, each.codes, len(each.levels)) for each in data.clusters]
+    counts = [int(np.count_nonzero(way.observations)) for way in ways]
+    g, names = min(counts), [each.name for each in data.clusters]
+    factor = g / max(g - 1, 1) * (n - 1) / max(n - _parameters(fit), 1)
+    return Dependence(ways, factor, g - 1, dict(zip(names, counts, strict=True)))
 
 
 def checked_lags(hac: Any, data: Data) -> int | None:
@@ -15,8 +144,8 @@ def checked_lags(hac: Any, data: Data) -> int | None:
         return None
     obstacles = {
         "on Dask data": data.rows.is_dask,
-        "with clusters: cluster by unit, or by unit and time": data.clusters,
-        "with counts, which have no order in time": data.rows.counts is not None,
+        "with clusters: for a panel, cluster by unit, or by unit and time": data.clusters,
+        "with counts, which have no order in time": "counts" in data.weighted_by,
     }
     for obstacle, applies in obstacles.items():
         if applies:
@@ -28,3 +157,44 @@ def checked_lags(hac: Any, data: Data) -> int | None:
         rest = f" must be less than the {data.rows.n_weighted} rows, not {lags}"
         raise ValueError(Message(Keyword("hac"), rest))
     return lags
+
+
+def _chosen_lags(fit: "Fit") -> int:
+    """Twice Andrews' number for AR(1) scores, and at most N/4.
+
+    His minimises the variance's squared error, but an interval suffers more from its bias. No
+    coefficient's scores are more correlated than the weighted residuals are.
+    """
+    scores = (fit.standardized * fit.weights)[fit.data.rows.whole().row_weights() > 0]
+    n, scores = len(scores), scores - scores.mean()
+    rho = min(abs(scores[1:] @ scores[:-1]) / (scores @ scores or 1.0), _MOST_CORRELATION)
+    return min(math.floor(2 * 1.1447 * (4 * n * rho**2 / (1 - rho**2) ** 2) ** (1 / 3)), n // 4)
+
+
+def _parameters(fit: "Fit") -> float:
+    """K, as fixest counts it: without the effects that are nested in clusters."""
+    data = fit.data
+    if not data.absorbed:
+        return fit.rank
+    used = np.flatnonzero(data.rows.whole().row_weights())
+    clusters = [each.take(used) for each in data.clusters]
+
+    def free(factor: Grouping) -> int:
+        return 0 if any(map(factor.is_nested_in, clusters)) else len(factor.levels) - 1
+
+    count = fit.rank - data.absorbed_rank + 1 + sum(free(each.take(used)) for each in data.absorbed)
+    return count if count < data.rows.n_observations else fit.rank  # it counts redundant levels
+
+
+def _by_code(
+    function: PerBlock, block: Block, codes: Indices, *parts: Floats
+) -> tuple[Indices, Floats]:
+    from scipy.sparse import csc_array
+
+    seen, positions = np.unique(codes, return_inverse=True)
+    members = csc_array((np.ones(len(codes)), positions, np.arange(len(codes) + 1)))
+    return seen, dense(members @ function(block, *parts))
+
+
+def _observations(block: Block, counts: Any = 1.0) -> Floats:
+    return ((block.row_weights() > 0) * counts)[:, None]

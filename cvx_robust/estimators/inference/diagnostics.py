@@ -9,7 +9,7 @@ from cvx_robust.data.rounding import RELATIVE_ERROR, SAMPLE, coarse_step
 from cvx_robust.data.rows import Block, Rows, totals
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.limits import ROUNDING_MARGIN
-from cvx_robust.numerics.arrays import Floats, Indices, Mask, dense
+from cvx_robust.numerics.arrays import MAX_COLUMNS, Floats, Indices, Mask, dense
 from cvx_robust.numerics.order import quantile, spread_indices
 from cvx_robust.numerics.whitening import whiten
 from cvx_robust.problems import scales
@@ -112,6 +112,8 @@ def durbin_watson(fit: "Fit", robust: bool) -> DurbinWatson:
     if not r.any() or not (fit.scale or (fit.is_outlier & used).any()):
         return DurbinWatson(*[math.nan] * 4)
     statistic = durbin_watson_statistic(r)
+    if fit.data.absorbed or rows.p > min(len(r), MAX_COLUMNS):  # the moments need the whole design
+        return DurbinWatson(statistic, *[math.nan] * 3)
     mean, variance = _null_moments(rows.X[_runs(index, rows.p)], len(r))
     if not variance > _NO_VARIANCE:
         return DurbinWatson(statistic, *[math.nan] * 3)

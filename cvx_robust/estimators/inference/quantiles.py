@@ -5,7 +5,7 @@ and how it differs between rows from the noise model and a kernel (Powell).
 """
 
 from statistics import NormalDist
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,15 +13,17 @@ from cvx_robust.data import rounding
 from cvx_robust.estimators.inference.sums import (
     TIED_QUANTILE,
     Covariance,
+    Linearised,
     NoCovariance,
     Sums,
     epanechnikov,
     hall_sheather,
     inverse_of,
     leverage_excess,
+    sandwich_of,
 )
 from cvx_robust.estimators.limits import LEAST_FACTOR, ROUNDING_MARGIN
-from cvx_robust.numerics.arrays import Matrix
+from cvx_robust.numerics.arrays import Floats, Matrix
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
@@ -45,10 +47,64 @@ class Neighbours(NamedTuple):
     density: float
 
 
+class Densities(NamedTuple):
+    """The noise's density at the quantile, for each row.
+
+    Attributes
+    ----------
+    on : whether the row is on the fit.
+    doubts : the relative variance of each row's density.
+    noise : what the error of their average adds to the inverse of the degrees of freedom.
+    rounding : the covariance that ties add.
+    """
+
+    values: Matrix
+    on: Matrix
+    leverage: Matrix
+    doubts: Matrix
+    noise: float
+    rounding: Floats
+    doubt: str
+
+
 def quantile_sandwich(fit: "Fit", sums: Sums) -> Covariance:
     """The sandwich of the L1 loss, or of any quantile's."""
-    score, n, p = fit.score, sums.n, sums.rank
-    levels = fit.row_noise / fit.scale if fit.scale else 1.0
+    tau, n, p, found = fit.score.tau, sums.n, sums.rank, _densities(fit, sums)
+    prior, spread = fit.score.factors()
+    factor = prior * spread
+    # Uneven noise that went unseen matters most where few columns decide the leverage.
+    power = max(3 - 4 * p / n, 2) if np.isscalar(_levels(fit)) else 1
+    excess = leverage_excess(1 - found.leverage, 1 - p / n) ** power
+    excess = np.where(found.leverage < 0.99, excess, 1.0)  # alone in a category, it is not far out
+    bread, meat = sums.bread_and_meat(found.values * factor, tau * (1 - tau) * factor**2 * excess)
+    inverse = inverse_of(bread)
+    concentration = sums.concentration(inverse, factor**2, found.doubts)
+    dof = np.maximum(1 / (concentration + found.noise), 1.0)
+    inner = inverse @ meat @ inverse + found.rounding
+    return Covariance(inner, dof, n - p, "from local densities", found.doubt)
+
+
+def quantile_linearised(fit: "Fit", sums: Sums) -> Linearised:
+    """The scores τ − [r < 0]. Rows on the fit show no sign, and count as independent."""
+    tau, found = fit.score.tau, _densities(fit, sums)
+    prior, spread = fit.score.factors()
+    factor = prior * spread
+    scores = (tau - (fit.scaled_residuals < 0)) * ~found.on
+    total, share = sums.means(scores * factor, found.on * factor)
+    balance = np.clip(-total / share, tau - 1, tau) if share else 0.0
+    unsigned = (tau - balance) * (1 - tau + balance) * found.on * factor**2
+    bread, meat = sums.bread_and_meat(found.values * factor, unsigned)
+    unseen = sandwich_of(bread, meat) + found.rounding
+    scores = (scores + balance * found.on) * factor
+    return Linearised(scores, bread, 1.0, unseen, found.noise, found.doubt)
+
+
+def _levels(fit: "Fit") -> Any:
+    return fit.row_noise / fit.scale if fit.scale else 1.0
+
+
+def _densities(fit: "Fit", sums: Sums) -> Densities:
+    tau, n, p, levels = fit.score.tau, sums.n, sums.rank, _levels(fit)
     z = fit.scaled_residuals / levels
     slack = min(ROUNDING_MARGIN * fit.rounding + _ON_FIT * fit.scale, fit.scale / 100 or np.inf)
     on = abs(fit.scaled_residuals) <= slack
@@ -65,29 +121,17 @@ def quantile_sandwich(fit: "Fit", sums: Sums) -> Covariance:
     # The fewer rows like it lie in the window, the more a row's density is the average one.
     plain = inverse_of(sums.gram(1.0))
     share = (near.rows + near.ties) / (n - p)
-    leverage = sums.distances(plain)
+    leverage = sums.distances(1.0, plain)
     trust = share / (share + leverage)
     densities = (trust * own + 1 - trust) * near.density / levels
 
-    prior, spread = score.factors()
-    factor = prior * spread
-    # Uneven noise that went unseen matters most where few columns decide the leverage.
-    power = max(3 - 4 * p / n, 2) if np.isscalar(levels) else 1
-    excess = leverage_excess(1 - leverage, 1 - p / n) ** power
-    excess = np.where(leverage < 0.99, excess, 1.0)  # alone in a category, it lies no further out
-    squares = score.tau * (1 - score.tau) * factor**2 * excess
-    bread, meat = sums.bread_and_meat(densities * factor, squares)
-    inverse = inverse_of(bread)
-    inner = inverse @ meat @ inverse
-    # On ties the fit sticks to a recorded value, which is off by its rounding however many agree.
-    inner += near.ties / (near.ties + p) * step**2 / 12 * n / p * plain
-
     doubts = 0.6 * sums.mean((own - 1) ** 2) * trust**2
-    concentration = sums.concentration(inverse, factor**2, doubts)
     # A quantile with few rows beyond it has a skewed error, which heavier tails make up for.
-    skew = min(0.4 * (1 - 2 * score.tau) ** 2 / (n * min(score.tau, 1 - score.tau)), 0.5)
-    dof = np.maximum(1 / (concentration + 0.7 / (near.rows + near.ties) + skew), 1.0)
-    return Covariance(inner, dof, n - p, "from local densities", _doubt(fit, sums, near))
+    skew = min(0.4 * (1 - 2 * tau) ** 2 / (n * min(tau, 1 - tau)), 0.5)
+    noise = 0.7 / (near.rows + near.ties) + skew
+    # On ties the fit sticks to a recorded value, which is off by its rounding however many agree.
+    stuck = near.ties / (near.ties + p) * step**2 / 12 * n / p * plain
+    return Densities(densities, on, leverage, doubts, noise, stuck, _doubt(fit, sums, near))
 
 
 def _neighbours(fit: "Fit", sums: Sums, z: Matrix, on: Matrix) -> Neighbours:

@@ -54,7 +54,7 @@ def sandwich(fit: "Fit", sums: Sums, caution: Caution = SMOOTH) -> Covariance:
     u, levels = fit.standardized / spread, fit.row_noise / fit.scale
     psi, own = sums.each(loss.psi, u) * spread, _slopes(loss, sums, u, levels) * prior
     # `distance` is the variance of a row's fitted value over that of the noise.
-    distance = sums.distances(inverse_of(sums.gram(weights)))
+    distance = sums.distances(weights)
     leverage = np.minimum(distance * weights, 1.0)
     free, is_even = np.maximum(1 - leverage, LEAST_FREE), np.isscalar(levels)
     # What ψ′ and ψ² should be, up to a factor, and how far that is to stand in for the row's ψ².

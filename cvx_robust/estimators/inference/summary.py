@@ -4,36 +4,60 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cvx_robust.data.messages import Message, Wording
+from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.cautions import cautions_of
+from cvx_robust.estimators.inference.publishing import coef_columns
+from cvx_robust.numerics.arrays import Mask
 from cvx_robust.tables import Table
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
 
 _LISTED = 12  # outliers named in the summary
+_LONG = 25  # coefficients, beyond which some are folded
+_MOST_LEVELS = 5  # coefficients of one term that a long summary lists
+_REJECTED = 0.05  # the p-value of Durbin and Watson's test under which hac is suggested
 
 
 def summary(fit: "Fit", level: float) -> Table:
     """The coefficients with their inference, then the diagnostics."""
-    data, ends = fit.data, fit.conf_int(level)
+    data, columns = fit.data, list(coef_columns(fit, level).values())
     dropped = f" ({data.n_dropped:,} more dropped for missing values)" if data.n_dropped else ""
     settings = ", ".join(_setting(name, value) for name, value in fit.settings.items())
     title = [f"Fit of {data.target} by {fit.method!r} on {data.rows.n:,} rows{dropped}"]
     header = ["", "coef", "std err", "t", "p", f"{50 - 50 * level:.4g}%", f"{50 + 50 * level:.4g}%"]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        t = fit.coef / fit.stderr
-    columns = [
-        fit.names,
-        [_number(x, ".6g") for x in fit.coef],
-        [_number(x, ".4g") for x in fit.stderr],
-        [_number(x, ".2f") for x in t],
-        [_pvalue(x) for x in fit.pvalues],
-        *([_number(x, ".6g") for x in end] for end in ends.T),
-    ]
-    rows = [list(row) for row in zip(*columns, strict=True)]
+    shown, folds = _folded(fit)
+    names, rows = fit.names, []
+    for j in np.flatnonzero(shown):
+        coef, stderr, t, p, *ends = (column[j] for column in columns)
+        cells = [_number(coef, ".6g"), _number(stderr, ".4g"), _number(t, ".2f"), _pvalue(p)]
+        rows.append([names[j], *cells, *(_number(end, ".6g") for end in ends)])
     if fit.penalty:
         header, rows = header[:2], [row[:2] for row in rows]
-    return Table([*title, settings] if settings else title, header, rows, _notes(fit))
+    return Table([*title, settings] if settings else title, header, rows, [*folds, *_notes(fit)])
+
+
+def _folded(fit: "Fit") -> tuple[Mask, list[str]]:
+    """The coefficients to list, and a note on each group of others."""
+    shown, notes = np.ones(len(fit.coef), dtype=bool), []
+    if len(shown) <= _LONG:
+        return shown, notes
+    if fit.penalty and not fit.coef.all():
+        shown = fit.coef != 0
+        notes.append(f"not listed: {np.count_nonzero(~shown):,} coefficients that are 0")
+    for term, columns in (fit.data.terms or {}).items():
+        if (count := np.count_nonzero(shown[columns])) > _MOST_LEVELS:
+            shown[columns] = False
+            notes.append(f"not listed: {count:,} coefficients of {term}{_joint_test(fit, term)}")
+    return shown, notes
+
+
+def _joint_test(fit: "Fit", term: str) -> str:
+    try:
+        return f" (all 0? p: {_pvalue(fit.test(term).pvalue)})"
+    except ValueError:  # they have no covariance, or a singular one
+        return ""
 
 
 def _notes(fit: "Fit") -> list[str]:
@@ -41,7 +65,12 @@ def _notes(fit: "Fit") -> list[str]:
     outcome = f"converged in {steps}" if fit.converged else f"NOT CONVERGED after {steps}"
     r_squared = f"{fit.estimator.r_squared_name} {_number(fit.r_squared, '.4f')}"
     notes = [f"scale {fit.scale:.5g}, {r_squared}, {outcome}"]
-    notes += [*_noise_notes(fit), _outlier_note(fit), *_durbin_watson_notes(fit)]
+    notes += [
+        *fit.effects_notes(),
+        *_noise_notes(fit),
+        _outlier_note(fit),
+        *_durbin_watson_notes(fit),
+    ]
     notes += [fit.uncertainty.note, *cautions_of(fit)]
     notes += [f"collinear: {', '.join(fit.names[j] for j in g)}" for g in fit.estimates.collinear]
     return notes + ([fit.uncertainty.doubt] if fit.uncertainty.doubt else [])
@@ -83,7 +112,13 @@ def _durbin_watson_notes(fit: "Fit") -> list[str]:
     shown = [
         f"{how}{t.statistic:.3f} (p: {_pvalue(t.pvalue)})" for how, t in tests if t.pvalue >= 0
     ]
-    return [f"Durbin-Watson {'; '.join(shown)}"] if shown else []
+    notes = [f"Durbin-Watson {'; '.join(shown)}"] if shown else []
+    takes_hac = type(fit.data.rows) is Rows and fit.data.rows.counts is None  # unlike a curve
+    if tests[-1][1].pvalue < _REJECTED and takes_hac and not (fit.dependence or fit.penalty):
+        hac, cluster = Wording("hac=True", "--hac auto"), Wording("cluster=", "--cluster")
+        opening = "neighbouring rows are correlated, which the standard errors ignore: use "
+        notes.append(Message(opening, hac, " for a time series, or ", cluster, " for groups"))
+    return notes
 
 
 def _setting(name: str, value: Any) -> str:

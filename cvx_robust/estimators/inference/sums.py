@@ -45,10 +45,27 @@ class Covariance(NamedTuple):
     doubt: str = ""
 
 
+class Linearised(NamedTuple):
+    """A fit's error is about unit·bread⁻¹·Σ weight·score·q, in the basis of `Sums`.
+
+    Attributes
+    ----------
+    unseen : a covariance to be added, of which the scores show nothing.
+    bread_noise : what the error of the bread adds to the inverse of the degrees of freedom.
+    """
+
+    scores: Matrix
+    bread: Floats
+    unit: float = 1.0
+    unseen: Any = 0.0
+    bread_noise: float = 0.0
+    doubt: str = ""
+
+
 class Sums:
     """Passes over a fit's rows, in a basis q of the rows that it did not reject.
 
-    A factor is a number, or one value for each row.
+    A factor is a number, or one value for each row. `rank` counts any absorbed effects too.
     """
 
     def __init__(self, fit: "Fit") -> None:
@@ -57,7 +74,7 @@ class Sums:
         self.relative_weights = self.rows.relative_weights
         self.bandwidth = 1.5 * self.n ** (-1 / 3)  # in scales, of the differences that smooth ψ′
         self.basis = _basis(fit)
-        self.rank = self.basis.T.shape[1]
+        self.rank = self.basis.T.shape[1] + fit.data.absorbed_rank
 
     def grams(self, *factors: Any) -> list[Floats]:
         """Σ weight·factor·qqᵀ for each factor."""
@@ -99,16 +116,39 @@ class Sums:
         change = self.each(loss.psi, u + half) - self.each(loss.psi, u - half)
         return np.where(abs(u) < _FAR, change / (2 * half), 0.0)
 
-    def distances(self, inverse: Floats) -> Matrix:
-        """qᵀ·inverse·q times the weight of one observation, for each row."""
+    def distances(self, factor: Any, inverse: Floats | None = None) -> Matrix:
+        """qᵀ·G⁻¹·q times the weight of one observation, where G is the factor's `gram`.
+
+        Absorbed effects add what their dummies would, if the factors were balanced.
+        """
+        inverse = inverse_of(self.gram(factor)) if inverse is None else inverse
         lengths = self.rows.per_row(partial(squared_lengths, self.basis, inverse=inverse))
+        if self.fit.data.absorbed_rank:
+            lengths = lengths + self._effect_distances(factor)
         return lengths * self.relative_weights
+
+    def _effect_distances(self, factor: Any) -> Floats:
+        """One over the weight of the row's level of each factor, so that they sum to the rank."""
+        data, weights = self.fit.data, self.rows.whole().row_weights() / self.row_weight * factor
+        largest, *others = (
+            1 / np.maximum(np.bincount(each.codes, weights), LEAST_FREE)[each.codes]
+            for each in sorted(data.absorbed, key=lambda each: -len(each.levels))
+        )
+        if not others:
+            return largest
+        # A row that is alone in its level has all its leverage from that.
+        rest = sum(others) * np.maximum(1 - largest * factor * self.relative_weights, 0.0)
+        missing = max(data.absorbed_rank - weights @ largest, 0.0)
+        return largest + rest * missing / max(weights @ rest, LEAST_FREE)
+
+    def to_coef(self, inverse: Floats) -> Floats:
+        """From a sum of scores to the error of each coefficient, up to a factor of its own."""
+        found = np.asarray(self.basis.T @ inverse)
+        return found / np.maximum(np.abs(found).max(axis=1, initial=0.0), LEAST_DIVISOR)[:, None]
 
     def concentration(self, inverse: Floats, squares: Any, doubts: Matrix) -> Floats:
         """For each coefficient, Σ doubt·v²/(Σ v)², where v is a row's term of its variance."""
-        to_coef = np.asarray(self.basis.T @ inverse)
-        to_coef /= np.maximum(np.abs(to_coef).max(axis=1, initial=0.0), LEAST_DIVISOR)[:, None]
-        sums = partial(_variance_terms, self.basis, to_coef, self.row_weight)
+        sums = partial(_variance_terms, self.basis, self.to_coef(inverse), self.row_weight)
         terms = squares * self.relative_weights
         once, twice = self._totals(sums, terms, terms * self.relative_weights * doubts)
         return twice / np.maximum(once**2, LEAST_DIVISOR)

@@ -13,9 +13,9 @@ from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score
 from cvx_robust.estimators.inference import classical, diagnostics
 from cvx_robust.estimators.inference.covariance import PENALTIES
-from cvx_robust.estimators.inference.quantiles import quantile_sandwich
+from cvx_robust.estimators.inference.quantiles import quantile_linearised, quantile_sandwich
 from cvx_robust.estimators.inference.sandwich import sandwich
-from cvx_robust.estimators.inference.sums import Covariance, Sums
+from cvx_robust.estimators.inference.sums import Covariance, Linearised, Sums
 from cvx_robust.estimators.m_estimation import equivalent_problem
 from cvx_robust.estimators.pass_workspace import PassWorkspace
 from cvx_robust.estimators.workspace import Workspace
@@ -132,6 +132,10 @@ class Method:
     def classical_covariance(self, fit: "Fit", sums: Sums) -> Covariance:
         """The covariance that other packages give."""
         return classical.powell(fit, sums) if fit.score.is_l1 else classical.huber(fit, sums)
+
+    def linearised(self, fit: "Fit", sums: Sums) -> Linearised:
+        """The bread and the rows' scores, from which `cluster` and `hac` make a covariance."""
+        return (quantile_linearised if fit.score.is_l1 else classical.linearised)(fit, sums)
 
     def problem(self, fit: "Fit") -> Problem | None:
         """The problem whose optimum the fit is. Without one, `verify` checks stationarity."""
