@@ -158,6 +158,15 @@ def prepare(
     """
     if intercept not in (True, False):
         raise ValueError(f"intercept must be True or False, not {intercept!r}")
+    if isinstance(X, str) and "|" in X:
+        from cvx_robust.frames.bars import split_at_bar
+
+        X, names = split_at_bar(X)
+        if names and labelling.absorb is not None:
+            raise ValueError(
+                "name the absorbed factors after the formula's bar or in absorb, not both"
+            )
+        labelling = labelling._replace(absorb=names or labelling.absorb)
     if is_dask(X) or is_dask(y) or is_dask(data):
         if labelling.given():
             raise ValueError(f"{next(iter(labelling.given()))} is not supported on Dask data")

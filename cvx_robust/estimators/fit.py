@@ -62,6 +62,10 @@ class Fit(Tabular, Publishable):
     @staticmethod
     def of(data: Data, method: "Method", cov: str = "sandwich") -> "Fit":
         """The method's fit of prepared data, mended where rounding has spoilt it."""
+        if data.absorbed:
+            from cvx_robust.estimators.effects.fit import AbsorbedFit
+
+            return AbsorbedFit.of(data, method, cov)
         return mended(Fit(data, method.estimate(data, data.responses()), cov=cov))
 
     @property

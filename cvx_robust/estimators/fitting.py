@@ -105,8 +105,6 @@ def fit(
     weighting = _checked_method(method, options, cov, Weighting(weights, counts, sigma))
     prepared = prepare(X, y, data, weighting, intercept, missing, Labelling(cluster, absorb))
     prepared.hac = checked_lags(hac, prepared)
-    if prepared.absorbed:
-        raise ValueError("absorb is not supported yet")
     result = fit_data(prepared, method, options, cov)
     if result.estimates.collinear:
         warn_collinear(result.estimates.collinear, result.names)

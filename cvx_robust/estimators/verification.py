@@ -7,6 +7,7 @@ import numpy as np
 
 from cvx_robust.data.validation import check_options
 from cvx_robust.estimators.inference.sums import Sums
+from cvx_robust.losses import Loss
 from cvx_robust.numerics import loss_formulas
 from cvx_robust.numerics.arrays import Floats
 from cvx_robust.problems.formulations import Problem
@@ -93,6 +94,12 @@ def only_stationary(reason: str) -> Finding:
     return Finding("inconclusive", note)
 
 
+def stationarity(loss: Loss, movement: float) -> Finding:
+    """The finding on a fit that one more step would move by so many scales."""
+    reason = "has no CVXPY twin here" if loss.convex else "is not convex"
+    return NOT_STATIONARY if movement > _STATIONARY else only_stationary(f"its loss {reason}")
+
+
 def _without_problem(fit: "Fit", solvers: list[str]) -> Verification:
     loss, movement, others = fit.score.loss, _movement(fit), {}
     if loss.kind in (loss_formulas.FAIR, loss_formulas.LP) and fit.scale:
@@ -100,13 +107,8 @@ def _without_problem(fit: "Fit", solvers: list[str]) -> Verification:
     if fit.estimates.flagged is not None:
         note = "the paper's form is a recipe of steps, and claims no optimum"
         finding = Finding("inconclusive", note)
-    elif movement > _STATIONARY:
-        finding = NOT_STATIONARY
-    elif others:
-        finding = Finding()
     else:
-        reason = "has no CVXPY twin here" if loss.convex else "is not convex"
-        finding = only_stationary(f"its loss {reason}")
+        finding = Finding() if others and movement <= _STATIONARY else stationarity(loss, movement)
     return by_stationarity(fit, "reweighting step", movement, finding, others)
 
 

@@ -136,7 +136,7 @@ def _reach_a_row(r: Floats, move: Floats, weights: Floats, step: Floats) -> bool
 
 
 @inlined
-def _weigh_rows(design: Design, rule: Rule, r: Floats, scale: float, weights: Floats) -> float:
+def weigh_rows(design: Design, rule: Rule, r: Floats, scale: float, weights: Floats) -> float:
     """Write each row's weight. Returns the criterion that the rule minimises, or 0."""
     if rule.scale.rule == TRIMMED:
         return _trim(r, design.weights, scale, rule.scale.target, weights)
@@ -169,7 +169,7 @@ class LinearModel(NamedTuple):
         _subtract_from(self.y, r)
         rounding = rounding_error(b, self.floor)
         scale = estimate_scale(rule.scale, r, design.weights, design.equal, scale, rounding, spare)
-        criterion = _weigh_rows(design, rule, r, scale, weights)
+        criterion = weigh_rows(design, rule, r, scale, weights)
 
         wanted = design.weights if rule.fixed_gram else weights
         first = step.held[0] < 0

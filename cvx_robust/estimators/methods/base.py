@@ -81,6 +81,10 @@ class Method:
             others = Message(Keyword("method", "="), "'m', 'lad' or 'quantile'")
             cause = f"the method {self.name!r} is not supported on sparse data: use "
             raise ValueError(Message(cause, others, ", or call .toarray() if it fits in memory"))
+        if data.absorbed:
+            from cvx_robust.estimators.effects.workspace import PanelWorkspace
+
+            return PanelWorkspace(rows, self.max_iter, data.step)  # type: ignore[arg-type]
         if rows.is_dask:
             return PassWorkspace(rows, resistant, self.max_iter, data.step)
         return Workspace(rows, Y, resistant, self.max_iter, data.step)

@@ -71,9 +71,9 @@ class MM(RandomStarts):
         return classical.with_s_scale(fit, sums)
 
 
-def s_start(space: Workspace, rng: Any, n_starts: int | None) -> Batch:
+def s_start(space: Workspace, rng: Any, n_starts: int | None, tol: float = _START_TOL) -> Batch:
     """The S-estimate and its scale, as a start."""
-    batch = space.search(_s_rule, rng, n_starts, _START_TOL)
+    batch = space.search(_s_rule, rng, n_starts, tol)
     batch.state[..., N_ITER] = 0
     return batch
 

@@ -20,6 +20,7 @@ from cvx_robust.estimators.inference.sandwich import HARD, sandwich
 from cvx_robust.estimators.inference.sums import Covariance, Sums
 from cvx_robust.estimators.methods.base import Method, RandomStarts
 from cvx_robust.estimators.methods.convex import LeastAbsolute
+from cvx_robust.estimators.methods.high_breakdown import s_start
 from cvx_robust.estimators.thresholding import RANDOM_MODEL, SCALE_WINDOW, SKIP, threshold_rule
 from cvx_robust.estimators.workspace import Workspace
 from cvx_robust.irls.batch import CONVERGED, N_ITER, SCALE, Batch
@@ -31,6 +32,7 @@ from cvx_robust.problems.formulations import L0, Problem, require_dense
 from cvx_robust.problems.scales import FADE
 
 _START_TOL = 1e-2  # scales: the trimmed fit only has to tell the rows apart
+_LOW_START = 0.55  # of the scale: one that starts too high never loses moderate outliers
 _JUST_OVER = 1e-9  # so that rounding cannot put a number on the wrong side of an edge
 
 
@@ -70,13 +72,13 @@ class HardThreshold(Rejecting):
         if self.start != "lts":
             return self._as_in_the_paper(data, Y, settings)
         space = self.workspace(data, Y, resistant=True)
-        loss, batch = self._fixed_point(space)
+        loss, batch = self._fixed_point(space, bool(data.absorbed))
         return space.estimates(self, Score(loss), settings, batch)
 
     def cutoff(self, fit: Fit) -> float:
         return fit.score.loss.c
 
-    def _fixed_point(self, space: Workspace) -> tuple[losses.Loss, Batch]:
+    def _fixed_point(self, space: Workspace, absorbs: bool) -> tuple[losses.Loss, Batch]:
         """The default: from a trimmed fit, settle the scale, and then the fit at that scale."""
         rows, p, known = space.rows, space.rank, self.sigma is not None
         # Uneven weights let a few rows decide the fit. The effective number is Kish's (Σw)²/Σw²,
@@ -85,7 +87,11 @@ class HardThreshold(Rejecting):
         row_weight = space.total_weight / n
         z = thresholding.universal_threshold(max(rows.n_observations, 3))
         narrow = min(z, SCALE_WINDOW)
-        batch = self._trimmed_start(space, n)
+        if absorbs:  # the best half of a short group's rows says too little of the scale
+            batch = s_start(space, self.rng, self.n_starts, _START_TOL)
+            batch.state[..., SCALE] *= _LOW_START
+        else:
+            batch = self._trimmed_start(space, n)
         if known:
             batch.state[..., SCALE] = self.sigma
             narrow *= 1 + 2 * p / n  # the trimmed fit's own error would shut good rows out
@@ -112,7 +118,7 @@ class HardThreshold(Rejecting):
 
         batch = space.search(rule_for, self.rng, self.n_starts, _START_TOL)
         cutoff = NormalDist().inv_cdf(0.5 + min((n + p + 1) // 2, n) / (2 * n + 2))
-        batch.state[..., SCALE] *= max(0.55, (3 * p + 28) / (n - p + 6)) / cutoff
+        batch.state[..., SCALE] *= max(_LOW_START, (3 * p + 28) / (n - p + 6)) / cutoff
         batch.state[..., N_ITER] = 0
         return batch
 

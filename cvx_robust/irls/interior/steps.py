@@ -18,7 +18,7 @@ from cvx_robust.numerics.grams import DenseGram, SparseSystem, add_to_lower, add
 from cvx_robust.numerics.stacks import Stack
 from cvx_robust.numerics.whitening import whiten
 
-_SHIFT = 8 * EPS  # of the diagonal: what covers the rounding of a Gram matrix
+SHIFT = 8 * EPS  # of the diagonal: what covers the rounding of a Gram matrix
 
 
 class Move(NamedTuple):
@@ -76,7 +76,7 @@ class DenseStep(Step):
         gram = self.gram.lower(D[: A.split])
         if (B := A.bottom) is not None:
             add_to_lower(B.indptr, B.indices, B.data, D[A.split :], gram)
-        self.factor = _cholesky(gram, ridge)
+        self.factor = cholesky(gram, ridge)
 
     def inverse_times(self, right: Floats) -> Floats:
         return dpotrs(self.factor, right.T)[0].T if right.size else right
@@ -126,7 +126,7 @@ class SparseStep(Step):
         self.solver = qdldl.Solver(self.system.pattern(), upper=True)
 
     def _factorise(self, ridge: Floats) -> None:
-        self.solver.update(self.system.weighted(self.weights, 8 * _SHIFT, ridge), upper=True)
+        self.solver.update(self.system.weighted(self.weights, 8 * SHIFT, ridge), upper=True)
 
     def inverse_times(self, right: Floats) -> Floats:
         if right.ndim > 1:
@@ -159,8 +159,8 @@ class LongRowsStep(Step):
 
     def _factorise(self, ridge: Floats) -> None:
         own, others = np.split(self.weights, [len(self.E)])
-        self.inner.factorise(others, ridge + _SHIFT * (own @ self.squares))
-        self.factor = _cholesky(self.inner.sandwich(self.E), 1 / own)
+        self.inner.factorise(others, ridge + SHIFT * (own @ self.squares))
+        self.factor = cholesky(self.inner.sandwich(self.E), 1 / own)
 
     def solve(self, g: Floats, u: Floats | float, cost: Floats) -> Move:
         k, inner = len(self.E), self.inner
@@ -187,13 +187,13 @@ class LongColumnsStep(Step):
 
     def _factorise(self, ridge: Floats) -> None:
         D, columns = self.weights, self.X.T
-        ridge = ridge + _SHIFT * self.squares.moments(D)
+        ridge = ridge + SHIFT * self.squares.moments(D)
         self.inner.factorise(D, ridge[self.short])
         self.Z = self.inner.inverse_times(np.array([self.S.moments(D * x) for x in columns]))
         for x, z, out in zip(columns, self.Z, self.rest.T, strict=True):
             np.subtract(x, self.S @ z, out=out)
         gram = add_weighted(self.rest, D, np.zeros((len(columns),) * 2))
-        self.factor = _cholesky(add_weighted(self.Z.T, ridge[self.short], gram), ridge[self.long])
+        self.factor = cholesky(add_weighted(self.Z.T, ridge[self.short], gram), ridge[self.long])
 
     def inverse_times(self, right: Floats) -> Floats:
         solved, short = np.empty(right.shape), right[..., self.short]
@@ -222,9 +222,9 @@ class WhitenedStep(Step):
         return move._replace(x=self.T @ move.x)
 
 
-def _cholesky(gram: Matrix, ridge: Floats) -> Floats:
+def cholesky(gram: Matrix, ridge: Floats) -> Floats:
     """The factor of a lower triangle plus the ridge, shifted until rounding lets it be definite."""
-    diagonal, shift = gram.ravel()[:: len(gram) + 1], _SHIFT
+    diagonal, shift = gram.ravel()[:: len(gram) + 1], SHIFT
     diagonal += ridge
     while shift < 1:
         diagonal *= 1 + shift

@@ -1,0 +1,1 @@
+"""Absorbed effects: fits with an effect for each level of some factors, without dummies."""

@@ -1,0 +1,162 @@
+"""Each method's estimates with absorbed effects, as dummies would give them."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cvx_robust import losses
+from cvx_robust.data.messages import Keyword, Message
+from cvx_robust.data.rounding import coarse_step
+from cvx_robust.data.validation import coefficients, number_in
+from cvx_robust.estimators.data import Data
+from cvx_robust.estimators.effects.panel import Panel
+from cvx_robust.estimators.effects.workspace import PanelWorkspace
+from cvx_robust.estimators.estimates import Estimates, Score
+from cvx_robust.estimators.inference.covariance import PENALTIES
+from cvx_robust.irls.linear_model import rule_of
+from cvx_robust.numerics.arrays import Floats, is_sparse
+from cvx_robust.numerics.loss_formulas import HUBER
+from cvx_robust.problems import scales
+from cvx_robust.solving.absorbed import AbsorbedProblem, Solved
+from cvx_robust.solving.thresholds import EFFICIENT
+
+if TYPE_CHECKING:
+    from cvx_robust.estimators.methods.base import Method
+
+METHODS = ("mm", "s", "m", "ht", "ols", "lad", "quantile", "bpdn")
+
+_SMOOTH_STEPS = 100  # of reweighting, after which the interior-point method is the quicker way
+_EXACT = 1e3  # roundings, under which a scale is that of an exact fit
+
+
+class Solution(NamedTuple):
+    """The panel with its unknowns x, and the estimates of the slopes."""
+
+    panel: Panel
+    x: Floats
+    estimates: Estimates
+
+
+def obstacle(data: Data, method: Any) -> Message | None:
+    """What keeps this fit from absorbing effects, if anything."""
+    if method.name not in METHODS:
+        names = ", ".join(map(repr, METHODS))
+        return Message(
+            f"the method {method.name!r}: use ", Keyword("method", "="), f"one of {names}"
+        )
+    for name in (*PENALTIES, "studentize"):
+        if getattr(method, name, None) is not None and getattr(method, name) is not False:
+            return Message(Keyword(name))
+    if method.name == "ht" and method.start != "lts":
+        return Message(Keyword("start", "="), repr(method.start))
+    return Message("a sparse X: call .toarray()") if is_sparse(data.rows.X) else None
+
+
+def solve(data: Data, method: "Method") -> Solution:
+    """The method's fit. If its scale has collapsed on rounded responses, it allows for them."""
+    if (cause := obstacle(data, method)) is not None:
+        raise ValueError(Message("absorbed effects cannot be combined with ", cause))
+    is_m = method.name == "m"
+    panel = Panel(data, method.high_breakdown or (is_m and not method.checked_loss().convex))  # type: ignore[attr-defined]
+    found = _estimates(panel, method, 0.0)
+    rule = found.settings.get("scale", found.settings.get("sigma"))
+    if not (isinstance(rule, float) or rule == "std" or np.isnan(found.scale[0])):
+        if step := _step_of(panel, found.coef[0], found.scale[0]):
+            found = replace(_estimates(panel, method, step), step=np.array([step]))
+    x, s_coef = found.coef[0], None if found.s_coef is None else panel.slopes(found.s_coef[0])[None]
+    slopes = {"coef": panel.slopes(x)[None], "s_coef": s_coef, "collinear": panel.collinear}
+    return Solution(panel, x, replace(found, method=method, **slopes))
+
+
+def _step_of(panel: Panel, x: Floats, scale: float) -> float:
+    data, r = panel.data, np.zeros(panel.data.rows.n)
+    r[panel.order] = panel.residuals(x)
+    return coarse_step(data.rows, r, scale, data.sigma)
+
+
+def _estimates(panel: Panel, method: Any, step: float) -> Estimates:
+    if method.name in ("ols", "lad", "quantile", "bpdn"):
+        return _convex(panel, method)
+    inner = Data(panel, False, absorbed=panel.data.absorbed, step=step)
+    if method.name != "m":
+        return method.estimate(inner, panel.y[None])
+    loss, scale = method.checked_loss(), method.checked_scale()
+    if (score := method.equations(panel, loss)).is_l1:
+        settings = {"loss": loss, "scale": scale, "scheme": method.scheme}
+        fixed = scale if isinstance(scale, float) else np.nan
+        return _as_estimates(method, score, settings, _quantile(panel, 0.5, method.max_iter), fixed)
+    found = replace(method, start=_start(panel, method.start)).estimate(inner, panel.y[None])
+    if loss.kind != HUBER or not found.converged[0]:
+        return found
+    proved = _huber(panel, loss.c * found.scale[0], found.coef[0], method.max_iter)
+    proved = proved._replace(n_iter=proved.n_iter + found.n_iter[0])
+    return _as_estimates(method, score, found.settings, proved, found.scale[0])
+
+
+def _start(panel: Panel, start: Any) -> Any:
+    """The start of "m" in the panel's coordinates, unless the workspace knows it by name."""
+    if start is None or isinstance(start, str):
+        return _quantile(panel, 0.5, None).x if start == "lad" else start
+    A, slopes = panel.X, coefficients(start, len(panel.T), "start")
+    kept = panel.T.any(axis=1)
+    x = np.append(np.linalg.solve(panel.T[kept], slopes[kept]), np.zeros(panel.p - A.p))
+    rest = AbsorbedProblem(panel.dummies, panel.residuals(x), panel.weights, (-1.0, 1.0, 0.0))
+    x[A.p :] = rest.solve(x[A.p :], panel.usual(x)[A.p :]).x
+    return x
+
+
+def _convex(panel: Panel, method: Any) -> Estimates:
+    if method.name == "ols":
+        x = PanelWorkspace(panel, None, 0.0).least_squares().b[0, 0]
+        solved = _certified(panel, (-np.inf, np.inf, 1.0), x, None)
+        return _as_estimates(method, Score(losses.get("lp", c=2)), {}, solved)
+    if method.name != "bpdn":
+        settings = {} if method.name == "lad" else {"tau": number_in(method.tau, "tau", 0, 1)}
+        score = Score(losses.get("l1"), tau=settings.get("tau", 0.5))
+        return _as_estimates(method, score, settings, _quantile(panel, score.tau, method.max_iter))
+    lam = _default_lam(panel) if method.lam is None else number_in(method.lam, "lam")
+    space, loss = PanelWorkspace(panel, None, 0.0), losses.get("huber", c=1.0)
+    x, steps = space.rough_fit(1.0), min(method.max_iter or _SMOOTH_STEPS, _SMOOTH_STEPS)
+    n_iter = space.model.run(rule_of(loss, scales.Scale(scales.FIXED)), x, lam, steps, 1e-10, True)[
+        1
+    ]
+    del space
+    solved = _huber(panel, lam, x, method.max_iter and max(method.max_iter - n_iter, 0))
+    solved = solved._replace(n_iter=solved.n_iter + n_iter)
+    estimates = _as_estimates(method, Score(losses.get("huber")), {}, solved)
+    return replace(estimates, parameter=np.array([lam]))
+
+
+def _default_lam(panel: Panel) -> float:
+    """As `thresholds.default_threshold`."""
+    x = _quantile(panel, 0.5, None).x
+    scale = scales.residual_scale(panel, r := panel.residuals(x))
+    if step := _step_of(panel, x, scale):
+        scale = scales.rounded_scale(r, panel.weights, step)
+    return EFFICIENT * max(scale, _least_scale(panel, x))
+
+
+def _least_scale(panel: Panel, x: Floats) -> float:
+    return _EXACT * PanelWorkspace(panel, None, 0.0).model.rounding(x)
+
+
+def _quantile(panel: Panel, tau: float, max_iter: int | None) -> Solved:
+    start = PanelWorkspace(panel, None, 0.0).rough_fit(1.0)
+    return _certified(panel, (tau - 1, tau, 0.0), start, max_iter)
+
+
+def _huber(panel: Panel, threshold: float, x: Floats, max_iter: int | None) -> Solved:
+    return _certified(panel, (-threshold, threshold, 1.0), x, max_iter)
+
+
+def _certified(panel: Panel, dual_range: Any, x: Floats, max_iter: int | None) -> Solved:
+    problem = AbsorbedProblem(panel.X, panel.y, panel.weights, dual_range)
+    return problem.solve(x, panel.usual(x), max_iter)
+
+
+def _as_estimates(
+    method: "Method", score: Score, settings: dict[str, Any], solved: Solved, scale: float = np.nan
+) -> Estimates:
+    ending = (np.array([each]) for each in (solved.x, scale, solved.converged, solved.n_iter))
+    return Estimates(method, score, settings, *ending, ())  # type: ignore[call-arg, arg-type]

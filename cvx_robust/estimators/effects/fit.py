@@ -1,0 +1,266 @@
+"""A `Fit` with absorbed effects.
+
+Its rows hold the regressors less what the effects explain of them, under the curvature of the
+loss. By the theorem of Frisch, Waugh and Lovell, their sandwich is the slopes' block of the one
+that dummies would give.
+"""
+
+import copy
+import math
+import warnings
+from dataclasses import replace
+from functools import cached_property
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cvx_robust.data.cells import refuse
+from cvx_robust.data.rows import Rows
+from cvx_robust.estimators.cautions import FitWarning
+from cvx_robust.estimators.data import Data
+from cvx_robust.estimators.effects import notes
+from cvx_robust.estimators.effects.estimation import Solution, solve
+from cvx_robust.estimators.effects.panel import Panel, connected_sets, normalised
+from cvx_robust.estimators.estimates import Estimates, Score
+from cvx_robust.estimators.fit import Fit
+from cvx_robust.estimators.inference import prediction
+from cvx_robust.estimators.labelling import Labelling
+from cvx_robust.estimators.limits import LEAST_DIVISOR, MOST_SCALES
+from cvx_robust.estimators.methods import METHODS
+from cvx_robust.estimators.weighting import Weighting
+from cvx_robust.frames.tables import as_frame, has_names
+from cvx_robust.numerics.arrays import EPS, Floats, Indices, is_dask
+from cvx_robust.numerics.loss_formulas import LP
+from cvx_robust.problems.program import thinned
+
+_LEAST_CURVATURE = 1e-3  # of a row's weight, so that a level without curvature still has a mean
+
+
+class AbsorbedFit(Fit):
+    """`coef` holds the slopes, and `effects` the rest.
+
+    Attributes
+    ----------
+    source : the data as they were given.
+    n_singletons : the rows that an effect of their own fits exactly. They count for nothing else.
+    """
+
+    def __init__(self, source: Data, solution: Solution, cov: str) -> None:
+        panel, x, estimates = solution
+        self.source, self.n_singletons = source, len(panel.singletons.rows)
+        self.connected = connected_sets(source)
+        self._effects = normalised(panel.effects(x), self.connected)
+        own = panel.residuals(x)
+        within = panel.regressors()
+        self._centres = panel.partialled(within, _curvatures(panel, own, estimates))
+        within[:, ~panel.T.any(axis=1)] = 0.0
+        X, coef = np.zeros((source.rows.n, len(panel.T))), estimates.coef[0]
+        X[panel.order] = (
+            within if source.sigma is None else within / source.sigma[panel.order, None]
+        )
+        del within
+        r = self._residuals_at(coef) if panel.n + self.n_singletons < len(X) else np.zeros(len(X))
+        r[panel.order], r[panel.singletons.rows] = own, 0.0
+        super().__init__(_within(source, panel, X, X @ coef + r), estimates, cov=cov)
+        self.scaled_residuals, self.residuals = r, source.undivided(r)
+
+    @staticmethod
+    def of(data: Data, method: Any, cov: str = "sandwich") -> "AbsorbedFit":
+        return AbsorbedFit(data, solve(data, method), cov)
+
+    def _residuals_at(self, coef: Floats) -> Floats:
+        source = self.source
+        effects = _summed(self._effects, [each.codes for each in source.absorbed])
+        rest = source.rows.y - source.rows.X[:, int(source.intercept) :] @ coef
+        return rest - (effects if source.sigma is None else effects / source.sigma)
+
+    @cached_property
+    def effects(self) -> dict[str, Any]:  # type: ignore[override]
+        """The first factor holds the constant. Each later one starts at 0 in each connected set.
+
+        A level whose rows have no weight has no effect.
+        """
+        weights = self.source.rows.weights
+        return {
+            name: pd.Series(
+                np.where(np.bincount(codes, weights) > 0, own, np.nan), levels, name=name
+            )
+            for (name, codes, levels), own in zip(self.source.absorbed, self._effects, strict=True)
+        }
+
+    @property
+    def rank(self) -> float:
+        return super().rank + self.data.absorbed_rank
+
+    @property
+    def fitted(self) -> Floats:
+        source = self.source
+        slopes = source.undivided(source.rows.X[:, int(source.intercept) :] @ self.coef)
+        return slopes + _summed(self._effects, [each.codes for each in source.absorbed])
+
+    @cached_property
+    def _scale_and_step(self) -> tuple[float, float]:
+        """A quantile passes through a row of each level, so Huber's fit gives its scale."""
+        if self.method == "ols":
+            return self.estimator.residual_scale(self)
+        estimates = self.estimates
+        if math.isnan(self.estimated_scale):
+            estimates = solve(self.source, METHODS["m"]).estimates
+        n, scale = self.data.rows.n_observations, float(estimates.scale[0])
+        if estimates.step is not None:
+            return scale, float(estimates.step[0])
+        if estimates.settings.get("scale") in ("mad", "mad-centered"):  # the others allow for it
+            scale *= math.sqrt(n / max(n - self.rank, 1))
+        return scale, 0.0
+
+    @cached_property
+    def score(self) -> Score:
+        score = self.estimator.score(self)
+        if score.loss.kind == LP or not self.scale or math.isnan(self.estimated_scale):
+            return score
+        return Score(replace(score.loss, c=score.loss.c * (self.estimated_scale / self.scale)))
+
+    @cached_property
+    def rounding(self) -> float:
+        rows, first = self.source.rows, int(self.source.intercept)
+        terms = np.abs(thinned(rows.X)[:, first:]) @ np.abs(self.coef) + np.abs(thinned(rows.y))
+        return super().rounding + EPS * float(np.median(terms))
+
+    @cached_property
+    def studentized(self) -> Floats:
+        """A row that its levels' effects left out is also off by their error."""
+        found = super().studentized
+        if self.score.loss.convex or not self.scale:
+            return found
+        errors = self._effect_variances([each.codes for each in self.source.absorbed])
+        errors = errors if self.source.sigma is None else errors / self.source.sigma**2
+        return found / np.sqrt(1 + np.minimum(errors, 1.0) * (1 - self.weights))
+
+    def _effect_variances(self, codes: list[Indices]) -> Floats:
+        """Of the sum of these levels' effects, in squared scales, if the factors were balanced."""
+        source, tau = self.source, self.score.tau
+        kept = source.rows.whole().row_weights()
+        kept *= 1.0 if self.method == "ols" else ~self.rejected
+        kept /= 1.0 if source.sigma is None else source.sigma**2
+        totals = [np.bincount(each.codes, kept) for each in source.absorbed]
+        least = kept.mean() / MOST_SCALES + LEAST_DIVISOR
+        found = _summed([1 / np.maximum(each, least) for each in totals], codes)
+        density = NormalDist().pdf(NormalDist().inv_cdf(tau))
+        factor = tau * (1 - tau) / density**2 if self.score.is_l1 else 1.0
+        return factor * (found - (len(codes) - 1) / kept.sum())
+
+    @cached_property
+    def r_squared(self) -> float:
+        """The effects count as a part of the fit."""
+        whole = copy.copy(self)
+        whole.rejected, whole.score = self.rejected, self.score
+        whole.data = replace(self.source, intercept=True)
+        return self.estimator.r_squared(whole)
+
+    def breakdowns(self) -> list[str]:
+        return notes.cautions(self)
+
+    def effects_notes(self) -> list[str]:
+        return notes.described(self)
+
+    def predict(
+        self,
+        X: Any = None,
+        interval: str | None = None,
+        level: float = 0.95,
+        *,
+        weights: Any = None,
+        sigma: Any = None,
+        absorb: Any = None,
+    ) -> Any:
+        """As `Fit.predict`. New rows' levels are in their columns of X, or else in `absorb`."""
+        source = self.source
+        if X is None:
+            design = (
+                source.rows.X if source.sigma is None else source.rows.X * source.sigma[:, None]
+            )
+        elif is_dask(X):
+            raise ValueError(
+                "a fit with absorbed effects cannot predict Dask data: call .compute()"
+            )
+        else:
+            design = source.design(X)
+        design = design[:, int(source.intercept) :]
+        if X is None and absorb is None:
+            codes = [each.codes for each in source.absorbed]
+        else:
+            codes = self._codes(X, absorb, len(design))
+        effects = [np.append(each.to_numpy(), np.nan) for each in self.effects.values()]
+        values = design @ self.coef + _summed(effects, codes)
+        if interval is not None:
+            errors = self.uncertainty.of_predictions(design - _summed(self._centres, codes))
+            errors = np.hypot(errors, self.scale * np.sqrt(self._effect_variances(codes)))
+            given = Weighting(weights, None, sigma)
+            values = prediction.with_interval(self, X, values, errors, interval, level, given)
+        return prediction.labelled(values, X, source.target)
+
+    def _codes(self, X: Any, absorb: Any, n_rows: int) -> list[Indices]:
+        """The new rows' levels. After missing="drop", a row without one has the code −1."""
+        factors, encoder = self.source.absorbed, self.source.encoder
+        frame = as_frame(X, "the new data") if has_names(X) else pd.DataFrame(index=range(n_rows))
+        names = [each.name for each in factors]
+        if absorb is None and not set(names) <= {*frame.columns, *frame.index.names}:
+            raise ValueError(
+                f"the new rows need their levels of {names}: as columns, or in absorb="
+            )
+        labelling = Labelling(absorb=names if absorb is None else absorb)
+        given = labelling.checked(frame, "raise" if encoder is None else encoder.missing).absorb
+        if len(given) != len(factors):
+            raise ValueError(f"absorb must hold the levels of each of {names}, in that order")
+        codes = []
+        for own, new in zip(factors, given, strict=True):
+            found = np.append(own.levels.get_indexer(new.levels), -1)[new.codes]
+            labels = pd.Series(
+                new.levels.astype(object).take(new.codes), frame.index, name=own.name
+            )
+            refuse(labels, (found < 0) & (new.codes >= 0), "the fit saw no level {cell}")
+            codes.append(found)
+        for (first, later), own in zip(self.connected, codes[1:], strict=True):
+            if ((first[codes[0]] != later[own]) & (codes[0] >= 0) & (own >= 0)).any():
+                warnings.warn(notes.UNCONNECTED, FitWarning, stacklevel=3)
+        return codes
+
+    def refit(self, index: Indices, counts: Floats | None) -> Fit:
+        method = self.estimator.resampled(self, index)
+        return self.of(self.source.resampled(index, counts), method, self.cov_type)
+
+    def verify(self, **options: Any) -> Any:
+        from cvx_robust.estimators.effects.verification import verify_absorbed
+
+        return verify_absorbed(self, **options)
+
+
+def _summed(by_level: list[Floats], codes: list[Indices]) -> Floats:
+    return sum(values[own] for values, own in zip(by_level, codes, strict=True))  # type: ignore[return-value]
+
+
+def _curvatures(panel: Panel, r: Floats, estimates: Estimates) -> Floats:
+    weights, loss = panel.whole().row_weights(), estimates.score.loss
+    if estimates.score.is_l1 or estimates.method.name == "ols":
+        return weights
+    scale = estimates.scale[0] if estimates.parameter is None else estimates.parameter[0] / loss.c
+    u = r / scale
+    return weights * (np.maximum(loss.psi_prime(u), 0.0) + _LEAST_CURVATURE * loss.weight(u))
+
+
+def _within(source: Data, panel: Panel, X: Floats, y: Floats) -> Data:
+    """The data without the intercept and the effects, in which singletons have no weight."""
+    given, first = source.rows, int(source.intercept)
+    weights, counts, unit = given.weights, given.counts, 1.0
+    if len(panel.singletons.rows):
+        weights, counts = given.whole().row_weights(), given.sample_counts(given.n)
+        weights[panel.singletons.rows] = counts[panel.singletons.rows] = 0.0
+        unit = panel.mean_weight
+        weights = counts if given.weights is given.counts else weights / unit
+    terms = source.terms and {k: [j - first for j in own] for k, own in source.terms.items()}
+    data = replace(source, rows=Rows(X, y, weights, counts), intercept=False, terms=terms)
+    data.given_names, data.absorbed_rank = source.names[first:], panel.p - panel.X.p
+    data.weight_unit *= unit
+    return data

@@ -1,0 +1,171 @@
+"""The fast side and the checker together, on a convex loss with an `Absorbed` design.
+
+A smooth loss comes with a point from reweighting, whose slopes are nearly a dual point. Otherwise
+the interior-point method solves for the move from a rough fit. It sees far targets pulled in, and
+in long groups only the rows near each group's quantile. Either way the checker sees all the rows.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from cvx_robust.certificates import programs as checker
+from cvx_robust.certificates.program_yardstick import Judge
+from cvx_robust.irls.interior.absorbed import AbsorbedStep
+from cvx_robust.irls.interior.search import Search
+from cvx_robust.numerics.absorbed import Absorbed, nearer
+from cvx_robust.numerics.arrays import Floats, Mask
+from cvx_robust.numerics.balancing import Units
+from cvx_robust.problems.program import Point, Program, thinned, typical
+from cvx_robust.problems.terms import DualRange, Term
+
+_REACHES = (1e3, 1e6, 1e12, math.inf)  # typical residuals, to which the targets are pulled in
+_RIDGE = 1e-12  # of the weights, for a level whose rows are all at an end of their range
+_CORRECTIONS = 5
+_TALL = 20_000, 4, 300  # rows from which screening pays: in all, in a group, and for each other
+_SCREENS = 5
+_PROFILE_STEPS = 15
+
+
+class Solved(NamedTuple):
+    """The unknowns, whether a checked dual point proves them optimal, and the steps taken."""
+
+    x: Floats
+    converged: bool
+    n_iter: int
+
+
+class AbsorbedProblem:
+    """Minimise Σ weight·loss(y − A·x). Where a group's effect is free, it goes near `usual`."""
+
+    def __init__(
+        self, A: Absorbed, y: Floats, weights: Floats | None, dual_range: DualRange
+    ) -> None:
+        self.A, self.y, self.weights, (low, high, self.softness) = A, y, weights, dual_range
+        self.tau, w = high / (high - low), 1.0 if weights is None else weights
+        ranges = (np.broadcast_to(each, len(y)) for each in (low * w, high * w, self.softness / w))
+        self.program = Program(Term(A, y, *ranges), np.zeros(A.shape[1]))
+        unit = 1.0 if A.multipliers is None else 1 / typical(A.multipliers)
+        self.program.units = Units(np.broadcast_to(1.0, len(y)), np.full(A.shape[1], unit))
+
+    @np.errstate(all="ignore")  # a run that diverges overflows, and its points fail
+    def solve(self, start: Floats, usual: Floats, max_iter: int | None = None) -> Solved:
+        """From a rough fit, or for a smooth loss from what should be its optimum."""
+        self.n_iter, self.max_iter = 0, math.inf if max_iter is None else max_iter
+        best, least, self.usual = start, math.inf, usual
+        for point in self._points(start):
+            judge = Judge(self.program, point)
+            if judge.certificate(judge.best).optimal:
+                return Solved(point.x, True, self.n_iter)
+            if judge.best.objective <= least:
+                best, least = point.x, judge.best.objective
+            del judge, point
+        return Solved(best, False, self.n_iter)
+
+    def _points(self, x: Floats) -> Iterator[Point]:
+        if self.softness:
+            yield Point(x, self._balanced(self.program.rows.slope(self._residuals(x))))
+        elif self._is_tall():
+            x, margin = self._profiled(x)
+            for _ in range(_SCREENS):
+                x = yield from self._moves(x, _REACHES[0], self._near(x, margin))
+                margin *= 4
+        for reach in _REACHES:
+            x = yield from self._moves(x, reach, None)
+
+    def _residuals(self, x: Floats) -> Floats:
+        return self.A.exact_residuals(self.y, x)
+
+    def _balanced(self, u: Floats) -> Floats:
+        """The slopes, moved until Aᵀu = 0. Each moves as far as it has room within its range."""
+        program, step = self.program, AbsorbedStep(self.A)
+        room = np.minimum(u - program.low, program.high - u)
+        room = room if room[0] < np.inf else 1 / program.softness
+        step.factorise(room, np.full(self.A.shape[1], _RIDGE * room.mean()))
+        for _ in range(_CORRECTIONS):
+            u, imbalance, surplus = checker.dual(program, u)
+            if not surplus.any():
+                break
+            u -= room * step.descent(np.zeros(len(u)), -imbalance)[1]
+        return u
+
+    def _moves(self, x: Floats, reach: float, kept: Mask | None) -> Iterator[Point]:
+        """Offer optima for the `kept` rows, until another row strays. Returns the last."""
+        if self.n_iter >= self.max_iter:
+            return x
+        program, r = self.program, self._residuals(x)
+        rows = np.arange(len(r)) if kept is None else np.flatnonzero(kept)
+        reach *= max(typical(np.abs(r)), self.softness * typical(program.high))
+        u = np.where(r > 0, program.high, program.low)
+        u[rows] = 0.0
+        ranges = (field[rows] for field in program.rows[2:5])
+        term = Term(self.A if kept is None else self.A[rows], r[rows].clip(-reach, reach), *ranges)
+        part = Program(term, -self.A.exact_imbalance(u, program.cost)).in_units_of(program, rows)
+        search, start, before = Search(part, self.max_iter - self.n_iter), x, self.n_iter
+        search.step, is_assumed = AbsorbedStep(term.A), np.abs(r) > reach
+        is_assumed, is_above = is_assumed if kept is None else is_assumed | ~kept, r > 0
+        del r
+        for move, own in search.first_points() if reach < np.inf else search.all_points():
+            self.n_iter, u[rows] = before + search.n_iter, own
+            if not np.isfinite(move).all():
+                continue
+            x = self._at_quantiles(start + move)
+            yield Point(x, u)
+            r = self._residuals(start + move)
+            if (is_assumed & ((r > 0) != is_above)).any() or np.abs(move).max() > 0.9 * reach:
+                break
+        return x
+
+    def _at_quantiles(self, x: Floats) -> Floats:
+        """With each group's effect on one of its rows, if the loss is a quantile's."""
+        if not self.softness:
+            ends = self.A.quantiles(self._residuals(x), self.weights, self.tau)
+            x[self.A.first_group :] += nearer(ends, (self.usual - x)[self.A.first_group :])
+        return x
+
+    def _is_tall(self) -> bool:
+        (n, p), m = self.A.shape, self.A.first_group
+        return n >= max(_TALL[0], _TALL[1] * (p - m), _TALL[2] * m)
+
+    def _profiled(self, x: Floats) -> tuple[Floats, float]:
+        """A better start, and by how much its fitted values may be off.
+
+        With each group's effect at its quantile, the objective is nearly quadratic in the other
+        unknowns. Its curvature is taken as a multiple of that of least squares.
+        """
+        A, program, step, m = self.A, self.program, AbsorbedStep(self.A), self.A.first_group
+        widths = program.high - program.low
+        step.factorise(widths, np.full(A.shape[1], _RIDGE * widths.mean()))
+        x, last, length = x.copy(), None, 0.0
+        for _ in range(_PROFILE_STEPS):
+            r = self._residuals(x)
+            low = A.quantiles(r, self.weights, self.tau)[0]
+            x[m:] += low
+            u = _balanced_signs(A, r, low, program)
+            dx, fitted = step.descent(u)
+            size, scale = math.sqrt(fitted @ fitted / len(r)), typical(np.abs(thinned(r)))
+            if last is None:
+                length = 3 * scale
+            else:  # the secant rule
+                length /= min(max(1 - (fitted @ last) / (last @ last), 0.3), 3.0)
+            x[:m], last, error = x[:m] + length * dx[:m], fitted, scale * math.sqrt(m / len(r))
+            if length * size <= error / 4:
+                break
+        return x, 3 * (error + length * size)
+
+    def _near(self, x: Floats, margin: float) -> Mask:
+        A, r = self.A, self._residuals(x)
+        low, high = A.quantiles(r, self.weights, self.tau)
+        x[A.first_group :] += low
+        r -= A.multiplied(A.of_groups(low))
+        return (r >= -margin) & (r <= A.multiplied(A.of_groups(high - low)) + margin)
+
+
+def _balanced_signs(A: Absorbed, r: Floats, low: Floats, program: Program) -> Floats:
+    """The slopes at the residuals less `low`. The rows on it make each group's sum zero."""
+    r = A.multiplied(r, -1) - A.of_groups(low)
+    u, is_on = np.where(r > 0, program.high, program.low), (r == 0) * 1.0
+    sums, counts = (np.add.reduceat(A.multiplied(each), A.starts[:-1]) for each in (u, is_on))
+    return u - is_on * A.of_groups(sums / np.maximum(counts, 1e-300))
