@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cvx_robust.cli.commands import AsJson, Report, option
 from cvx_robust.cli.console import waiting
+from cvx_robust.cli.inference import Inference
 from cvx_robust.cli.methods import Method
 from cvx_robust.cli.outputs import Outputs
 from cvx_robust.cli.source import Source
@@ -15,6 +16,7 @@ Scheduler = Annotated[str | None, option("The Dask cluster that fits a folder.",
 def fit(
     source: Source,
     estimator: Method,
+    inference: Inference,
     outputs: Outputs,
     json: AsJson = False,
     scheduler: Scheduler = None,
@@ -27,11 +29,12 @@ def fit(
     - `cvx-robust fit data.csv --target price --ignore id --out rows.csv --plot fit.png`
     - `cvx-robust fit data.xlsx --formula 'log(price) ~ size + C(site)' --json`
     - `cvx-robust fit data.csv --method quantile --tau 0.9`
+    - `cvx-robust fit panel.csv --absorb firm,year --cluster firm --test 'a = b'`
     """
     from cvx_robust.cli import inputs, reports
     from cvx_robust.estimators import fitting
 
-    arguments = estimator.arguments()
+    arguments = estimator.arguments() | inference.arguments()
     if os.path.isdir(os.path.expanduser(source.file)):
         from cvx_robust.cli import folder
 
@@ -45,6 +48,11 @@ def fit(
     with progress:
         result = fitting.fit(**inputs.call_of(source, frame, arguments))
         used = reports.usage(frame, result.data)
-        report = reports.fit_fields(result) | used if json else reports.fit_text(result, used)
+        tests = [(text, result.test(text)) for text in inference.test or []]
+        report = (
+            reports.fit_fields(result, tests) | used
+            if json
+            else reports.fit_text(result, used, tests)
+        )
     outputs.write(result, frame.index)
     return Report(report, result.converged)

@@ -34,16 +34,30 @@ def read(source: File) -> pd.DataFrame:
 
 
 def call_of(source: Source, frame: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of `fit`. The columns of --counts and --sigma are no regressors by default."""
+    """The arguments of `fit`. Columns that describe the rows are no regressors by default."""
     roles = [role for role in ("counts", "sigma") if isinstance(arguments.get(role), str)]
     columns = {role: find_column(frame, arguments[role]) for role in roles}
-    model = model_of(source, frame, reserved=list(columns.values()))
+    labels = {role: _named(frame, arguments.get(role)) for role in ("cluster", "absorb")}
+    reserved = [*columns.items(), *((role, name) for role in labels for name in labels[role])]
+    spellings = _spellings(source.formula or "", frame)
+    asked = [*_named(frame, source.columns), *spellings]
+    model = model_of(source, frame, [name for _, name in reserved if name not in asked])
     table = "X" if source.formula is None else "data"
-    for role, name in columns.items():
+
+    def argument(role: str, name: str) -> Any:
+        """The column's name, unless `fit` would then leave out a regressor that was asked for."""
         if name == model["y"]:
             raise _also_target(name, f"--{role}")
-        model[table] = model[table].assign(**{name: frame[name]})
-    return model | arguments | columns
+        if name in asked and source.formula is None:
+            return frame[name]
+        word = spellings.get(name, name)
+        if word not in model[table].columns:
+            model[table] = model[table].assign(**{word: frame[name]})
+        return word
+
+    given = {role: argument(role, name) for role, name in columns.items()}
+    given |= {role: [argument(role, n) for n in names] for role, names in labels.items() if names}
+    return model | arguments | given
 
 
 def model_of(source: Source, frame: Any, reserved: Sequence[str] = ()) -> dict[str, Any]:

@@ -1,28 +1,41 @@
 """What the commands say of a fit and of their input, in words and as the fields of JSON."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cvx_robust.cli.inputs import empty_columns
+from cvx_robust.cli.wording import in_options
 from cvx_robust.estimators.cautions import cautions_of
 from cvx_robust.estimators.fit import Fit
+from cvx_robust.estimators.inference.hypotheses import Wald
 from cvx_robust.numerics.arrays import is_dask
 
 _LISTED = 12  # dropped rows
 
-
-def fit_text(result: Fit, used: dict[str, Any]) -> str:
-    """A fit as a table, with the `usage` of its input."""
-    return "\n".join([str(result.summary()), *usage_notes(used)])
+Tests = Sequence[tuple[str, Wald]]
 
 
-def fit_fields(result: Fit) -> dict[str, Any]:
+def fit_text(result: Fit, used: dict[str, Any], tests: Tests = ()) -> str:
+    """A fit as a table, with the tests of some hypotheses and the `usage` of its input."""
+    table = result.summary()
+    notes = [*map(in_options, table.notes)]
+    notes += [
+        f"test of {text}: Wald statistic {test.statistic:.4g}, df {test.df}, p {test.pvalue:.2g}"
+        for text, test in tests
+    ]
+    return str(replace(table, notes=[*notes, *usage_notes(used)]))
+
+
+def fit_fields(result: Fit, tests: Tests = ()) -> dict[str, Any]:
     """What the JSON says of a fit."""
 
     def by_name(values: Any) -> dict[str, Any]:
         return dict(zip(result.names, values, strict=True))
 
+    dependence = result.dependence
     listed = {} if result.data.rows.is_dask else {"outlier_rows": result.outlier_labels.tolist()}
     return {
         "method": result.method,
@@ -33,7 +46,13 @@ def fit_fields(result: Fit) -> dict[str, Any]:
         "stderr": by_name(result.stderr),
         "pvalues": by_name(result.pvalues),
         "conf_int": by_name(result.conf_int()),
+        "dof": by_name(np.broadcast_to(result.uncertainty.dof, result.coef.shape)),
         "cov": result.cov_type,
+        "clusters": dependence.n_clusters if dependence else {},
+        "hac": dependence.lags if dependence else None,
+        "tests": [{"hypothesis": text, **test._asdict()} for text, test in tests],
+        "effects": {name: each.to_dict() for name, each in result.effects.items()},
+        "effects_notes": result.effects_notes(),
         "weighted_by": result.data.weighted_by,
         "scale": result.scale,
         "noise": str(result.noise),

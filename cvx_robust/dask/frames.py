@@ -15,6 +15,7 @@ from dask.dataframe.dispatch import concat
 from dask.highlevelgraph import HighLevelGraph
 
 from cvx_robust.data.cells import tidy
+from cvx_robust.data.groupings import grouping_of, is_mentioned
 from cvx_robust.frames.columns import MAX_LEVELS
 from cvx_robust.frames.encoding import (
     Encoded,
@@ -38,11 +39,30 @@ class _Call:
     formula: str | None
     y: str | None
     weights: str | None
+    cluster: str | None
     intercept: bool
     missing: str = "drop"
     encoder: Encoder | None = None
 
     def __call__(self, piece: pd.DataFrame) -> Encoded:
+        if self.cluster is None:
+            return self._encoded(piece)
+        labelled = np.flatnonzero(grouping_of(self.clusters(piece), self.missing).codes >= 0)
+        found = self._encoded(self.without_clusters(piece).iloc[labelled])
+        return replace(found, kept=labelled[found.kept])
+
+    def clusters(self, piece: pd.DataFrame) -> pd.Series:
+        """The column of the clusters' labels."""
+        return column_of(as_frame(piece, "data"), str(self.cluster))
+
+    def without_clusters(self, piece: pd.DataFrame) -> pd.DataFrame:
+        """The partition without that column, unless the model needs it."""
+        name = self.cluster
+        if name in (None, self.y, self.weights) or is_mentioned(str(name), self.formula or ""):
+            return piece
+        return as_frame(piece, "data").drop(columns=name)
+
+    def _encoded(self, piece: pd.DataFrame) -> Encoded:
         return encode(
             piece if self.formula is None else self.formula,
             self.y,
@@ -60,12 +80,18 @@ class _Call:
         return np.vstack([found.X.T, *vectors]).T
 
 
-def encode_dask(X: Any, y: Any, data: Any, weights: Any, intercept: bool, missing: str) -> Encoded:
-    """`encode`, in one pass that finds the levels and time origins. The arrays are Dask's."""
+def encode_dask(
+    X: Any, y: Any, data: Any, weights: Any, cluster: Any, intercept: bool, missing: str
+) -> tuple[Encoded, Matrix | None]:
+    """`encode` in one pass that finds the levels and time origins, and the kept rows' clusters.
+
+    The arrays are Dask's.
+    """
     frame = _dask_frame(table_of(X, y, data)[1])
     beside: dict[str, tuple[str, Any]] = {}
     y, weights = _column(frame, y, "y", beside), _column(frame, weights, "weights", beside)
-    call = _Call(X if isinstance(X, str) else None, y, weights, intercept)
+    cluster = _column(frame, cluster, "cluster", beside)
+    call = _Call(X if isinstance(X, str) else None, y, weights, cluster, intercept)
     pieces, declared = _partitions(frame, call, beside)
 
     sample = dask.delayed(partial(_sample, declared, max(_SHOWN_ROWS // len(pieces), 20)))
@@ -81,7 +107,7 @@ def encode_dask(X: Any, y: Any, data: Any, weights: Any, intercept: bool, missin
     table = _stacked(call.table, pieces, (counts, (p + 1 + (weights is not None),)))
     starts = np.cumsum([0, *lengths[:-1]]).tolist()
     labels = np.asarray(learnt.labels).dtype
-    return replace(
+    found = replace(
         learnt,
         X=table[:, :p],
         y=table[:, p],
@@ -90,6 +116,9 @@ def encode_dask(X: Any, y: Any, data: Any, weights: Any, intercept: bool, missin
         kept=_stacked(partial(_kept, call), pieces, (counts,), starts, dtype=np.intp),
         n_dropped=sum(lengths) - sum(counts),
     )
+    if cluster is None:
+        return found, None
+    return found, _stacked(partial(_clusters, call), pieces, (counts,), dtype=object)
 
 
 def transform_dask(encoder: Encoder, new_data: Any) -> Matrix:
@@ -112,7 +141,7 @@ def _dask_frame(table: Any) -> Any:
 
 
 def _column(frame: Any, values: Any, role: str, beside: dict[str, tuple[str, Any]]) -> str | None:
-    """The name of the target's or the weights' column. Values of their own go into `beside`."""
+    """The name of the column that has this role. Values of their own go into `beside`."""
     if values is None or np.isscalar(values):
         return None if values is None else str(values)
     if getattr(values, "npartitions", None) != frame.npartitions or values.ndim != 1:
@@ -137,8 +166,13 @@ def _partitions(
 ) -> tuple[list[Any], dict[str, bool]]:
     """The delayed partitions, with only the columns that are used; and `used_columns`."""
     empty = as_frame(frame._meta.assign(**dict.fromkeys(beside, 0.0)), "data")
-    _, declared = used_columns(empty, call.formula, call.y, call.weights, call.intercept)
+    if call.cluster is not None:
+        column_of(empty, call.cluster)
+    model = call.without_clusters(empty)
+    _, declared = used_columns(model, call.formula, call.y, call.weights, call.intercept)
     declared = {name: False for name in (call.y, call.weights) if name is not None} | declared
+    if call.cluster is not None:
+        declared.setdefault(call.cluster, True)
     for name in declared:
         column_of(empty, name)
     frame = frame[[name for name in frame.columns if str(name) in declared]]
@@ -222,6 +256,10 @@ def _stacked(
 
 def _labels(call: _Call, piece: pd.DataFrame) -> Matrix:
     return np.asarray(call(piece).labels)
+
+
+def _clusters(call: _Call, piece: pd.DataFrame) -> Matrix:
+    return call.clusters(piece).iloc[call(piece).kept].to_numpy()
 
 
 def _kept(call: _Call, piece: pd.DataFrame, start: int) -> Matrix:

@@ -23,14 +23,16 @@ class Weighted(NamedTuple):
 
 
 def validated(
-    X: Any, y: Any, data: Any, weights: Any, intercept: bool, missing: str
-) -> tuple[DaskRows, Any]:
-    """The rows after one pass, and for a frame, after one more, its `frames.Encoded`."""
+    X: Any, y: Any, data: Any, weights: Any, cluster: Any, intercept: bool, missing: str
+) -> tuple[DaskRows, Any, Any]:
+    """The rows after one pass; for a frame, after one more, its `frames.Encoded`; and the labels
+    of their clusters.
+    """
     if isinstance(X, str) or data is not None or hasattr(X, "to_dask_array"):
         from cvx_robust.dask.frames import encode_dask
 
-        found = encode_dask(X, y, data, weights, intercept, missing)
-        return DaskRows.checked(found.X, found.y, found.weights), found
+        found, labels = encode_dask(X, y, data, weights, cluster, intercept, missing)
+        return DaskRows.checked(found.X, found.y, found.weights), found, labels
     if hasattr(X, "iloc") or hasattr(X, "schema") or isinstance(X, dict):
         raise ValueError("X is a frame in memory but y is lazy: call y.compute()")
     if y is None:
@@ -44,7 +46,7 @@ def validated(
     rows = DaskRows.checked(X[:, None] if X.ndim == 1 else X, y, weights)
     if intercept:
         rows = rows.transformed(lambda block: block._replace(X=with_ones(block.X)))
-    return rows, None
+    return rows, None, cluster
 
 
 def weighted(rows: DaskRows, role: str | None) -> Weighted:

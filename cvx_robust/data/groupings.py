@@ -1,5 +1,6 @@
 """Columns of labels that put rows into groups: clusters, and the factors of absorbed effects."""
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,3 +35,32 @@ class Grouping(NamedTuple):
         homes = np.empty(len(self.levels), dtype=np.intp)
         homes[self.codes] = other.codes
         return np.array_equal(homes[self.codes], other.codes)
+
+
+def grouping_of(values: Any, missing: str = "raise") -> Grouping:
+    """A named pandas series of labels, of any type. Blank text is a missing label."""
+    import pandas as pd
+
+    from cvx_robust.data.cells import refuse
+
+    if isinstance(values.dtype, np.dtype) and not values.dtype.isnative:
+        values = values.astype(values.dtype.newbyteorder("="))
+    try:
+        codes, levels = pd.factorize(values, sort=True)
+    except (TypeError, NotImplementedError):
+        raise ValueError(f"column {values.name!r} holds values that cannot be labels") from None
+    if isinstance(levels, pd.CategoricalIndex):
+        levels = levels.astype(levels.categories.dtype)
+    if levels.dtype.kind in "OU":
+        blank = np.asarray(levels.astype(str).str.strip() == "")
+        if blank.any():
+            codes = np.append(np.where(blank, -1, np.cumsum(~blank) - 1), -1)[codes]
+            levels = levels[~blank]
+    if missing != "drop":
+        refuse(values, codes < 0, 'missing value. Fill it in, or pass missing="drop"')
+    return Grouping(values.name, codes.astype(np.intp, copy=False), levels.rename(values.name))
+
+
+def is_mentioned(name: str, formula: str) -> bool:
+    """Whether a column that describes the rows is also wanted by the formula."""
+    return re.search(rf"(?<!\w){re.escape(name)}(?!\w)", formula) is not None

@@ -7,6 +7,7 @@ import numpy as np
 
 from cvx_robust.data import validation
 from cvx_robust.data.groupings import Grouping
+from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.rows import Rows, divide_rows, owned, take_rows
 from cvx_robust.estimators.labelling import NO_LABELLING, Labelling
 from cvx_robust.estimators.weighting import NO_WEIGHTING, Weighting, encode_weighted
@@ -168,9 +169,7 @@ def prepare(
             )
         labelling = labelling._replace(absorb=names or labelling.absorb)
     if is_dask(X) or is_dask(y) or is_dask(data):
-        if labelling.given():
-            raise ValueError(f"{next(iter(labelling.given()))} is not supported on Dask data")
-        return _prepare_dask(X, y, data, weighting, intercept, missing)
+        return _prepare_dask(X, y, data, weighting, labelling, intercept, missing)
     if missing != "raise" or data is not None or _is_table(X) or _is_table(y):
         found, vectors, groups = encode_weighted(
             X, y, data, weighting, labelling, intercept, missing
@@ -198,19 +197,31 @@ def prepare(
 
 
 def _prepare_dask(
-    X: Any, y: Any, data: Any, weighting: Weighting, intercept: bool, missing: str
+    X: Any,
+    y: Any,
+    data: Any,
+    weighting: Weighting,
+    labelling: Labelling,
+    intercept: bool,
+    missing: str,
 ) -> Data:
-    from cvx_robust.dask import preparation
+    from cvx_robust.dask import groupings, preparation
 
+    if labelling.absorb is not None:
+        rest = " is not supported on Dask data: a factor of few levels can be a category"
+        raise ValueError(Message(Keyword("absorb"), rest))
+    cluster = groupings.one_way(labelling.cluster)
     validation.one_of(missing, "missing", ("raise", "drop"))
     given = weighting.given()
     if len(given) > 1:
         raise ValueError(f"Dask data take only one of {' and '.join(given)}")
     role, values = next(iter(given.items()), (None, None))
-    rows, encoded = preparation.validated(X, y, data, values, intercept, missing)
+    rows, encoded, labels = preparation.validated(X, y, data, values, cluster, intercept, missing)
     found = Data(rows, bool(intercept)) if encoded is None else Data.encoded(rows, encoded)
     found.rows, found.sigma, found.weight_unit = preparation.weighted(rows, role)
     found.weighted_by = weighting.sources()
+    if cluster is not None:
+        found.clusters = (groupings.dask_grouping(rows, labels, groupings.name_of(cluster)),)
     return found
 
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.data.groupings import Grouping
+from cvx_robust.data.groupings import Grouping, grouping_of
 from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.numerics.arrays import Indices, Mask, is_dask
 
@@ -107,27 +107,3 @@ def _columns(item: Any, role: str, frame: Any) -> list[Any]:
             f"{role} must hold one label for each of the {len(frame)} rows, but has {len(table)}"
         )
     return [values if has_names(item) else values.rename(None) for _, values in table.items()]
-
-
-def grouping_of(values: Any, missing: str = "raise") -> Grouping:
-    """A named pandas series of labels, of any type. Blank text is a missing label."""
-    import pandas as pd
-
-    from cvx_robust.data.cells import refuse
-
-    if isinstance(values.dtype, np.dtype) and not values.dtype.isnative:
-        values = values.astype(values.dtype.newbyteorder("="))
-    try:
-        codes, levels = pd.factorize(values, sort=True)
-    except (TypeError, NotImplementedError):
-        raise ValueError(f"column {values.name!r} holds values that cannot be labels") from None
-    if isinstance(levels, pd.CategoricalIndex):
-        levels = levels.astype(levels.categories.dtype)
-    if levels.dtype.kind in "OU":
-        blank = np.asarray(levels.astype(str).str.strip() == "")
-        if blank.any():
-            codes = np.append(np.where(blank, -1, np.cumsum(~blank) - 1), -1)[codes]
-            levels = levels[~blank]
-    if missing != "drop":
-        refuse(values, codes < 0, 'missing value. Fill it in, or pass missing="drop"')
-    return Grouping(values.name, codes.astype(np.intp, copy=False), levels.rename(values.name))

@@ -1,13 +1,13 @@
 """What users say of single rows: `weights`, `counts` and `sigma`."""
 
 import numbers
-import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cvx_robust.data import validation
+from cvx_robust.data.groupings import is_mentioned
 from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.rows import owned
 from cvx_robust.estimators.labelling import Labelling
@@ -117,10 +117,9 @@ def encode_weighted(
     vectors = Weighting(**columns).checked(len(frame), missing)
     groupings = labelling.checked(frame, missing, X=table, y=y)
     names = [name for name in weighting.sources().values() if name is not None]
-    names += labelling.column_names(frame)
+    names += [name for name in labelling.column_names(frame) if not (np.isscalar(y) and name == y)]
     if isinstance(X, str):
-        unused = [name for name in names if not re.search(rf"(?<!\w){re.escape(name)}(?!\w)", X)]
-        data = frame.drop(columns=unused)
+        data = frame.drop(columns=[name for name in names if not is_mentioned(name, X)])
     elif names:
         X = frame.drop(columns=names)
     gaps = np.any([*map(np.isnan, vectors.given().values()), *groupings.gaps()], axis=0)

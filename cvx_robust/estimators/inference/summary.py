@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
 
 _LISTED = 12  # outliers named in the summary
-_LONG = 25  # coefficients, beyond which some are folded
+_LONG = 20  # coefficients, beyond which some are folded
 _MOST_LEVELS = 5  # coefficients of one term that a long summary lists
 _REJECTED = 0.05  # the p-value of Durbin and Watson's test under which hac is suggested
 
