@@ -78,7 +78,7 @@ class Screen(NamedTuple):
 
     def _fold_block(self, block: Block, residuals: Floats) -> tuple[Block, Floats, Floats]:
         X = self.coordinates(block.X).T if self._transforms() else block.X
-        near, dual, curvature = _classify(
+        near, dual, curvature = classify(
             residuals, self.dual_range, self.radius, self._stretch(X.T)
         )
         if block.weights is not None:
@@ -92,13 +92,13 @@ class Screen(NamedTuple):
         return block.take(near), dual @ X, hessian
 
     def _count_strays(self, block: Block, before: Floats, after: Floats) -> int:
-        crossed = _crossed(before, after, self.dual_range)
+        crossed = crossings(before, after, self.dual_range)
         if block.weights is not None:
             crossed = crossed[block.weights[crossed] > 0]
         stretch = _SAME_FOR_ALL
         if self.by_leverage:
             stretch = self._stretch(self.coordinates(take_rows(block.X, crossed)))
-        near, _, _ = _classify(before[crossed], self.dual_range, self.radius, stretch)
+        near, _, _ = classify(before[crossed], self.dual_range, self.radius, stretch)
         return len(crossed) - len(near)
 
 
@@ -109,7 +109,7 @@ def outweighing(block: Block, Qt: Floats, total_weight: float) -> Mask:
 
 
 @allocating_kernel
-def _classify(
+def classify(
     residuals: Floats, dual_range: DualRange, radius: float, stretch: Floats
 ) -> tuple[Indices, Floats, Floats]:
     """The near rows; and for the others the dual value, and 1 where it is quadratic."""
@@ -132,7 +132,8 @@ def _classify(
 
 
 @allocating_kernel
-def _crossed(before: Floats, after: Floats, dual_range: DualRange) -> Indices:
+def crossings(before: Floats, after: Floats, dual_range: DualRange) -> Indices:
+    """The rows that lie on another piece of the loss than before."""
     low, high, softness = dual_range
     lower, upper = low * softness, high * softness
     found, count = np.empty(len(before) + 1, np.intp), np.uint64(0)

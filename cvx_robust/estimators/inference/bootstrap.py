@@ -1,5 +1,6 @@
 """The pairs bootstrap of a fit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -7,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cvx_robust.data.validation import number_in, seed_from, whole_number
+from cvx_robust.estimators.inference.resampling import drawn_rows, sampler
 from cvx_robust.estimators.limits import LEAST_SCALE, ROUNDING_MARGIN
-from cvx_robust.numerics.arrays import Floats, dense
+from cvx_robust.numerics.arrays import Floats, Indices, dense
+from cvx_robust.problems.results import Answer
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
@@ -52,28 +55,41 @@ def bootstrap(fit: "Fit", n_resamples: int, rng: Any, executor: Any) -> Bootstra
     count = whole_number(n_resamples, "n_resamples", 2)
     tasks = [range(start, min(start + _PER_TASK, count)) for start in range(0, count, _PER_TASK)]
     run = map if executor is None else executor.map
-    coef = np.concatenate(list(run(partial(_resample, fit, seed_from(rng)), tasks)))
+    coef = np.concatenate(list(run(partial(_resample, fit, sampler(fit), seed_from(rng)), tasks)))
     sizes = np.maximum(dense(abs(fit.data.rows.X).max(axis=0)).ravel(), LEAST_SCALE)
     rounding = min(ROUNDING_MARGIN * fit.rounding, _MOST_ROUNDING * fit.scale or np.inf)
     return Bootstrap(coef, rounding / sizes)
 
 
-def _resample(fit: "Fit", seed: int, numbers: range) -> Floats:
-    rows, found = fit.data.rows, np.full((len(numbers), len(fit.coef)), np.nan)
-    used = np.flatnonzero(rows.whole().row_weights())
+def _resample(
+    fit: "Fit", draw: Callable[[np.random.Generator], Indices], seed: int, numbers: range
+) -> Floats:
+    found, solve_nearby = np.empty((len(numbers), len(fit.coef))), _nearby_solver(fit)
     for coef, number in zip(found, numbers, strict=True):
-        random = np.random.default_rng([seed, number])
-        if rows.counts is None:
-            index, counts = np.sort(random.choice(used, len(used))), None
-        else:
-            n = rows.n_observations
-            drawn = random.multinomial(int(n), rows.sample_counts(rows.n) / n)
-            index, counts = np.flatnonzero(drawn), drawn[drawn > 0].astype(float)
-        if len(index) < rows.p and not fit.settings.keys() & {"l1", "l2"}:
-            continue
-        again = fit.refit(index, counts)
-        if again.converged:
-            coef[:] = again.coef
-            for group in set(again.estimates.collinear) - set(fit.estimates.collinear):
-                coef[list(group)] = np.nan
+        times = draw(np.random.default_rng([seed, number]))
+        answer = solve_nearby(times) if solve_nearby else None
+        coef[:] = answer.coef if answer else _refitted(fit, *drawn_rows(fit.data, times))
     return found
+
+
+def _nearby_solver(fit: "Fit") -> Callable[[Indices], Answer | None] | None:
+    """For a convex fit, a resample is the same problem with other weights, and screens from it."""
+    from cvx_robust.estimators.fit import Fit
+    from cvx_robust.estimators.methods.convex import Convex
+
+    if not (type(fit) is Fit and isinstance(fit.estimator, Convex)):
+        return None
+    if (nearby := fit.estimator.nearby(fit)) is None:
+        return None
+    known, weights = nearby.at(fit.coef), fit.data.rows.relative_weights
+    return lambda times: nearby.solve(nearby.search.problem, times * weights, known)
+
+
+def _refitted(fit: "Fit", index: Indices, counts: Floats | None) -> Floats | float:
+    if len(index) < fit.data.rows.p and not fit.settings.keys() & {"l1", "l2"}:
+        return np.nan
+    again = fit.refit(index, counts)
+    coef = np.where(again.converged, again.coef, np.nan)
+    for group in set(again.estimates.collinear) - set(fit.estimates.collinear):
+        coef[list(group)] = np.nan
+    return coef

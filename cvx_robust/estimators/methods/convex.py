@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cvx_robust import losses
+from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.estimates import Estimates, Score
 from cvx_robust.estimators.fit import Fit
@@ -19,6 +20,9 @@ from cvx_robust.numerics.arrays import Floats, Matrix
 from cvx_robust.problems.formulations import BPDN, LAD, Problem, Quantile, least_squares
 from cvx_robust.solving.fast import solve_fast
 from cvx_robust.solving.thresholds import default_threshold, is_wide
+
+if TYPE_CHECKING:
+    from cvx_robust.irls.nearby import Nearby
 
 L1, HUBER, SQUARE = losses.get("l1"), losses.get("huber"), losses.get("lp", c=2)
 
@@ -45,6 +49,13 @@ class Convex(Penalised):
             collinear = answers[0].collinear
         scale = np.full(len(Y), np.nan)
         return Estimates(self, score, settings, coef, scale, converged, n_iter, collinear)
+
+    def nearby(self, fit: Fit) -> "Nearby | None":
+        """The fit's problem, ready to be solved for other weights or quantiles, if it can be."""
+        from cvx_robust.irls.nearby import Nearby
+
+        problem: Any = None if fit.data.absorbed else self.problem(fit)
+        return problem and Nearby.of(problem, fit.coef, self.max_iter)
 
 
 class LeastSquares(Convex):
@@ -94,8 +105,11 @@ class RegressionQuantile(Convex):
     shows_durbin_watson = False
 
     tau: float = 0.5
+    noncrossing: bool = False  # of a list of tau, which `estimators.quantiles` fits
 
     def estimate(self, data: Data, Y: Floats) -> Estimates:
+        if self.noncrossing:
+            raise ValueError(Message(Keyword("noncrossing"), " needs a list for ", Keyword("tau")))
         penalty = self.additions(data)
         problem = Quantile(data.rows_for(Y[0]), None, self.tau, **penalty)
         settings = {"tau": problem.tau, **penalty}

@@ -1,0 +1,80 @@
+"""The one table of many quantiles."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cvx_robust.estimators.fit import Fit
+from cvx_robust.estimators.inference.summary import _number as number
+from cvx_robust.estimators.inference.summary import _pvalue as pvalue
+from cvx_robust.estimators.quantiles.slopes import Slopes, columns_of
+from cvx_robust.tables import Table
+
+if TYPE_CHECKING:
+    from cvx_robust.estimators.quantiles.result import Quantiles
+
+_LISTED = 9  # quantiles that fit side by side
+_LONG = 25  # coefficients, beyond which those that a penalty has made 0 are left out
+
+
+def summary(fits: "Quantiles") -> Table:
+    """A column for each quantile, and one for the test that a coefficient is the same in all."""
+    places = np.linspace(0, len(fits) - 1, min(len(fits), _LISTED)).round().astype(int)
+    places = np.argsort(fits.tau)[places]
+    listed = [fits[k] for k in places]
+    data, first = fits.data, listed[0]
+    dropped = f" ({data.n_dropped:,} more dropped for missing values)" if data.n_dropped else ""
+    kind = "Non-crossing quantiles" if fits.noncrossing else "Quantiles"
+    title = [f"{kind} of {data.target} on {data.rows.n:,} rows{dropped}"]
+    pvalues, test = _tests([fits.separate[k] for k in places])
+    is_shown = fits.coef.any(axis=0) | (not first.penalty or len(fits.names) <= _LONG)
+    errors, rows = np.array([fit.stderr for fit in listed]).T, []
+    for j in np.flatnonzero(is_shown).tolist():
+        cells = [number(fit.coef[j], ".6g") for fit in listed]
+        rows.append([fits.names[j], *cells, pvalues.get(j, "")])
+        if not first.penalty:
+            rows.append(["", *(f"({number(error, '.4g')})" for error in errors[j]), ""])
+    rows.append(["R¹", *(number(fit.r_squared, ".4f") for fit in listed), ""])
+    header = ["tau", *(f"{fit.score.tau:g}" for fit in listed), "p if equal"]
+    if not pvalues:
+        header, rows = header[:-1], [row[:-1] for row in rows]
+    notes = [_outcome(fits), *_by_quantile(listed), test]
+    if len(listed) < len(fits):
+        notes.append(f"listed and tested: {len(listed)} of {len(fits)} quantiles")
+    if not is_shown.all():
+        notes.append(f"not listed: {np.count_nonzero(~is_shown):,} coefficients that are 0")
+    notes += [f"collinear: {', '.join(fits.names[j] for j in g)}" for g in fits.estimates.collinear]
+    return Table(title, header, rows, [note for note in notes if note])
+
+
+def _tests(fits: list[Fit]) -> tuple[dict[int, str], str]:
+    """The p-value of each slope, and a note on all of them."""
+    pvalues: dict[int, str] = {}
+    if fits[0].penalty or len(fits) < 2:
+        return pvalues, ""
+    try:
+        columns, slopes = columns_of(fits[0], None), Slopes(fits)
+        pvalues = {j: pvalue(slopes.test([j]).pvalue) for j in columns}
+        statistic, df, p = slopes.test(columns)
+    except ValueError as cause:
+        return pvalues, f"no test of equal slopes: {cause}"
+    return pvalues, f"equal slopes: Wald statistic {statistic:.4g}, {df} df (p: {pvalue(p)})"
+
+
+def _outcome(fits: "Quantiles") -> str:
+    if fits.certificate is not None and fits.certificate.optimal:
+        return f"jointly optimal, with a duality gap of {fits.certificate.gap:.2g}"
+    failed = ", ".join(f"{tau:g}" for tau in fits.tau[~fits.converged])
+    return f"NOT CONVERGED at tau {failed}" if failed else "all converged"
+
+
+def _by_quantile(fits: list[Fit]) -> list[str]:
+    """Each remark on the standard errors once, with its quantiles unless it is of all."""
+    remarks: dict[str, list[str]] = {}
+    for fit in fits:
+        for remark in filter(None, (fit.uncertainty.note, fit.uncertainty.doubt)):
+            remarks.setdefault(remark, []).append(f"{fit.score.tau:g}")
+    return [
+        remark if len(taus) == len(fits) else f"at tau {', '.join(taus)}, {remark}"
+        for remark, taus in remarks.items()
+    ]
