@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit, Fits
     from cvx_robust.estimators.fitting import fit, fit_many
     from cvx_robust.estimators.nonlinear.fitting import CurveFit, curve_fit
+    from cvx_robust.estimators.quantiles.result import Quantiles
     from cvx_robust.estimators.selection.ranking import Selection, select
     from cvx_robust.estimators.trends.trend import Trend, trend
     from cvx_robust.problems.formulations import LAD, Quantile
@@ -33,6 +34,7 @@ _HOMES = {
     "estimators.fit": ("Fit", "Fits"),
     "estimators.fitting": ("fit", "fit_many"),
     "estimators.nonlinear.fitting": ("CurveFit", "curve_fit"),
+    "estimators.quantiles.result": ("Quantiles",),
     "estimators.selection.ranking": ("Selection", "select"),
     "estimators.trends.trend": ("Trend", "trend"),
     "problems.formulations": ("LAD", "Quantile"),

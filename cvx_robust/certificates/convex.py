@@ -35,15 +35,15 @@ def certify_convex(problem: ConvexProblem, coef: Floats, tol: float | None) -> C
     rows, inside = problem.rows, problem.within_bounds(coef)
     size = max(_SAMPLE, 50 * rows.p)
     sampled = rows.is_dask or (rows.n > 3 * size and not is_sparse(rows.X))
-    trial = _Trial(problem, inside, spanning_sample(rows, size) if sampled else rows.whole(), tol)
+    trial = Trial(problem, inside, spanning_sample(rows, size) if sampled else rows.whole(), tol)
     certificate = trial.run()
     if sampled and not rows.is_dask and not (certificate.optimal or trial.settled):
-        trial = _Trial(problem, inside, rows.whole(), tol)
+        trial = Trial(problem, inside, rows.whole(), tol)
         certificate = trial.run()
     return trial.with_violation(certificate, coef) if (inside != coef).any() else certificate
 
 
-class _Trial:
+class Trial:
     """The best dual point and the best rival coefficients so far."""
 
     def __init__(
@@ -64,12 +64,12 @@ class _Trial:
             if BALANCED < bound.imbalance < _MENDABLE:
                 bound = self._offer_point(search.rebalanced(point), search.level)
             if bound.gap > TOLERANCE * self.yardstick.typical_loss(bound.objective):
-                self._offer_move(move)
+                self.offer_move(move)
             self.settled = bound.imbalance < 1 and bound.gap <= _SETTLED * least_gap
-            certificate = self._certificate(None)
+            certificate = self.certificate(None)
             if certificate.optimal or self.settled:
                 break
-        return certificate if self.tol is None else self._certificate(self.tol)
+        return certificate if self.tol is None else self.certificate(self.tol)
 
     def with_violation(self, certificate: Certificate, given: Floats) -> Certificate:
         """The certificate of the clipped coefficients, as it applies to those `given`."""
@@ -93,14 +93,16 @@ class _Trial:
             self.bound, self.point = bound, point
         return bound
 
-    def _offer_move(self, move: Floats) -> None:
+    def offer_move(self, move: Floats) -> None:
+        """Keep these rival coefficients if they are the best so far."""
         rival = self.problem.within_bounds(self.coef + move)
         decrease = checker.decrease(self.problem, self.coef, self.r, rival - self.coef)
         if decrease > self.decrease:
             self.move, self.decrease = rival - self.coef, decrease
             self.yardstick = Yardstick.at(self.problem.loss, self.sample, rival)
 
-    def _certificate(self, tol: float | None) -> Certificate:
+    def certificate(self, tol: float | None, rounding: float = 0.0) -> Certificate:
+        """What has been proved, where `rounding` explains so much more of the gap."""
         problem, rows, yardstick = self.problem, self.problem.rows, self.yardstick
         bound, point = self.bound, self.point
         assert bound is not None
@@ -108,7 +110,7 @@ class _Trial:
         loss = checker.loss_of(problem)
         measure = partial(_measure, problem.loss, loss, yardstick, self.coef, self.move)
         moves, parts = zip(*rows.map(measure, self.r, u), strict=True)
-        allowance = Allowance(*totals([*parts, self._penalty_allowance()]))
+        allowance = Allowance(*totals([*parts, self._penalty_allowance(), (0.0, rounding, 0.0)]))
         distance = max(moves) / yardstick.scale
         # Far along a nearly flat direction, even a balanced point's gap may fall short of a rival.
         gap = max(bound.gap, self.decrease)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cvx_robust.data.messages import Keyword, Message
-from cvx_robust.numerics.arrays import MAX_COLUMNS, MAX_MAGNITUDE, Floats, Matrix, is_sparse
+from cvx_robust.numerics.arrays import MAX_MAGNITUDE, Floats, Matrix, is_sparse
 from cvx_robust.numerics.linear import dot, squares_and_digest
 
 _LEAST_SQUARES, _MOST_SQUARES = MAX_MAGNITUDE**-2, MAX_MAGNITUDE**2
@@ -55,8 +55,8 @@ def design_matrix(X: Any) -> Matrix:
         X = float_array(X, "X")
     if X.ndim != 2:
         raise ValueError(f"X must be two-dimensional (rows, columns), but has shape {X.shape}")
-    if not X.shape[1] or (X.shape[1] > MAX_COLUMNS and not is_sparse(X)):
-        raise ValueError(f"X must have 1 to {MAX_COLUMNS:,} columns, but has {X.shape[1]:,}")
+    if not X.shape[1]:
+        raise ValueError("X has no columns")
     return X
 
 
@@ -142,6 +142,8 @@ def one_of(value: Any, name: str, valid: Collection[str]) -> str:
 def per_coefficient(values: Any, name: str, n_coef: int) -> Floats:
     """A number, or one number per coefficient, as a read-only vector."""
     array = float_array(values, name)
+    if not array.ndim and array == array:  # as `broadcast_to`, in a tenth of its time
+        return np.ndarray(n_coef, buffer=array, strides=(0,))
     if array.shape not in ((), (n_coef,)):
         wanted = f"a number or {n_coef} numbers, one per coefficient"
         raise _must(name, f"be {wanted}, but has shape {array.shape}")

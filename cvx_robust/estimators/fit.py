@@ -20,6 +20,7 @@ from cvx_robust.estimators.inference.dependence import Dependence, dependence_of
 from cvx_robust.estimators.inference.hypotheses import Wald, wald_test
 from cvx_robust.estimators.inference.publishing import Publishable
 from cvx_robust.estimators.inference.summary import summary
+from cvx_robust.estimators.limits import MANY_LEVELS
 from cvx_robust.estimators.mending import mended
 from cvx_robust.estimators.noise import Noise
 from cvx_robust.estimators.weighting import Weighting
@@ -27,6 +28,7 @@ from cvx_robust.numerics.arrays import Floats, Indices, Mask, Matrix
 from cvx_robust.tables import Table, Tabular
 
 if TYPE_CHECKING:
+    from cvx_robust.estimators.cross_validation import CrossValidation
     from cvx_robust.estimators.methods.base import Method
 
 
@@ -45,7 +47,11 @@ class Fit(Tabular, Publishable):
     scaled_residuals : array of shape (N,)
         The residuals over each row's `sigma`, if that was given.
     cov_type : "sandwich" or "classical"
+    cv : CrossValidation or None
+        How ``l1="cv"`` chose the penalty.
     """
+
+    cv: "CrossValidation | None" = None
 
     def __init__(
         self, data: Data, estimates: Estimates, index: int = 0, cov: str = "sandwich"
@@ -66,6 +72,11 @@ class Fit(Tabular, Publishable):
             from cvx_robust.estimators.effects.fit import AbsorbedFit
 
             return AbsorbedFit.of(data, method, cov)
+        if data.rows.p >= MANY_LEVELS and data.terms:
+            from cvx_robust.estimators.effects.automatic import fit_by_absorbing
+
+            if found := fit_by_absorbing(data, method, cov):
+                return found
         return mended(Fit(data, method.estimate(data, data.responses()), cov=cov))
 
     @property

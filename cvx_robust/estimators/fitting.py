@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cvx_robust.data import validation
+from cvx_robust.data.groupings import TooManyLevels
 from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.cautions import warn_of_fit, warn_of_fits, warn_unconverged
@@ -41,7 +42,7 @@ def fit(
     hac: int | bool | None = None,
     absorb: Any = None,
     **options: Any,
-) -> Fit:
+) -> Any:
     """Fit a linear model that resists outliers.
 
     Parameters
@@ -81,7 +82,8 @@ def fit(
         Factors with an effect for each level, fitted without dummies. A formula may name them
         after a bar, as in ``"y ~ x | firm + year"``. `coef` then holds the slopes alone.
     **options
-        - "quantile": `tau`. "bpdn": `lam`. "l0": `k`.
+        - "quantile": `tau`, or a list of them, and with a list `noncrossing`.
+        - "bpdn": `lam`. "l0": `k`.
         - "ht", "rm": `start`. The default "lts" iterates to a fixed point from a trimmed fit;
           "lad" and "ols" are the paper's forms.
         - "m", "mallows", "schweppe", "mm": `loss`, with `c` or `efficiency`; see `losses.get`.
@@ -90,8 +92,13 @@ def fit(
           `start` ("ols", "lad", "s" or coefficients), `accelerate` and `tol`.
         - "mallows", "schweppe": `leverage` ("hat", "robust" or one weight per row).
         - Convex methods with a squared, Huber or L1 loss: `l1`, `l2`, `bounds`, `constraints` and
-          `penalty`. They act on the slopes, and leave the intercept free.
+          `penalty`. They act on the slopes, and leave the intercept free. ``l1="cv"`` chooses
+          l1 by cross-validation, in `n_folds` folds (5) that `rng` draws.
         - Methods with random starts: `rng` and `n_starts`. All but "ols": `max_iter`.
+
+    Returns
+    -------
+    Fit, or Quantiles for a list of `tau`
 
     Examples
     --------
@@ -103,10 +110,18 @@ def fit(
     (array([1., 2.]), array([ 3, 17]))
     """
     weighting = _checked_method(method, options, cov, Weighting(weights, counts, sigma))
-    prepared = prepare(X, y, data, weighting, intercept, missing, Labelling(cluster, absorb))
+    prepared = _prepared(X, y, data, weighting, intercept, missing, Labelling(cluster, absorb))
     prepared.hac = checked_lags(hac, prepared)
+    if method == "quantile" and np.ndim(options.get("tau")):
+        from cvx_robust.estimators.quantiles.fitting import fit_quantiles
+
+        return fit_quantiles(prepared, options, cov)
     result = fit_data(prepared, method, options, cov)
-    if result.estimates.collinear:
+    if prepared.absorbed:
+        from cvx_robust.estimators.effects.notes import warn_of_effects
+
+        warn_of_effects(result, stacklevel=3)  # type: ignore[arg-type]
+    elif result.estimates.collinear:
         warn_collinear(result.estimates.collinear, result.names)
     if not result.converged:
         warn_unconverged(result.estimates)
@@ -169,8 +184,22 @@ def fit_many(
     return fits
 
 
+def _prepared(*given: Any) -> Data:
+    """`prepare`, with any category absorbed that has too many levels for dummies."""
+    try:
+        return prepare(*given)
+    except TooManyLevels as error:
+        from cvx_robust.estimators.effects.automatic import absorbing
+
+        return _prepared(*absorbing(error, *given))
+
+
 def fit_data(data: Data, method: str, options: dict[str, Any], cov: str = "sandwich") -> Fit:
     """`fit` on prepared data, without warnings."""
+    if _asks_for_cv(options):
+        from cvx_robust.estimators.cross_validation import cross_validated
+
+        return cross_validated(data, METHODS[method], options, cov)
     return Fit.of(data, METHODS[method].with_options(options), cov)
 
 
@@ -189,7 +218,12 @@ def _checked_method(method: str, options: dict[str, Any], cov: str, given: Weigh
     if unknown := [name for name in options if name in PENALTIES and name not in valid]:
         others = Message(Keyword("method", "="), "'m', 'lad', 'quantile', 'bpdn' or 'ols'")
         raise ValueError(Message(f"unknown option {unknown[0]!r} for {owner}: use ", others))
+    valid += ("n_folds", "rng") if _asks_for_cv(options) else ()
     return checked_call(options, valid, owner, cov, given)
+
+
+def _asks_for_cv(options: dict[str, Any]) -> bool:
+    return isinstance(options.get("l1"), str) and options["l1"] == "cv"
 
 
 def checked_call(

@@ -16,7 +16,7 @@ from cvx_robust.numerics import loss_formulas
 from cvx_robust.numerics.arrays import Floats
 from cvx_robust.problems import scales
 from cvx_robust.problems.formulations import LAD, ConvexProblem, Huber
-from cvx_robust.solving.fast import solve_fast
+from cvx_robust.solving.continuation import Continuation
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
@@ -32,6 +32,10 @@ _LEAST_OF_SPREAD, _LEAST_OF_SIZE = 1e-13, 1e-15  # of y: the rounding error of a
 
 def problem_at(rows: Rows, score: Score, scale: float, penalty: dict[str, Any]) -> ConvexProblem:
     """The problem that an L1 or Huber fit of any form minimises at a fixed scale."""
+    if not score.is_l1 and score.loss.kind != loss_formulas.HUBER:
+        raise ValueError(
+            f"penalties and constraints need the loss 'huber' or 'l1', not {score.loss.name!r}"
+        )
     if not score.is_plain:  # Σ v²·ρ(r/(s·v)) is Huber's sum for rows divided by v
         X, y = rows.X, rows.y
         if score.spread is not None:
@@ -62,10 +66,6 @@ def solve_with_scale(
     Y: Floats,
 ) -> Estimates:
     """Solve exactly at a scale, and find the scale that its own residuals give back."""
-    if not score.is_l1 and score.loss.kind != loss_formulas.HUBER:
-        raise ValueError(
-            f"penalties and constraints need the loss 'huber' or 'l1', not {score.loss.name!r}"
-        )
     others = Message(Keyword("method", "="), "'lad' or 'bpdn'")
     data.refuse_dask(Message("on Dask data, use ", others, " for the L1 loss and penalties"))
     if len(Y) > 1:
@@ -77,9 +77,10 @@ def solve_with_scale(
     rule = scales.named(given, score.loss, dof).on(rows, data.step)
     spread, floor = _spread_and_floor(rows, data.step)
     scale = given if isinstance(given, float) else spread
-    coef, n_iter, tried = None, 0, []
+    problem, first = problem_at(rows, score, scale, penalty), scale
+    solver, n_iter, tried = Continuation(method.max_iter), 0, []
     for _ in range(_ROUNDS):
-        answer = solve_fast(problem_at(rows, score, scale, penalty), method.max_iter, coef)
+        answer = solver.solve(problem.with_scale(scale / first))
         coef, n_iter = answer.coef, n_iter + answer.n_iter
         found = max(scales.estimate(rule, rows.residuals(coef), rows.weights, scale), floor)
         if score.is_l1:  # its minimiser does not depend on the scale

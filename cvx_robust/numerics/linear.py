@@ -11,6 +11,7 @@ from cvx_robust.numerics.compiling import allocating_kernel, compiled_as, kernel
 _TILE = 256  # rows handled at a time, to stay in the first-level cache
 _BLAS_COLUMNS = 48  # from here on BLAS beats the compiled loops
 _BLAS_ROWS = 4096
+_WIDE = 1000  # columns, from which it pays to look for zero coefficients
 
 
 def suits_kernels(Qt: Matrix) -> bool:
@@ -39,6 +40,9 @@ def fitted(Qt: Matrix, b: Floats, out: Floats) -> None:
 
 def product(X: Matrix, coef: Floats) -> Floats:
     """X·coef. BLAS is slow on many short rows, and its idle threads then slow the kernels."""
+    if len(coef) >= _WIDE and type(X) is np.ndarray and 16 * np.count_nonzero(coef) < len(coef):
+        support = np.flatnonzero(coef)
+        return X[:, support].dot(coef[support])
     tall = type(X) is np.ndarray and len(X) >= _BLAS_ROWS and X.shape[1] < 32
     if not (tall and X.flags.c_contiguous):
         return X.dot(coef)

@@ -106,7 +106,8 @@ def basis_of(X: Matrix, weights: Floats | None = None) -> Basis:
     if X.shape[1] > MAX_COLUMNS:
         raise ValueError(
             f"X has {X.shape[1]:,} columns, and this needs a dense matrix of at most "
-            f"{MAX_COLUMNS:,}: use the default solver, or fit with 'm', 'lad' or 'quantile'"
+            f"{MAX_COLUMNS:,}: use the default solver, or fit with 'm', 'lad' or 'quantile', "
+            "on a sparse X or with a lasso penalty"
         )
     share = np.ones(X.shape[0]) if weights is None else weights
     total = share.sum()

@@ -34,6 +34,8 @@ def plot(fit: "Fit", kind: str | None = None, ax: Any = None) -> Any:
         - "weights": each row's final weight, in the order of the rows.
         - "qq": the sorted residuals against the quantiles of the normal distribution.
         - "outlier-map": the residuals against the robust distances of the regressors.
+        - "cv": the held-out error against l1, for a fit with ``l1="cv"``. In the figure of all
+          kinds it takes the outlier map's place.
     ax : matplotlib.axes.Axes, optional
         Where to draw. Given without a `kind`, it gets "fit".
 
@@ -54,8 +56,10 @@ def plot(fit: "Fit", kind: str | None = None, ax: Any = None) -> Any:
         return panel(fit)
     draw = _DRAWINGS[one_of("fit" if kind is None else kind, "kind", KINDS)]
     view = _View(fit)
-    if kind == "outlier-map" and is_sparse(fit.data.rows.X):
-        raise ValueError("the outlier map needs a dense X, for its robust distances")
+    if kind == "outlier-map" and not _has_distances(fit):
+        raise ValueError("the outlier map needs a dense X with more rows than columns")
+    if kind == "cv" and fit.cv is None:
+        raise ValueError("this fit has no curve of cross-validation: give it l1='cv'")
     ax = axes_or_new(ax)
     draw(view, ax)
     ax.legend(fontsize="small", loc="best")
@@ -66,12 +70,18 @@ def panel(fit: "Fit", figure: Any = None) -> Any:
     """All kinds of `plot` in one figure, which is made unless it is given."""
     view = _View(fit)
     figure = new_figure(*PANEL_SIZE) if figure is None else figure
-    last = "weights" if is_sparse(fit.data.rows.X) else "outlier-map"
+    last = "outlier-map" if _has_distances(fit) else "weights"
+    last = last if fit.cv is None else "cv"
     axes = figure.subplot_mosaic([["fit", "fit", "qq"], ["residuals", "weights", last]])
     for kind, ax in axes.items():
         _DRAWINGS[kind](view, ax)
     axes["fit"].legend(fontsize="small", loc="best")
     return figure
+
+
+def _has_distances(fit: "Fit") -> bool:
+    rows = fit.data.rows
+    return not is_sparse(rows.X) and rows.n >= rows.p
 
 
 class _View:
@@ -148,11 +158,23 @@ def _outlier_map(view: _View, ax: Any) -> None:
     ax.axvline(cutoff, **_GUIDE | {"linestyle": ":"}, label="97.5% of normal regressors")
 
 
+def _cv(view: _View, ax: Any) -> None:
+    cv = view.fit.cv
+    assert cv is not None
+    ax.plot(cv.values, cv.scores, color=BLACK, marker="o", markersize=3, linewidth=1.0)
+    label = f"chosen: {cv.best_value:.4g}, about {cv.n_nonzero[cv.best_index]:.0f} slopes"
+    ax.axvline(cv.best_value, **_GUIDE, label=label)
+    ax.set(xscale="log", xlabel="l1 per spread of a column", ylabel="held-out error")
+    ax.set_title("Cross-validation")
+    ax.legend(fontsize="small", loc="best")
+
+
 _DRAWINGS = {
     "fit": _fit,
     "residuals": _residuals,
     "weights": _weights,
     "qq": _qq,
     "outlier-map": _outlier_map,
+    "cv": _cv,
 }
 KINDS = tuple(_DRAWINGS)

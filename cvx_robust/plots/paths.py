@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cvx_robust.data.validation import one_of
-from cvx_robust.plots.style import GREY, axes_or_new, line_style
+from cvx_robust.plots.style import GREY, axes_or_new, line_style, plain
 
 if TYPE_CHECKING:
     from cvx_robust.tuning.paths import Path
@@ -24,7 +24,8 @@ def plot_path(path: "Path", ax: Any = None, kind: str | None = None) -> Any:
     kind : str, optional
         - "delta": the outlier vector δ of the first rows to become outliers. The default for lam.
         - "criterion": what the choice minimises. The default for k.
-        - "coef": the coefficients. The default for threshold and tau.
+        - "coef": the coefficients. Along l1, they are the first to enter. The default for
+          threshold, tau and l1.
     """
     kinds = {"coef": _coef}
     if path.criterion is not None:
@@ -34,22 +35,27 @@ def plot_path(path: "Path", ax: Any = None, kind: str | None = None) -> Any:
     ax = axes_or_new(ax)
     draw(path, ax)
     ax.set_xlabel(path.parameter)
-    if path.parameter in ("lam", "threshold"):
+    if path.parameter in ("lam", "threshold", "l1") and path.values[0] > 0:
         ax.set_xscale("log")
     elif path.parameter == "k":
         ax.locator_params(axis="x", integer=True)
     if path.criterion is not None:
         label = f"chosen: {path.best_value:.6g}"
         ax.axvline(path.best_value, color=GREY, linewidth=2.5, alpha=0.5, label=label)
-    ax.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    named = [line for line in ax.lines if not line.get_label().startswith("_child")]
+    ax.legend(
+        handles=named, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1), frameon=False
+    )
     return ax
 
 
 def _coef(path: "Path", ax: Any) -> None:
-    shown = path.coef[:, :_DRAWN]
-    _lines(ax, path.values, shown, [f"coef[{j}]" for j in range(shown.shape[1])])
+    columns = path.columns[:_DRAWN]
+    shown = path.coef[:, columns]
+    _lines(ax, path.values, shown, [plain(path.names[j]) for j in columns])
     ax.set_ylabel("coefficient")
-    _compress(ax, shown, np.abs(shown).max(axis=1).min())
+    if path.parameter != "l1":
+        _compress(ax, shown, np.abs(shown).max(axis=1).min())
 
 
 def _delta(path: "Path", ax: Any) -> None:

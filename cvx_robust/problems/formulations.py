@@ -12,9 +12,11 @@ from cvx_robust.data.borrowed import BorrowedRows
 from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.rows import Block, Rows
 from cvx_robust.data.validation import coefficients, number_in, whole_number
-from cvx_robust.numerics.arrays import Floats, Matrix, is_dask, is_sparse
+from cvx_robust.numerics.arrays import MAX_COLUMNS, Floats, Indices, Matrix, is_dask, is_sparse
 from cvx_robust.problems.penalties import Penalty, Side, checked_penalty, checked_side
 from cvx_robust.problems.terms import Term
+
+LASSO = Message(". To select among many columns, give ", Keyword("l1", "="), "a lasso penalty")
 
 
 class Problem:
@@ -27,6 +29,7 @@ class Problem:
     rows: Rows
     penalty: Penalty | None = None
     side: Side | None = None
+    columns: Any = None  # their names, if X was a frame
     _parameter: str | None = None
 
     @classmethod
@@ -35,6 +38,11 @@ class Problem:
 
     def _set(self, **fields: Any) -> None:
         self.__dict__.update(fields)
+
+    def _with(self, **fields: Any) -> Self:
+        other = copy.copy(self)
+        other._set(**fields)
+        return other
 
     def _default(self) -> float:
         """The parameter that was left out. Choosing it takes a solver: see `tuning.defaults`."""
@@ -69,17 +77,31 @@ class Problem:
 
     def with_rows(self, rows: Rows) -> Self:
         """The same problem on other rows, which the caller has validated."""
-        other = copy.copy(self)
-        other._set(rows=rows)
+        return self._with(rows=rows)
+
+    def with_parameter(self, value: float) -> Self:
+        """The same problem at another tau, threshold, lam or k."""
+        other = self._with()
+        other._hold_parameter(value)
         return other
+
+    def _hold_parameter(self, value: Any) -> None:
+        raise NotImplementedError
+
+    def with_penalty(self, penalty: Penalty | None) -> Self:
+        """The same problem with another penalty and bounds, which the caller has validated."""
+        return self._with(penalty=penalty)
+
+    def on_columns(self, columns: Indices) -> Self:
+        """The same problem where all other coefficients are zero."""
+        penalty = self.penalty and Penalty(*(field[columns] for field in self.penalty))
+        return self.with_rows(self.rows.with_columns(self.X[:, columns])).with_penalty(penalty)
 
     def with_side(self, side: Side | None) -> Self:
         """The same problem with these side conditions too."""
         if side is None:
             return self
-        other = copy.copy(self)
-        other._set(side=side if self.side is None else self.side.joined(side))
-        return other
+        return self._with(side=side if self.side is None else self.side.joined(side))
 
     def within_bounds(self, coef: Floats) -> Floats:
         """The nearest coefficients that keep to the bounds."""
@@ -120,13 +142,24 @@ class ConvexProblem(Problem):
         """
         raise NotImplementedError
 
+    def with_scale(self, factor: float) -> Self:
+        """The same problem for noise that is so many times as large: any threshold follows it."""
+        return self
+
+    def with_l1(self, factor: float) -> Self:
+        """The same problem with its l1 multiplied."""
+        assert self.penalty is not None
+        l1 = self.penalty.l1  # one number for all columns stays one, however long a path is
+        l1 = factor * l1 if l1.strides[0] else np.broadcast_to(factor * l1[0], l1.shape)
+        return self.with_penalty(self.penalty._replace(l1=l1))
+
     def _hold_data(
         self, X: Any, y: Any, weights: Any, l1_l2_bounds: tuple, constraints_penalty: tuple
     ) -> None:
         rows, side = self._hold(X, y, weights), checked_side(*constraints_penalty)
         penalty = checked_penalty(rows.p, *l1_l2_bounds)
-        require_rows(rows, 0 if side else rows.p if penalty is None else penalty.n_free())
-        self._set(rows=rows, penalty=penalty, side=side)
+        require_rows(rows, 0 if side else rows.p if penalty is None else penalty.n_free(), LASSO)
+        self._set(rows=rows, penalty=penalty, side=side, columns=getattr(X, "columns", None))
 
     def objective_from(self, residuals: Floats, coef: Floats) -> float:
         total = sum(self.rows.map(partial(_total_loss, self.loss), residuals))
@@ -143,7 +176,10 @@ class _ThresholdProblem(ConvexProblem):
         threshold = getattr(self, self._parameter)
         return Term(self.rows.X, self.rows.y, -1.0, 1.0, threshold, threshold)
 
-    def _hold_threshold(self, value: float | None) -> None:
+    def with_scale(self, factor: float) -> Self:
+        return self.with_parameter(factor * getattr(self, self._parameter))
+
+    def _hold_parameter(self, value: float | None) -> None:
         value = number_in(self._default() if value is None else value, self._parameter)
         self._set(**{self._parameter: value}, loss=partial(_huber_loss, value))
 
@@ -234,8 +270,11 @@ class Quantile(ConvexProblem):
         constraints: Any = None,
         penalty: Any = None,
     ) -> None:
-        tau = number_in(tau, "tau", 0.0, 1.0)
+        self._hold_parameter(tau)
         self._hold_data(X, y, weights, (l1, l2, bounds), (constraints, penalty))
+
+    def _hold_parameter(self, value: float) -> None:
+        tau = number_in(value, "tau", 0.0, 1.0)
         self._set(tau=tau, loss=partial(_pinball_loss, tau))
 
     @property
@@ -264,7 +303,7 @@ class Huber(_ThresholdProblem):
         penalty: Any = None,
     ) -> None:
         self._hold_data(X, y, weights, (l1, l2, bounds), (constraints, penalty))
-        self._hold_threshold(threshold)
+        self._hold_parameter(threshold)
 
 
 class BPDN(_ThresholdProblem):
@@ -287,7 +326,7 @@ class BPDN(_ThresholdProblem):
         penalty: Any = None,
     ) -> None:
         self._hold_data(X, y, weights, (l1, l2, bounds), (constraints, penalty))
-        self._hold_threshold(lam)
+        self._hold_parameter(lam)
 
     def delta(self, residuals: Floats) -> Floats:
         return residuals - residuals.clip(-self.lam, self.lam)
@@ -303,8 +342,11 @@ class L0(Problem):
         rows = self._hold(X, y, weights)
         require_dense(rows, "L0")
         require_rows(rows, rows.p)
-        self._set(rows=rows)
-        k = whole_number(self._default() if k is None else k, "k", 0)
+        self._set(rows=rows, columns=getattr(X, "columns", None))
+        self._hold_parameter(k)
+
+    def _hold_parameter(self, value: int | None) -> None:
+        rows, k = self.rows, whole_number(self._default() if value is None else value, "k", 0)
         most = rows.n_weighted - rows.p
         if k > most:
             raise ValueError(
@@ -354,11 +396,15 @@ def checked_rows(X: Any, y: Any, weights: Any = None) -> Rows:
     return BorrowedRows(X, y, weights, digests) if digests else Rows(X, y, weights)
 
 
-def require_rows(rows: Rows, n_coef: int) -> None:
-    """Refuse data with fewer rows than coefficients to determine."""
+def require_rows(rows: Rows, n_coef: int, remedy: str = "") -> None:
+    """Refuse data with fewer rows than coefficients to determine, or too many of those."""
+    if n_coef > MAX_COLUMNS and not is_sparse(rows.X):
+        limit = f"a dense X may have {MAX_COLUMNS:,} columns without a penalty, not {n_coef:,}"
+        raise ValueError(Message(limit, remedy))
     if rows.n_weighted < max(n_coef, 1):
         kind = "rows" if rows.n_weighted == rows.n else "rows of nonzero weight"
-        raise ValueError(f"too few rows: {rows.n_weighted} {kind} for {rows.p} coefficients")
+        cause = f"too few rows: {rows.n_weighted} {kind} for {rows.p} coefficients"
+        raise ValueError(Message(cause, remedy if rows.n_weighted else ""))
 
 
 def require_dense(rows: Rows, what: str) -> None:

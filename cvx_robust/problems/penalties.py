@@ -123,14 +123,14 @@ def checked_penalty(n_coef: int, l1: Any, l2: Any, bounds: Any) -> Penalty | Non
     strengths = []
     for name, given in (("l1", l1), ("l2", l2)):
         strength = per_coefficient(0.0 if given is None else given, name, n_coef)
-        if (strength < 0).any() or np.isinf(strength).any():
+        if given is not None and not 0 <= strength.min() <= strength.max() < np.inf:
             raise ValueError(
                 Message(Keyword(name), f" must be finite and not negative, but is {given!r}")
             )
         strengths.append(strength)
     low, high = _checked_bounds(n_coef, (None, None) if bounds is None else bounds)
     penalty = Penalty(strengths[0], strengths[1], low, high)
-    return penalty if np.any(strengths) or np.isfinite([low, high]).any() else None
+    return penalty if penalty.l1.any() or penalty.reaches().any() else None
 
 
 def _checked_bounds(n_coef: int, bounds: Any) -> tuple[Floats, Floats]:
@@ -138,6 +138,8 @@ def _checked_bounds(n_coef: int, bounds: Any) -> tuple[Floats, Floats]:
         raise ValueError(f"bounds must be a pair (low, high), not {bounds!r}")
     lower, upper = bounds
     low, high = _side(lower, -np.inf, n_coef), _side(upper, np.inf, n_coef)
+    if lower is None is upper:
+        return low, high
     empty = (low > high) | (low == np.inf) | (high == -np.inf)
     if empty.any():
         j = np.argmax(empty)
@@ -146,6 +148,6 @@ def _checked_bounds(n_coef: int, bounds: Any) -> tuple[Floats, Floats]:
 
 
 def _side(given: Any, open_end: float, n_coef: int) -> Floats:
-    ends = np.array(given, dtype=object)
-    ends[np.equal(ends, None)] = open_end  # type: ignore[call-overload]
-    return per_coefficient(ends.tolist(), "bounds", n_coef)
+    if np.iterable(given) and getattr(given, "dtype", object) != np.float64:
+        given = [open_end if end is None else end for end in given]
+    return per_coefficient(open_end if given is None else given, "bounds", n_coef)

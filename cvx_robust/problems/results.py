@@ -33,6 +33,7 @@ class Answer(NamedTuple):
     fragile: bool = False  # the design lost rank or digits, so the status needs a certificate
     detail: str = ""  # what went wrong, where the status alone does not say
     duals: tuple[Floats, ...] = ()  # of the user's own constraints, in CVXPY's signs
+    slopes: Floats | None = None  # u for each row, from a solver that has checked it
     fallback: str = ""  # why the default solver was not the fast side
 
     @property

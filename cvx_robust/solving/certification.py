@@ -7,7 +7,7 @@ from cvx_robust.certificates.l0 import judge_l0, prove_l0
 from cvx_robust.data.validation import coefficients, number_in
 from cvx_robust.problems.formulations import L0, is_model, require_problem
 from cvx_robust.problems.results import Certificate
-from cvx_robust.solving.fast import needs_program
+from cvx_robust.solving.fast import MOST_WHITENED, needs_program, suits_working_set
 
 
 def certify(
@@ -47,7 +47,13 @@ def certify(
     (False, True)
     """
     tol = None if tol is None else number_in(tol, "tol", 0.0, 1.0)
-    if is_model(problem) or needs_program(require_problem(problem)):
+    if not is_model(problem) and suits_working_set(require_problem(problem)):
+        from cvx_robust.solving.wide import certificate_of
+
+        certificate = certificate_of(problem, coefficients(coef, problem.rows.p), tol)
+        if certificate.status != "unproved" or problem.rows.p > MOST_WHITENED:
+            return certificate
+    if is_model(problem) or needs_program(problem):
         from cvx_robust.solving.examiners import examiner_of, values_of
 
         values = values_of(problem, coef)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from cvx_robust.certificates import conic
 from cvx_robust.certificates.yardstick import ROUNDING
 from cvx_robust.data.rows import Rows
@@ -11,17 +13,21 @@ from cvx_robust.irls.convex import solve_convex
 from cvx_robust.numerics.arrays import Floats, is_sparse
 from cvx_robust.problems.formulations import ConvexProblem, Problem
 from cvx_robust.problems.impossible import Unreadable
+from cvx_robust.problems.penalties import Penalty
 from cvx_robust.problems.results import PILOT, Answer
 from cvx_robust.problems.status import Status
 
 if TYPE_CHECKING:
+    from cvx_robust.irls.wide.working_set import WorkingSet
     from cvx_robust.solving.problem_form import ProblemForm
     from cvx_robust.solving.programs import ProgramForm
 
 CONIC_SOLVER = "CLARABEL"
 CONIC_ACCURACY = 1e-7  # the relative gap that it can be asked for
 FAST_OPTIONS = ("max_iter", "start", "time_limit")
+MOST_WHITENED = 2000  # columns, up to which all are whitened if a working set fails
 
+_FEWEST_WIDE = 40
 _FEW_COLUMNS = 200  # up to which Newton's method on a dense factor suits a sparse design too
 
 
@@ -46,6 +52,15 @@ def model_solver(solver: str | None, accelerate: bool, options: Collection[str])
 def is_large_and_sparse(rows: Rows) -> bool:
     """Whether a dense p×p factor would waste the design's structure."""
     return rows.p > _FEW_COLUMNS and is_sparse(rows.X)
+
+
+def suits_working_set(problem: Problem) -> bool:
+    """Whether passes over X are likely to cost less than factorising all of its columns."""
+    penalty, n, p = problem.penalty, problem.rows.n_weighted, problem.rows.p
+    if p < _FEWEST_WIDE or type(penalty) is not Penalty or problem.side or problem.rows.is_dask:
+        return False
+    is_wide = np.count_nonzero(penalty.l1) ** 2 > 2 * n or p > n
+    return is_wide and penalty.n_free() <= _FEW_COLUMNS
 
 
 def needs_program(problem: Problem) -> bool:
@@ -75,9 +90,16 @@ def solve_fast(
     max_iter: int | None = None,
     start: Floats | None = None,
     may_fall_back: bool = True,
+    working_set: "WorkingSet | None" = None,
     **limits: Any,
 ) -> Answer:
-    """The optimum. Only Newton's method gains from a `start`, and only it takes no `time_limit`."""
+    """The optimum. A program takes a `time_limit`, and the other methods a `start`."""
+    if suits_working_set(problem) and not limits:
+        from cvx_robust.solving.wide import WorkingSet, solve_wide
+
+        answer = solve_wide(problem, working_set or WorkingSet(problem, start), max_iter)
+        if answer.converged or answer.n_iter == max_iter or problem.rows.p > MOST_WHITENED:
+            return answer
     if not needs_program(problem):
         return solve_convex(problem, max_iter, start)
     exact = (

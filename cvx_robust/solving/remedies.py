@@ -30,7 +30,7 @@ def refine(problem: Problem, answer: Answer, run: Run) -> Answer:
         nonlocal coef
         moved = problem.with_response(rest.y)
         if penalty is not None:
-            moved._set(penalty=MovedPenalty.of(penalty, coef))
+            moved = moved.with_penalty(MovedPenalty.of(penalty, coef))
         found = run(moved)
         coef = coef + found.coef
         return found.coef, found

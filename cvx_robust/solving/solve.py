@@ -161,7 +161,8 @@ def answer_to(problem: Problem, plan: Plan) -> tuple[Answer, float]:
     """A solver's answer with a status that has been checked, and the seconds that it took."""
     began, is_fast = time.perf_counter(), plan.solver == "irls"
     answer = plan.run(problem)
-    if problem.side or (is_fast and plan.accelerate and needs_program(problem)):  # checked already
+    is_program = problem.side or (is_fast and plan.accelerate and needs_program(problem))
+    if is_program or answer.slopes is not None:  # checked already
         return with_exact_residuals(problem, answer), time.perf_counter() - began
     r = problem.rows.residuals(answer.coef) if answer.residuals is None else answer.residuals
     answer, doubtful = answer._replace(residuals=r), hides_responses(problem.rows, answer.coef, r)

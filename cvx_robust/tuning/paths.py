@@ -17,17 +17,19 @@ from cvx_robust.numerics.arrays import Floats, Indices, Mask, is_sparse
 from cvx_robust.problems import scales
 from cvx_robust.problems.formulations import (
     L0,
-    LAD,
+    ConvexProblem,
     Huber,
     Problem,
     Quantile,
     least_squares,
     require_problem,
+    require_rows,
 )
-from cvx_robust.problems.penalties import checked_side
+from cvx_robust.problems.penalties import checked_penalty, checked_side
 from cvx_robust.problems.results import Answer, ConvergenceWarning, Solution, warn_collinear
 from cvx_robust.solving.claims import confirmed
-from cvx_robust.solving.fast import solve_fast
+from cvx_robust.solving.continuation import Continuation
+from cvx_robust.solving.fast import solve_fast, suits_working_set
 from cvx_robust.solving.remedies import remote_factors
 from cvx_robust.solving.solve import Plan, answer_to, completed
 from cvx_robust.solving.thresholds import default_threshold, is_wide, least_scale, penalty_keywords
@@ -35,6 +37,11 @@ from cvx_robust.tables import Table, Tabular
 
 _GRID = 40  # about this many values make a default grid
 _SHOWN = 5  # coefficients in the table
+_L1_GRID, _WIDE_SPAN, _TALL_SPAN = 100, 1e-2, 1e-3  # values, and the last over the first
+_NO_CHOICE = {
+    "tau": "each one estimates another quantile",
+    "l1": "choose one by cross-validation, with l1='cv' in fit",
+}
 
 
 class Reference(NamedTuple):
@@ -55,20 +62,26 @@ class Path(Tabular):
 
     Attributes
     ----------
-    parameter : "lam", "threshold", "k" or "tau"
+    parameter : "lam", "threshold", "k", "tau" or "l1"
     values : array of shape (M,)
         In rising order.
     coef : array of shape (M, p)
     objective, converged, n_iter : arrays of shape (M,)
     n_outliers : array of shape (M,)
         The rows beyond lam or the threshold, the k trimmed rows, or the rows under a quantile.
-    criterion : array of shape (M,), or None for tau
+    n_nonzero : array of shape (M,)
+        The number of coefficients that are not zero.
+    names : list of str
+        Those of the columns, if X was a frame.
+    criterion : array of shape (M,), or None for tau and l1
         What `best` minimises; see `path`.
     seconds : float
     """
 
     def __init__(
         self,
+        parameter: str,
+        values: Floats,
         problems: Sequence[Any],
         answers: Sequence[Answer],
         solver: str,
@@ -76,10 +89,10 @@ class Path(Tabular):
         reference: Reference | None,
     ) -> None:
         self.problems, self.solver, self.seconds = problems, solver, seconds
-        self._answers, self._reference = answers, reference
-        (self.parameter,) = problems[0].parameters
-        self.values = np.array([problem.parameters[self.parameter] for problem in problems])
+        self.parameter, self.values, self._reference = parameter, values, reference
         self.coef = np.array([answer.coef for answer in answers])
+        self._answers = [a._replace(coef=coef) for a, coef in zip(answers, self.coef, strict=True)]
+        self.n_nonzero = np.count_nonzero(self.coef, axis=1)
         self.converged = np.array([answer.converged for answer in answers])
         self.n_iter = np.array([answer.n_iter for answer in answers])
         self.objective, counts, criterion = np.array([self._judge(i) for i in range(len(self))]).T
@@ -93,6 +106,25 @@ class Path(Tabular):
         require_problem(self.problems[index])
         return self._solution(index)
 
+    @cached_property
+    def names(self) -> list[str]:
+        given = self.problems[0].columns
+        return (
+            [f"coef[{j}]" for j in range(self.coef.shape[1])]
+            if given is None
+            else [*map(str, given)]
+        )
+
+    @cached_property
+    def columns(self) -> Indices:
+        """The columns to show first. Along l1, they are those that enter, in that order."""
+        if self.parameter != "l1":
+            return np.arange(self.coef.shape[1])
+        entered = np.flatnonzero(self.coef.any(axis=0))
+        sizes = np.abs(self.coef[::-1, entered])
+        first = np.argmax(sizes > 0, axis=0)
+        return entered[np.lexsort([-sizes[first, np.arange(len(entered))], first])]
+
     def _solution(self, index: int) -> Solution:
         problem, seconds = self.problems[index], self.seconds / len(self)
         return completed(problem, self._answers[index], self.solver, seconds)
@@ -101,7 +133,7 @@ class Path(Tabular):
     def best_index(self) -> int:
         """The place of the chosen value. Of equally good ones it is the smallest."""
         if self.criterion is None:
-            raise ValueError("tau has no best value: each one estimates another quantile")
+            raise ValueError(f"{self.parameter} has no best value: {_NO_CHOICE[self.parameter]}")
         usable = self.converged | ~self.converged.any()
         return int(np.argmin(np.where(usable, self.criterion, np.inf)))
 
@@ -129,8 +161,8 @@ class Path(Tabular):
 
         A lam or threshold is interpolated between the values, as the path is piecewise linear.
         """
-        if self.parameter == "tau":
-            raise ValueError("rows do not become outliers along tau")
+        if self.criterion is None:
+            raise ValueError(f"rows do not become outliers along {self.parameter}")
         rows, by_k = self.problems[0].rows, self.parameter == "k"
         entry, before = np.full(rows.n, np.nan), None
         for i in range(len(self))[:: 1 if by_k else -1]:
@@ -159,16 +191,17 @@ class Path(Tabular):
 
     def report(self) -> Table:
         rows, chosen = self.problems[0].rows, self.criterion is not None
-        counted = {"tau": "rows under", "threshold": "rows beyond"}.get(self.parameter, "outliers")
-        header = [self.parameter, "objective", counted]
-        columns = [self.values, self.objective, self.n_outliers]
+        counted = {"tau": "rows under", "threshold": "rows beyond", "l1": "nonzero"}
+        header = [self.parameter, "objective", counted.get(self.parameter, "outliers")]
+        counts = self.n_nonzero if self.parameter == "l1" else self.n_outliers
+        columns, shown = [self.values, self.objective, counts], self.columns[:_SHOWN]
         if self.criterion is not None:
             header, columns = [*header, "criterion"], [*columns, self.criterion]
-        header += [f"coef[{j}]" for j in range(min(rows.p, _SHOWN))]
+        header += [self.names[j] for j in shown]
         cells = [
-            [f"{x:.6g}" for x in row] for row in zip(*columns, *self.coef.T[:_SHOWN], strict=True)
+            [f"{x:.6g}" for x in row] for row in zip(*columns, *self.coef.T[shown], strict=True)
         ]
-        notes = [f"{rows.p - _SHOWN} more coefficients are in .coef"] if rows.p > _SHOWN else []
+        notes = [f"{rest} more coefficients are in .coef"] if (rest := rows.p - len(shown)) else []
         for i in np.flatnonzero(~self.converged).tolist():
             notes.append(f"NOT CONVERGED at {cells[i][0]}: {self._answers[i].message}")
         if chosen:
@@ -196,7 +229,14 @@ class Path(Tabular):
         return solution.objective, flagged.sum(), weights @ terms.clip(-1e140, 1e140) ** 2
 
 
-def path(problem: Problem, values: Any = None, solver: str | None = None, **options: Any) -> Path:
+def path(
+    problem: Problem,
+    values: Any = None,
+    solver: str | None = None,
+    *,
+    over: str | None = None,
+    **options: Any,
+) -> Path:
     """Solve a problem for many values of its parameter, and choose one from the data.
 
     The choice rests on a reference fit, least squares on the rows within c scales s of it, where c
@@ -206,13 +246,17 @@ def path(problem: Problem, values: Any = None, solver: str | None = None, **opti
 
     Parameters
     ----------
-    problem : BPDN, Huber, L0 or Quantile
+    problem : BPDN, Huber, L0, Quantile or, over l1, LAD
         Its own lam, threshold, k or tau is ignored. Its weights and all else are kept.
     values : array, optional
         By default, lam and threshold run from a quarter of a scale to where no row is an outlier,
-        k from 0 to well past the number of outliers, and tau from 0.05 to 0.95.
+        k from 0 to well past the number of outliers, and tau from 0.05 to 0.95. 100 values of l1
+        run from the least that gives zeros to a hundredth of that, or with N ≥ p a thousandth.
     solver : str, optional
         "irls" and "bnb" start each value from the last. A CVXPY solver compiles one model for all.
+    over : str, optional
+        "l1" varies the lasso in place of the problem's own parameter. An l1 for each column keeps
+        its ratios, and the values stand for the largest.
     **options
         Those of `solve`, `constraints` and `penalty` included.
 
@@ -227,8 +271,11 @@ def path(problem: Problem, values: Any = None, solver: str | None = None, **opti
     >>> cr.path(cr.L0(X, y)).best_value
     2
     """
-    if isinstance(require_problem(problem), LAD):
-        raise ValueError("LAD has no parameter to vary: use Quantile, Huber, BPDN or L0")
+    own = list(require_problem(problem).parameters)
+    if over is None and not own:
+        raise ValueError("LAD has no parameter to vary: use over='l1', Quantile, Huber, BPDN or L0")
+    valid = [*own, "l1"] if isinstance(problem, ConvexProblem) else own
+    over = validation.one_of(own[0] if over is None else over, "over", valid)
     if problem.rows.is_dask:
         raise ValueError("path is not supported on Dask data: call solve for each value")
     side = checked_side(options.pop("constraints", None), options.pop("penalty", None))
@@ -238,17 +285,17 @@ def path(problem: Problem, values: Any = None, solver: str | None = None, **opti
         values = np.unique(validation.float_array(values, "values"))
         if not len(values):
             raise ValueError("values is empty: give at least one, or leave it out")
-    reference = None if isinstance(problem, Quantile) else _reference(problem)
-    values = _grid(problem, reference) if values is None else values
-    kind: Any = type(problem)
-    problems = [
-        kind(problem.rows, None, value, **penalty_keywords(problem.penalty)).with_side(problem.side)
-        for value in values.tolist()
-    ]
-    began = time.perf_counter()
-    answers = _solve_all(problems, plan)
+    reference = None if over in _NO_CHOICE else _reference(problem)
+    if over == "l1":
+        values, problems = _along_l1(problem, values)
+    else:
+        values = _grid(problem, reference) if values is None else values
+        problems = [problem.with_parameter(value) for value in values.tolist()]
+        values = np.array([each.parameters[over] for each in problems])
+    began, way = time.perf_counter(), -1 if over == "l1" else 1  # a lasso starts from its zeros
+    answers = _solve_all(problems[::way], plan, shares_penalty=over != "l1")[::way]
     seconds = time.perf_counter() - began
-    found = Path(problems, answers, plan.solver, seconds, reference)
+    found = Path(over, values, problems, answers, plan.solver, seconds, reference)
     if answers[0].collinear:
         warn_collinear(answers[0].collinear)
     if not found.converged.all():
@@ -258,10 +305,33 @@ def path(problem: Problem, values: Any = None, solver: str | None = None, **opti
     return found
 
 
-def _solve_all(problems: list[Any], plan: Plan) -> list[Answer]:
+def _along_l1(problem: Any, values: Floats | None) -> tuple[Floats, list[Any]]:
+    """The values and their problems."""
+    from cvx_robust.solving.lasso_grid import least_zeroing_factor
+
+    rows, given = problem.rows, penalty_keywords(problem.penalty)
+    if not np.any(given.get("l1", 0.0)):
+        problem = problem.with_penalty(
+            checked_penalty(rows.p, 1.0, given.get("l2"), given.get("bounds"))
+        )
+    problem = problem.with_l1(1 / problem.penalty.l1.max())
+    if values is None:
+        top = least_zeroing_factor(problem) or 1.0
+        values = top * np.geomspace(_WIDE_SPAN if rows.n < rows.p else _TALL_SPAN, 1, _L1_GRID)
+    elif not 0 <= values[0] <= values[-1] < np.inf:
+        raise ValueError("values of l1 must be finite and not negative")
+    problems = [problem.with_l1(value) for value in values]
+    require_rows(rows, 0 if problem.side else problems[0].penalty.n_free(), ", at an l1 of 0")
+    return values, problems
+
+
+def _solve_all(problems: list[Any], plan: Plan, shares_penalty: bool) -> list[Answer]:
     """The answers, without their residuals, which would take M×N numbers."""
     is_ours = plan.solver in ("irls", "bnb")
-    if not is_ours and remote_factors(problems[0]) is None:
+    if is_ours and set(plan.options) <= {"max_iter"} and all(map(suits_working_set, problems)):
+        solver = Continuation(plan.options.get("max_iter"))
+        return [solver.solve(problem)._replace(slopes=None) for problem in problems]
+    if not is_ours and shares_penalty and remote_factors(problems[0]) is None:
         from cvx_robust.exact import solve_exact_path
 
         found = solve_exact_path(problems, plan.solver, referee=conic, **plan.options)

@@ -66,6 +66,7 @@ def _notes(fit: "Fit") -> list[str]:
     r_squared = f"{fit.estimator.r_squared_name} {_number(fit.r_squared, '.4f')}"
     notes = [f"scale {fit.scale:.5g}, {r_squared}, {outcome}"]
     notes += [
+        *([] if fit.cv is None else [str(fit.cv)]),
         *fit.effects_notes(),
         *_noise_notes(fit),
         _outlier_note(fit),

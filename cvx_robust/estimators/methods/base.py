@@ -20,7 +20,7 @@ from cvx_robust.estimators.m_estimation import equivalent_problem
 from cvx_robust.estimators.pass_workspace import PassWorkspace
 from cvx_robust.estimators.workspace import Workspace
 from cvx_robust.numerics.arrays import Floats, Indices, Matrix, is_sparse
-from cvx_robust.problems.formulations import Problem
+from cvx_robust.problems.formulations import ConvexProblem, Problem
 from cvx_robust.problems.penalties import checked_side
 from cvx_robust.problems.scales import outlier_cutoff, residual_scale
 
@@ -73,10 +73,12 @@ class Method:
         """Where to reweight these rows, which must outnumber the coefficients to give a scale."""
         rows = data.rows
         if rows.n_observations <= rows.p:
-            raise ValueError(
+            cause = (
                 f"too few rows: a scale needs more than {rows.p}, the number of coefficients, "
-                f"but there are {rows.n_observations:g}"
+                f"but there are {rows.n_observations:g}. To select among many columns, use "
             )
+            lasso = Keyword("method", "="), "'m' with ", Keyword("l1", "="), "'cv'"
+            raise ValueError(Message(cause, *lasso))
         if self.high_breakdown and is_sparse(rows.X):
             others = Message(Keyword("method", "="), "'m', 'lad' or 'quantile'")
             cause = f"the method {self.name!r} is not supported on sparse data: use "
@@ -135,7 +137,10 @@ class Method:
 
     def classical_covariance(self, fit: "Fit", sums: Sums) -> Covariance:
         """The covariance that other packages give."""
-        return classical.powell(fit, sums) if fit.score.is_l1 else classical.huber(fit, sums)
+        if not fit.score.is_l1:
+            return classical.huber(fit, sums)
+        # A kernel takes the zero residual of each absorbed level for a high density.
+        return (quantile_sandwich if fit.data.absorbed else classical.powell)(fit, sums)
 
     def linearised(self, fit: "Fit", sums: Sums) -> Linearised:
         """The bread and the rows' scores, from which `cluster` and `hac` make a covariance."""
@@ -156,16 +161,28 @@ class Penalised(Method):
     constraints: Any = None
     penalty: Any = None
 
+    def posed(self, data: Data) -> ConvexProblem:
+        """The problem that the method solves, once `at_scale` has fixed any scale."""
+        raise NotImplementedError
+
+    def at_scale(self, scale: float) -> Self:
+        """The method for noise of this scale; itself if it needs none, or was given one."""
+        return self
+
     def additions(self, data: Data) -> dict[str, Any]:
         """The keywords of a problem on the full design, which leave the intercept free."""
         if all(getattr(self, name) is None for name in PENALTIES):
             return {}
 
+        if isinstance(self.l1, str):
+            rule = " must be a number, one for each slope, or 'cv' for a single fit"
+            raise ValueError(Message(Keyword("l1"), f"{rule}, not {self.l1!r}"))
+
         def padded(values: Any, free: float) -> Any:
             columns = data.rows.p - 1
             if values is None or not data.intercept or np.shape(values) not in ((), (columns,)):
                 return values
-            return [free, *np.broadcast_to(values, columns)]
+            return [free, *np.broadcast_to(values, columns).tolist()]
 
         bounds = self.bounds
         if hasattr(bounds, "__len__") and len(bounds) == 2:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -17,9 +17,16 @@ from cvx_robust.estimators.inference.sums import Covariance, Sums
 from cvx_robust.estimators.methods.base import Penalised
 from cvx_robust.irls.many import solve_many, suits_many
 from cvx_robust.numerics.arrays import Floats, Matrix
-from cvx_robust.problems.formulations import BPDN, LAD, Problem, Quantile, least_squares
+from cvx_robust.problems.formulations import (
+    BPDN,
+    LAD,
+    ConvexProblem,
+    Problem,
+    Quantile,
+    least_squares,
+)
 from cvx_robust.solving.fast import solve_fast
-from cvx_robust.solving.thresholds import default_threshold, is_wide
+from cvx_robust.solving.thresholds import EFFICIENT, default_threshold, is_wide
 
 if TYPE_CHECKING:
     from cvx_robust.irls.nearby import Nearby
@@ -74,6 +81,9 @@ class LeastSquares(Convex):
         problems = [least_squares(data.rows_for(y), **penalty) for y in Y]
         return self.solved(problems, Y, Score(SQUARE), penalty)
 
+    def posed(self, data: Data) -> ConvexProblem:
+        return least_squares(data.rows, **self.additions(data))
+
     def residual_scale(self, fit: Fit) -> tuple[float, float]:
         rows, n = fit.data.rows, fit.data.rows.n_observations
         squares = sum(rows.map(lambda block, r: block.row_weights() @ r**2, fit.scaled_residuals))
@@ -95,6 +105,9 @@ class LeastAbsolute(Convex):
         penalty = self.additions(data)
         return self.solved([LAD(data.rows_for(Y[0]), None, **penalty)], Y, Score(L1), penalty)
 
+    def posed(self, data: Data) -> ConvexProblem:
+        return LAD(data.rows, None, **self.additions(data))
+
 
 @dataclass(kw_only=True)
 class RegressionQuantile(Convex):
@@ -114,6 +127,9 @@ class RegressionQuantile(Convex):
         problem = Quantile(data.rows_for(Y[0]), None, self.tau, **penalty)
         settings = {"tau": problem.tau, **penalty}
         return self.solved([problem], Y, Score(L1, tau=problem.tau), settings)
+
+    def posed(self, data: Data) -> ConvexProblem:
+        return Quantile(data.rows, None, self.tau, **self.additions(data))
 
     def r_squared(self, fit: Fit) -> float:
         return diagnostics.r1(fit)
@@ -145,6 +161,12 @@ class BasisPursuit(Convex):
         estimates = self.solved(problems, Y, Score(HUBER), penalty)
         estimates.parameter = np.resize([problem.lam for problem in problems], len(Y))
         return estimates
+
+    def posed(self, data: Data) -> ConvexProblem:
+        return BPDN(data.rows, None, self.lam, **self.additions(data))
+
+    def at_scale(self, scale: float) -> Self:
+        return replace(self, lam=EFFICIENT * scale) if self.lam is None else self
 
     def score(self, fit: Fit) -> Score:
         return Score(replace(HUBER, c=fit.settings["lam"] / fit.scale) if fit.scale else HUBER)

@@ -15,7 +15,7 @@ from cvx_robust.estimators.fit import Fit
 from cvx_robust.estimators.inference import classical
 from cvx_robust.estimators.inference.sums import Covariance, Sums
 from cvx_robust.estimators.leverage import hat_weights, leverage_weights
-from cvx_robust.estimators.m_estimation import SCALES, SCHEMES, solve_with_scale
+from cvx_robust.estimators.m_estimation import SCALES, SCHEMES, problem_at, solve_with_scale
 from cvx_robust.estimators.methods.base import Penalised, RandomStarts
 from cvx_robust.estimators.methods.convex import LeastAbsolute
 from cvx_robust.estimators.methods.high_breakdown import s_start
@@ -26,6 +26,7 @@ from cvx_robust.numerics import loss_formulas
 from cvx_robust.numerics.arrays import Floats, Indices, is_sparse
 from cvx_robust.numerics.order import UNWEIGHTED
 from cvx_robust.problems import scales
+from cvx_robust.problems.formulations import ConvexProblem
 from cvx_robust.solving.fast import is_large_and_sparse
 
 
@@ -55,9 +56,7 @@ class M(Penalised, RandomStarts):
         loss, scale = self.checked_loss(), self.checked_scale()
         if isinstance(self.start, str):
             one_of(self.start, "start", ("s", "lad", "ols"))
-        score = self.equations(data.rows, loss)
-        if self.studentize:
-            score.spread = hat_weights(data.rows) * score.factors()[1]
+        score = self._score(data.rows, loss)
         settings = {"loss": loss, "scale": scale, "scheme": self.scheme}
         penalty = self.additions(data)
         is_huber = loss.kind == loss_formulas.HUBER and self.accelerate
@@ -78,6 +77,20 @@ class M(Penalised, RandomStarts):
             batch = space.warm_up(rule_for, batch)
         batch = space.iterate(rule_for, batch, bool(self.accelerate), number_in(self.tol, "tol"))
         return space.estimates(self, score, settings, batch)
+
+    def posed(self, data: Data) -> ConvexProblem:
+        score = self._score(data.rows, self.checked_loss())
+        return problem_at(data.rows, score, float(self.checked_scale()), self.additions(data))
+
+    def at_scale(self, scale: float) -> Self:
+        is_given = isinstance(self.checked_scale(), float)
+        return self if is_given else replace(self, scale=scale, scheme="weights")
+
+    def _score(self, rows: Rows, loss: losses.Loss) -> Score:
+        score = self.equations(rows, loss)
+        if self.studentize:
+            score.spread = hat_weights(rows) * score.factors()[1]
+        return score
 
     def equations(self, rows: Rows, loss: losses.Loss) -> Score:
         """How leverage enters the estimating equations."""

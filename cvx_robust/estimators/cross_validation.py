@@ -1,0 +1,183 @@
+"""`l1="cv"`: the strength of a lasso, chosen by K-fold cross-validation.
+
+Column j gets the penalty l1·spread[j], which is a lasso on standardised columns. All folds go down
+one grid of l1 together, each from its last answer, until the score has stopped falling.
+
+Huber's threshold needs the noise's scale, which a wide fit's own residuals understate. So it
+follows the scale of the held-out residuals, and l1 falls in proportion.
+"""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from cvx_robust.data.messages import Keyword, Message
+from cvx_robust.data.rows import Rows
+from cvx_robust.data.validation import seed_from, whole_number
+from cvx_robust.estimators.data import Data
+from cvx_robust.estimators.fit import Fit
+from cvx_robust.estimators.methods.base import Penalised
+from cvx_robust.numerics.arrays import Floats, Indices
+from cvx_robust.numerics.spreads import column_spreads
+from cvx_robust.problems import scales
+from cvx_robust.problems.formulations import ConvexProblem
+from cvx_robust.problems.results import Answer
+from cvx_robust.solving.continuation import Continuation
+from cvx_robust.solving.lasso_grid import least_zeroing_factor
+
+_FOLDS = 5
+_RATIO = 0.01 ** (1 / 49)  # from each l1 to the next: 50 values span a factor of 100
+_FEWEST, _MOST = 25, 200  # values
+_PATIENCE, _GAIN = 10, 1e-3  # the search ends after so many values that gain less than this share
+_CLIP = 3.0  # robust scales, beyond which a held-out residual counts no more
+_SAME_SCALE = 0.8  # a larger fall of the scale is followed at the same value of the grid
+_LEAST_SCALE = 1e-8  # of the first: where an exact fit stops it
+
+
+@dataclass(frozen=True, eq=False)
+class CrossValidation:
+    """How `l1="cv"` chose. The arrays have an entry for each value that was tried.
+
+    Attributes
+    ----------
+    values : array
+        The l1 of a column whose spread is 1, in falling order.
+    scores : array
+        The error of the held-out rows, with residuals clipped at 3 robust scales: their root mean
+        square, or for a quantile their mean loss.
+    n_nonzero : array
+        The folds' mean number of nonzero slopes.
+    best_index : int
+    spreads : array
+        The robust spread of each column but the intercept.
+    folds : array of shape (N,)
+        Each row's fold, counted from 0.
+    """
+
+    values: Floats = field(repr=False)
+    scores: Floats = field(repr=False)
+    n_nonzero: Floats = field(repr=False)
+    best_index: int
+    spreads: Floats = field(repr=False)
+    folds: Indices = field(repr=False)
+
+    @property
+    def best_value(self) -> float:
+        """The chosen value."""
+        return float(self.values[self.best_index])
+
+    @property
+    def l1(self) -> Floats:
+        """The chosen penalty of each slope, as `fit` takes it."""
+        return self.best_value * self.spreads
+
+    def __str__(self) -> str:
+        return (
+            f"l1 {self.best_value:.4g} per spread of a column, by {self.folds.max() + 1}-fold "
+            f"cross-validation of {len(self.values)} values: held-out error "
+            f"{self.scores[self.best_index]:.4g}, and {self.scores[0]:.4g} without slopes"
+        )
+
+
+def cross_validated(data: Data, kind: Any, options: dict[str, Any], cov: str) -> Fit:
+    """The method's fit at the l1 that predicts held-out rows best."""
+    name = Message(Keyword("l1", "="), "'cv'")
+    data.refuse_dask(Message(name, " is not supported on Dask data: choose it on a sample"))
+    if data.absorbed:
+        raise ValueError(Message(name, " does not go with absorbed effects"))
+    if data.rows.p == data.intercept:
+        raise ValueError(Message(name, " needs a column to choose"))
+    options, rows = dict(options), data.rows
+    count = whole_number(options.pop("n_folds", _FOLDS), "n_folds", 2)
+    folds = _folds(data, count, options.pop("rng", None))
+    used = slice(None) if rows.n_weighted == rows.n else np.flatnonzero(rows.weights)
+    spreads = column_spreads(rows.X[used])[int(data.intercept) :]
+    method = kind.with_options(options | {"l1": spreads})
+    curve, converged = _search(data, method, folds)
+    values, scores, n_nonzero, noise = curve.T
+    best = int(np.argmin(scores))
+    choice = CrossValidation(values, scores, n_nonzero, best, spreads, folds)
+    fit = Fit.of(data, replace(method.at_scale(float(noise[best])), l1=choice.l1), cov)
+    fit.estimates.converged &= converged
+    fit.cv, fit.converged = choice, fit.converged and converged
+    return fit
+
+
+def _folds(data: Data, count: int, rng: Any) -> Indices:
+    """Random folds of equal size. A cluster stays whole, and a row without weight is in fold 0."""
+    units = data.clusters[0].codes if data.clusters else np.arange(data.rows.n)
+    used = np.unique(units[data.rows.whole().row_weights() > 0])
+    if len(used) < count:
+        kind = "clusters" if data.clusters else "rows"
+        raise ValueError(f"too few {kind}: {len(used)} for {count} folds of cross-validation")
+    folds = np.zeros(units.max() + 1, dtype=np.intp)
+    folds[used] = np.random.default_rng(seed_from(rng)).permutation(len(used)) % count
+    return folds[units]
+
+
+def _search(data: Data, method: Penalised, folds: Indices) -> tuple[Floats, bool]:
+    """A row of l1, score, slopes and scale for each value; and whether every solve converged."""
+    first = scale = _robust_scale(data.rows, data.rows.y) or 1.0
+    problem = method.at_scale(scale).posed(data)
+    follows_scale = bool(problem.term.softness) and method.at_scale(scale) is not method
+    top, curve = least_zeroing_factor(problem) or 1.0, []
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        training = _Training(problem, folds, method.max_iter, pool)
+        while len(curve) < _MOST and not _has_turned([score for _, score, *_ in curve]):
+            shrunk = scale / first if follows_scale else 1.0
+            value = top * _RATIO ** len(curve) * shrunk
+            r, count = training.held_out(value, shrunk)
+            found = max(_robust_scale(problem.rows, r), _LEAST_SCALE * first)
+            if not follows_scale or found > _SAME_SCALE * scale:
+                slopes = count - data.intercept
+                curve.append((value, _score(problem, r, found), max(slopes, 0.0), scale))
+            scale = min(scale, found)
+    return np.array(curve), training.converged
+
+
+class _Training:
+    """A problem for each fold, in which that fold has no weight."""
+
+    def __init__(
+        self, problem: ConvexProblem, folds: Indices, max_iter: int | None, pool: ThreadPoolExecutor
+    ) -> None:
+        self.problem, self.folds, self.pool, self.converged = problem, folds, pool, True
+        self.rows = [problem.rows.reweighted(folds != k) for k in range(folds.max() + 1)]
+        self.solvers = [Continuation(max_iter) for _ in self.rows]
+
+    def held_out(self, l1: float, shrunk: float) -> tuple[Floats, float]:
+        """Each row's residual from the fit without its fold, and those fits' mean support."""
+        whole, r = self.problem.with_scale(shrunk), np.empty(len(self.folds))
+
+        def solved(k: int) -> Answer:
+            share = self.rows[k].total_weight / whole.rows.total_weight  # the loss is a sum
+            answer = self.solvers[k].solve(whole.with_rows(self.rows[k]).with_l1(l1 * share))
+            np.copyto(r, whole.rows.residuals(answer.coef), where=self.folds == k)
+            return answer
+
+        answers = list(self.pool.map(solved, range(len(self.rows))))
+        self.converged &= all(answer.converged for answer in answers)
+        return r, float(np.mean([np.count_nonzero(answer.coef) for answer in answers]))
+
+
+def _has_turned(scores: list[float]) -> bool:
+    return len(scores) >= _FEWEST and min(scores) >= (1 - _GAIN) * min(scores[:-_PATIENCE])
+
+
+def _robust_scale(rows: Rows, r: Floats) -> float:
+    """The bisquare M-scale about the median, without the ties that would make it 0."""
+    apart = r - rows.quantile(r, 0.5)
+    weights = rows.whole().row_weights() * (apart != 0)
+    rule = scales.Scale(scales.BISQUARE, scales.BISQUARE_C, weights.sum() / 2)
+    return scales.estimate(rule, apart, weights) if weights.any() else 0.0
+
+
+def _score(problem: ConvexProblem, r: Floats, scale: float) -> float:
+    limit = _CLIP * scale + 2 * abs(problem.rows.quantile(r, 0.5))  # a quantile lies off centre
+    r, weights = r.clip(-limit, limit), problem.rows.weights
+    if problem.term.softness:
+        return float(np.sqrt(np.average(r**2, weights=weights)))
+    return float(np.average(problem.loss(r), weights=weights))
