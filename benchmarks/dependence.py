@@ -117,7 +117,7 @@ def from_pyfixest(frame):
         for cluster in (["firm"], ["state"], ["year"], ["firm", "year"]):
             for weights in (None, "w"):
                 vcov = {"CRV1": "+".join(cluster)}
-                theirs = pyfixest.feols(formula, frame, vcov, weights=weights, fixef_tol=1e-12)
+                theirs = pyfixest.feols(formula, frame, vcov, weights=weights)
                 ours = cr.fit(formula, None, "ols", True, weights, data=frame, cluster=cluster)
                 yield ours.stderr, theirs.se().to_numpy()
 

@@ -27,7 +27,7 @@ from cvx_robust.numerics.arrays import Floats, Matrix, is_sparse
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
 
-_FEW_DOF = 2.0  # under which a coefficient's variance is hardly known
+_ALONE = 1.2  # effective groups, under which one has over 90% of a coefficient's variance
 _LISTED = 3  # coefficients named in a warning
 
 
@@ -43,7 +43,7 @@ def correlated(fit: "Fit", sums: Sums, dependence: Dependence) -> Covariance:
     to_coef = sums.to_coef(inverse)
     found = np.einsum("ij,ij->i", to_coef @ meat, to_coef)
     groups = [_groups(fit, sums, way, to_coef, equations, found) for way in dependence.ways]
-    effective = np.maximum(np.min(groups, axis=0) - 1, 1.0)
+    effective = np.min(groups, axis=0)
     doubts = [equations.doubt, _too_few(fit, dependence, effective, to_coef.any(axis=1))]
     if mended:
         doubts.append("the two-way covariance had negative eigenvalues, which were replaced")
@@ -51,7 +51,7 @@ def correlated(fit: "Fit", sums: Sums, dependence: Dependence) -> Covariance:
     if fit.cov_type != "classical":
         if dependence.lags is not None:
             most = max(min(most, sums.n / (dependence.lags + 1) - 1), 1.0)
-        dof = np.clip(1 / (1 / effective + equations.bread_noise), 1.0, most)
+        dof = np.clip(1 / (1 / np.maximum(effective - 1, 1.0) + equations.bread_noise), 1.0, most)
     return Covariance(inner, dof, most, str(dependence), "; ".join(filter(None, doubts)))
 
 
@@ -72,16 +72,16 @@ def _groups(
     return parts.sum(axis=0) ** 2 / np.maximum((parts**2).sum(axis=0), LEAST_DIVISOR) / way.overlap
 
 
-def _too_few(fit: "Fit", dependence: Dependence, dof: Floats, estimated: Any) -> str:
+def _too_few(fit: "Fit", dependence: Dependence, groups: Floats, estimated: Any) -> str:
     if cautions := cluster_cautions(fit):
         return "; ".join(cautions)
-    names = [fit.names[j] for j in np.flatnonzero(estimated & (dof < _FEW_DOF))]
+    names = [fit.names[j] for j in np.flatnonzero(estimated & (groups < _ALONE))]
     if not names:
         return ""
     more = len(names) - _LISTED
     listed = ", ".join(names[:_LISTED]) + f" and {more} more" * (more > 0)
-    groups = "clusters" if dependence.lags is None else "stretches of time"
-    return f"the intervals of {listed} are unreliable: each rests on under three {groups}"
+    group = "cluster" if dependence.lags is None else "stretch of time"
+    return f"the intervals of {listed} are unreliable: each rests on one {group}"
 
 
 def _scores(basis: Any, row_weight: float, block: Block, scores: Floats) -> Matrix:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
 
 _SINGULAR = 1e-12  # an eigenvalue of a correlation matrix, under which it may be rounding error
+_WORD = r"[^\W\d][\w.]*(?:\([^)]*\))?(?:\[[^\]]*\])?"  # what looks like a name, such as C(a)[T.b]
 
 
 class Wald(NamedTuple):
@@ -77,85 +78,77 @@ def _independent(restrictions: Floats) -> Floats:
 
 
 class _Parser:
-    """Reads a hypothesis as linear forms: a factor for each coefficient, and then a constant."""
+    """Reads a hypothesis as linear forms: a factor for each coefficient, and then a constant.
+
+    A category stands for each of its coefficients, so its form has several rows.
+    """
 
     def __init__(self, fit: "Fit", text: str) -> None:
         self.text, self.known = text, fit.uncertainty.known
         terms = fit.data.terms or {}
         self.columns = {re.sub(r"^C\((\w+)(,.*)?\)$", r"\1", name): j for name, j in terms.items()}
         self.columns |= terms | {name: [j] for j, name in enumerate(fit.names)}
-        self.found: list[str] = []
+        self.absorbed = [each.name for each in fit.data.absorbed]
+        self.unspaced = {name.replace(" ", ""): name for name in self.columns}
 
     def restrictions(self) -> Floats:
         """A form in each row, which the hypothesis says is 0."""
-        present = sorted((name for name in self.columns if name in self.text), key=len)
-        words = [re.escape(name) for name in present[::-1] if not _is_number(name)]
-        pattern = rf"(?<![\w.])(?:{'|'.join(words) or '(?!)'})(?![\w.\[])|`([^`]*)`"
-        clauses = re.sub(pattern, self._hidden, self.text).split(",")
-        return np.vstack([self._clause(re.split("==?", clause)) for clause in clauses])
-
-    def _hidden(self, match: re.Match[str]) -> str:
-        name = match[1] or match[0]
-        if name not in self.columns:
-            raise self._unknown(name)
-        self.found.append(name)
-        return f" names[{len(self.found) - 1}] "
-
-    def _clause(self, sides: list[str]) -> Floats:
-        """A category stands for each of its coefficients, so its form has several rows."""
+        text = self.text.replace(" ", "")
+        # The longest name goes first, and one that reads as a number needs backticks.
+        present = [word for word in self.unspaced if word in text and word.strip("+-.0123456789")]
+        words = [" *".join(map(re.escape, word)) for word in sorted(present, key=len)[::-1]]
+        pattern = rf"==?|`([^`]*)`|(?<![\w.])(?:(?:{'|'.join(words) or '(?!)'})(?![\w.\[])|{_WORD})"
         try:
-            trees = [ast.parse(side.strip(), mode="eval").body for side in sides]
-        except (SyntaxError, ValueError):
+            tree = ast.parse(re.sub(pattern, self._in_python, self.text).strip(), mode="eval").body
+        except SyntaxError:
             raise self._unreadable() from None
-        first, *others = (self._form(tree) for tree in trees)
-        forms = np.vstack([self._sum(first, -other) for other in others] or [first])
+        with np.errstate(all="ignore"):
+            forms = np.vstack([*map(self._equations, getattr(tree, "elts", 0) or [tree])])
         if not np.isfinite(forms).all():
             raise self._unreadable()
         return forms
 
+    def _in_python(self, match: re.Match[str]) -> str:
+        """A name becomes a string, so that its own commas and signs mean nothing."""
+        word = match[1] or match[0]
+        if match[0] in ("=", "=="):
+            return "=="
+        name = word if word in self.columns else self.unspaced.get(word.replace(" ", ""))
+        if name is None and re.sub(r"^C\((.*)\)$", r"\1", word) in self.absorbed:
+            raise ValueError(f"the effects of {word} are absorbed, so they have no covariance")
+        if name is None:
+            nearest = difflib.get_close_matches(word, list(self.columns), n=5, cutoff=0)
+            raise ValueError(f"the fit has no coefficient {word!r}; the nearest are {nearest}")
+        return f"({name!r})"
+
+    def _equations(self, node: ast.expr) -> Floats:
+        if isinstance(node, ast.Compare) and all(isinstance(op, ast.Eq) for op in node.ops):
+            sides = (ast.BinOp(node.left, ast.Sub(), other) for other in node.comparators)
+            return np.vstack([*map(self._form, sides)])
+        return self._form(node)
+
     def _form(self, node: ast.expr) -> Floats:
         width = len(self.known) + 1
         match node:
-            case ast.Subscript(ast.Name("names"), ast.Constant(int(i))) if i < len(self.found):
-                columns = self.columns[self.found[i]]
-                columns = [j for j in columns if self.known[j]] or columns
+            case ast.Constant(str(name)) if name in self.columns:
+                columns = [j for j in self.columns[name] if self.known[j]] or self.columns[name]
                 return np.equal.outer(columns, np.arange(width)) * 1.0
             case ast.Constant(int(value) | float(value)):
                 return value * np.eye(1, width, width - 1)
             case ast.UnaryOp(ast.UAdd() | ast.USub() as sign, operand):
                 return self._form(operand) * (-1 if isinstance(sign, ast.USub) else 1)
-            case ast.BinOp(left, ast.Add() | ast.Sub() as sign, right):
-                factor = -1 if isinstance(sign, ast.Sub) else 1
-                return self._sum(self._form(left), factor * self._form(right))
-            case ast.BinOp(left, ast.Mult() | ast.Div() as sign, right):
+            case ast.BinOp(left, sign, right):
                 a, b = self._form(left), self._form(right)
+                if isinstance(sign, ast.Add | ast.Sub) and min(len(a), len(b)) == 1:
+                    return a + b if isinstance(sign, ast.Add) else a - b
                 if isinstance(sign, ast.Mult) and not a[:, :-1].any():
                     return a[0, -1] * b
-                if not b[:, :-1].any() and (isinstance(sign, ast.Mult) or b[0, -1]):
+                if isinstance(sign, ast.Mult | ast.Div) and not b[:, :-1].any():
                     return a * b[0, -1] if isinstance(sign, ast.Mult) else a / b[0, -1]
-            case ast.Name() | ast.Subscript() | ast.Call() | ast.Attribute():
-                shown = re.sub(
-                    r"names\[(\d+)\]", lambda m: self.found[int(m[1])], ast.unparse(node)
-                )
-                raise self._unknown(shown)
         raise self._unreadable()
-
-    def _sum(self, a: Floats, b: Floats) -> Floats:
-        if min(len(a), len(b)) > 1:
-            raise ValueError(f"{self.text!r} relates two whole categories: name their levels")
-        return a + b
-
-    def _unknown(self, name: str) -> ValueError:
-        nearest = difflib.get_close_matches(name, list(self.columns), n=5, cutoff=0)
-        return ValueError(f"the fit has no coefficient {name!r}; the nearest names are {nearest}")
 
     def _unreadable(self) -> ValueError:
         return ValueError(
-            f"cannot read {self.text!r} as linear equations in the coefficients, such as "
-            f"'a = 2 * b, c = 0'; the names include {list(self.columns)[:8]}"
+            f"cannot read {self.text!r} as linear equations in the coefficients, "
+            "such as 'a = 2 * b, c = 0'"
         )
-
-
-def _is_number(name: str) -> bool:
-    """Such a name needs backticks."""
-    return re.fullmatch(r"[-+\d.\s]*", name) is not None

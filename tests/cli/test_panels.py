@@ -1,0 +1,89 @@
+"""Clusters, lags, absorbed effects and tests on the command line."""
+
+import json
+
+import pytest
+from support.panels import panel
+
+import cvx_robust as cr
+from cvx_robust.cli import main
+
+PANEL = panel()[["a", "b", "firm", "year", "y"]]
+
+
+@pytest.fixture
+def run(capsys, tmp_path):
+    PANEL.to_csv(tmp_path / "panel.csv", index=False)
+    (tmp_path / "folder").mkdir()
+    PANEL.to_parquet(tmp_path / "folder" / "part.parquet")
+
+    def run(flags, *more, file="panel.csv"):
+        with pytest.raises(SystemExit) as stop:
+            main(["fit", str(tmp_path / file), "--method", "ols", *flags.split(), *more])
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("flags", "formula", "given"),
+    [
+        ("--cluster FIRM,year", "y ~ a + b", {"cluster": ["firm", "year"]}),
+        (
+            "--absorb firm --absorb year --cluster firm",
+            "y ~ a + b | firm + year",
+            {"cluster": "firm"},
+        ),
+        ("--formula y~a|Firm --cluster year", "y ~ a | firm", {"cluster": "year"}),
+        ("--formula y~. --absorb firm --cluster year", "y ~ a + b | firm", {"cluster": "year"}),
+        ("--columns a,year --cluster year", "y ~ a + year", {"cluster": "year"}),
+        ("--formula y~a+year --cluster year", "y ~ a + year", {"cluster": "year"}),
+        ("--columns a --hac 0", "y ~ a", {"hac": 0}),
+        ("--columns a --hac auto", "y ~ a", {"hac": True}),
+    ],
+)
+def test_json_is_the_librarys_fit(run, flags, formula, given):
+    status, out, _ = run(flags, "--json", "--test", "a = 1")
+    report, fit = json.loads(out), cr.fit(formula, data=PANEL, method="ols", **given)
+    assert status == 0
+    assert report["stderr"] == pytest.approx(fit.coef_table().stderr.to_dict())
+    assert (report["clusters"], report["hac"]) == (fit.dependence.n_clusters, fit.dependence.lags)
+    assert report["tests"] == [pytest.approx({"hypothesis": "a = 1", **fit.test("a=1")._asdict()})]
+    for found, expected in zip(report["effects"].values(), fit.effects.values(), strict=True):
+        assert found == pytest.approx(expected.rename(index=str).to_dict())
+
+
+def test_text(run):
+    _, out, _ = run("--category year --cluster firm --test year")
+    assert "clustered by firm (60)" in out
+    assert "test of year: Wald statistic" in out
+    assert "df 20" in out
+
+
+def test_the_summary_names_the_flag(capsys):
+    with pytest.raises(SystemExit):
+        main(["fit", f"{cr.__path__[0]}/../examples/data/nile.csv", "--method", "ols"])
+    assert "use --hac auto" in capsys.readouterr().out
+
+
+def test_a_folder_takes_one_way(run):
+    _, out, _ = run("--ignore year --cluster firm --json", file="folder")
+    fit = cr.fit("y ~ a + b", data=PANEL, method="ols", cluster="firm")
+    assert json.loads(out)["stderr"] == pytest.approx(fit.coef_table().stderr.to_dict())
+    assert "--absorb is not supported on Dask" in run("--absorb firm", file="folder")[2]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--hac many", "--hac must be"),
+        ("--hac 2 --cluster firm", "--hac is not supported with clusters"),
+        ("--cluster a,firm,year", "--cluster takes one or two"),
+        ("--target y --cluster y", "is the target"),
+        ("--test c=0", "no coefficient 'c'"),
+    ],
+)
+def test_refusals(run, flags, cause):
+    status, out, err = run(flags)
+    assert (status, out) == (2, "")
+    assert cause in err
