@@ -4,35 +4,23 @@ Run `python -m benchmarks.trends`. All sides get one thread. A rival's best sett
 lam, is the one with the least error against the true trend, which no user knows.
 """
 
-import argparse
 import itertools
 import tracemalloc
-import warnings
 from collections.abc import Iterable
 from functools import partial
 
 import cvxpy as cp
 import numpy as np
 from scipy.ndimage import median_filter
-from threadpoolctl import threadpool_limits
 
 import cvx_robust as cr
+from benchmarks.tables import header, row, run
 from benchmarks.timing import best, duration, figure, warmed
 from benchmarks.trend_cases import BASELINES, SIGNALS, spectrum, spiky
 
 LAM, DRAWS = 100.0, 5
 LAMS = np.geomspace(0.3, 3e6, 36)
 WINDOWS = (3, 5, 9, 15, 21, 31, 45, 65, 95)
-
-
-def row(*cells: object) -> None:
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)
-
-
-def header(*names: str) -> None:
-    print()
-    row(*names)
-    print("|---" + "|--:" * (len(names) - 1) + "|")
 
 
 def textbook(y: np.ndarray, ours: cr.Trend) -> cp.Problem:
@@ -67,7 +55,7 @@ def growth(seed: int) -> None:
         y = spiky("mixed", n, 0.1, seed)[1]
         single, default = best(partial(cr.trend, y, lam=LAM)), best(partial(cr.trend, y))
         chosen = best(partial(cr.trend, y, lam=default.answer.lam))
-        assert all(run.answer.converged for run in (single, default))
+        assert all(each.answer.converged for each in (single, default))
         tracemalloc.start()
         cr.trend(y, lam=LAM)
         memory = f"{figure(tracemalloc.get_traced_memory()[1] / 1e6)} MB"
@@ -142,22 +130,12 @@ def against_pybaselines(seed: int) -> None:
         row(name, *(f"{error:.2f}" for error in np.mean(errors, axis=0)))
 
 
-def main() -> None:
-    parts = {
-        "clarabel": against_clarabel,
-        "growth": growth,
-        "filters": against_filters,
-        "baselines": against_pybaselines,
-    }
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.trends", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--seed", type=int, default=0, help="another seed draws fresh data")
-    options = parser.parse_args()
-    threadpool_limits(1)
-    warnings.simplefilter("ignore")  # the sweeps pass through absurd settings
-    for name in options.only:
-        parts[name](options.seed)
-
-
 if __name__ == "__main__":
-    main()
+    run(
+        "trends",
+        __doc__,
+        clarabel=against_clarabel,
+        growth=growth,
+        filters=against_filters,
+        baselines=against_pybaselines,
+    )

@@ -3,8 +3,7 @@
 Column j gets the penalty l1·spread[j], which is a lasso on standardised columns. All folds go down
 one grid of l1 together, each from its last answer, until the score has stopped falling.
 
-Huber's threshold needs the noise's scale, which a wide fit's own residuals understate. So it
-follows the scale of the held-out residuals, and l1 falls in proportion.
+Huber's threshold follows the scale of the folds' residuals on the way, and l1 falls in proportion.
 """
 
 import os
@@ -24,7 +23,6 @@ from cvx_robust.numerics.arrays import Floats, Indices
 from cvx_robust.numerics.spreads import column_spreads
 from cvx_robust.problems import scales
 from cvx_robust.problems.formulations import ConvexProblem
-from cvx_robust.problems.results import Answer
 from cvx_robust.solving.continuation import Continuation
 from cvx_robust.solving.lasso_grid import least_zeroing_factor
 
@@ -33,7 +31,8 @@ _RATIO = 0.01 ** (1 / 49)  # from each l1 to the next: 50 values span a factor o
 _FEWEST, _MOST = 25, 200  # values
 _PATIENCE, _GAIN = 10, 1e-3  # the search ends after so many values that gain less than this share
 _CLIP = 3.0  # robust scales, beyond which a held-out residual counts no more
-_SAME_SCALE = 0.8  # a larger fall of the scale is followed at the same value of the grid
+_FASTEST_FALL = 0.8  # of the scale and of l1, from each value to the next
+_LEAST_SHARE = 0.4  # of the held-out scale: a fit through most of its rows has none of its own
 _LEAST_SCALE = 1e-8  # of the first: where an exact fit stops it
 
 
@@ -123,18 +122,16 @@ def _search(data: Data, method: Penalised, folds: Indices) -> tuple[Floats, bool
     first = scale = _robust_scale(data.rows, data.rows.y) or 1.0
     problem = method.at_scale(scale).posed(data)
     follows_scale = bool(problem.term.softness) and method.at_scale(scale) is not method
-    top, curve = least_zeroing_factor(problem) or 1.0, []
+    l1, curve = least_zeroing_factor(problem) or 1.0, []
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         training = _Training(problem, folds, method.max_iter, pool)
         while len(curve) < _MOST and not _has_turned([score for _, score, *_ in curve]):
-            shrunk = scale / first if follows_scale else 1.0
-            value = top * _RATIO ** len(curve) * shrunk
-            r, count = training.held_out(value, shrunk)
-            found = max(_robust_scale(problem.rows, r), _LEAST_SCALE * first)
-            if not follows_scale or found > _SAME_SCALE * scale:
-                slopes = count - data.intercept
-                curve.append((value, _score(problem, r, found), max(slopes, 0.0), scale))
-            scale = min(scale, found)
+            r, own_scale, count = training.held_out(l1, scale / first)
+            error = max(_robust_scale(problem.rows, r), _LEAST_SCALE * first)
+            curve.append((l1, _score(problem, r, error), max(count - data.intercept, 0), scale))
+            found = max(own_scale, _LEAST_SHARE * error) if follows_scale else scale
+            fall = min(max(found / scale, _FASTEST_FALL), 1.0)
+            scale, l1 = fall * scale, l1 * max(_RATIO * fall, _FASTEST_FALL)
     return np.array(curve), training.converged
 
 
@@ -148,19 +145,22 @@ class _Training:
         self.rows = [problem.rows.reweighted(folds != k) for k in range(folds.max() + 1)]
         self.solvers = [Continuation(max_iter) for _ in self.rows]
 
-    def held_out(self, l1: float, shrunk: float) -> tuple[Floats, float]:
-        """Each row's residual from the fit without its fold, and those fits' mean support."""
-        whole, r = self.problem.with_scale(shrunk), np.empty(len(self.folds))
+    def held_out(self, l1: float, shrunk: float) -> tuple[Floats, float, float]:
+        """Each row's residual from the fit without its fold; those fits' mean scale and support."""
+        whole, held_out = self.problem.with_scale(shrunk), np.empty(len(self.folds))
 
-        def solved(k: int) -> Answer:
-            share = self.rows[k].total_weight / whole.rows.total_weight  # the loss is a sum
-            answer = self.solvers[k].solve(whole.with_rows(self.rows[k]).with_l1(l1 * share))
-            np.copyto(r, whole.rows.residuals(answer.coef), where=self.folds == k)
-            return answer
+        def solved(k: int) -> tuple[float, ...]:
+            rows = self.rows[k]
+            share = rows.total_weight / whole.rows.total_weight  # the loss is a sum
+            answer = self.solvers[k].solve(whole.with_rows(rows).with_l1(l1 * share))
+            r = rows.residuals(answer.coef)
+            np.copyto(held_out, r, where=self.folds == k)
+            scale = scales.residual_scale(rows, r, 0)
+            return answer.converged, scale, np.count_nonzero(answer.coef)
 
-        answers = list(self.pool.map(solved, range(len(self.rows))))
-        self.converged &= all(answer.converged for answer in answers)
-        return r, float(np.mean([np.count_nonzero(answer.coef) for answer in answers]))
+        converged, scale, count = np.mean([*self.pool.map(solved, range(len(self.rows)))], axis=0)
+        self.converged &= bool(converged == 1)
+        return held_out, scale, count
 
 
 def _has_turned(scores: list[float]) -> bool:
