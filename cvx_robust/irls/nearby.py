@@ -23,7 +23,7 @@ from cvx_robust.irls.newton import OPTIMAL, OUT_OF_STEPS
 from cvx_robust.irls.tall import is_tall
 from cvx_robust.numerics.arrays import Floats, Indices
 from cvx_robust.numerics.compiling import allocating_kernel
-from cvx_robust.numerics.linear import add_gram, clip, dot, factorise, fitted, moments
+from cvx_robust.numerics.linear import add_gram, clip, dot, factorise, moments
 from cvx_robust.numerics.order import order_statistics
 from cvx_robust.problems.formulations import ConvexProblem
 from cvx_robust.problems.results import Answer
@@ -63,6 +63,8 @@ class Nearby:
         if type(rows.X) is not np.ndarray or problem.side or rows.n_weighted < 2 * rows.p:
             return None
         if problem.penalty is not None and rows.p > _FEW_COLUMNS:
+            return None
+        if not rows.y.any():  # no scale would tell Newton's method when to stop
             return None
         nearby = Nearby(problem, coef, max_iter)
         return None if nearby.search.anchored or not len(nearby.Qt) else nearby

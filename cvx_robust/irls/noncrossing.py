@@ -2,123 +2,208 @@
 
 Each round keeps the orders that have come nearest to being broken, and models the losses around
 the present fit. A row within a radius ρ of its kink is kept as it is. One at a distance d > ρ is
-kept with the chance π = (ρ/d)^1.5 and the weight 1/π, and a linear cost makes the model's slope
-that of all rows. Plain screening would leave the model flat beyond ρ, while the orders may move
-the fit much further than that.
+kept with the chance π = (ρ/d)^1.5, or more if it has leverage, and with the weight 1/π. A linear
+cost makes the model's slope that of all rows. Plain screening would leave the model flat beyond ρ,
+while the orders may move the fit much further than that.
 
 The model's optimum is that of the whole program once no order is broken, and no row beyond ρ has
 changed side. The near rows and the kept orders grow in number, so the rounds end.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.linalg.lapack import dpbtrf, dpbtrs
 
+from cvx_robust.data.rows import Block
 from cvx_robust.irls.interior.search import Search
-from cvx_robust.irls.interior.steps import Step
-from cvx_robust.numerics.arrays import EPS, Floats, Indices
+from cvx_robust.irls.interior.steps import SHIFT, Step
+from cvx_robust.numerics import compensated
+from cvx_robust.numerics.arrays import EPS, Floats, Indices, Mask
+from cvx_robust.numerics.balancing import Units
 from cvx_robust.numerics.grams import add_weighted
-from cvx_robust.numerics.order import spread_indices
+from cvx_robust.numerics.order import response_spread, spread_indices
 from cvx_robust.numerics.stacks import Stack
-from cvx_robust.numerics.whitening import basis_of
+from cvx_robust.numerics.whitening import whiten
 from cvx_robust.problems.noncrossing import JointDesign
-from cvx_robust.problems.program import Point, Program
+from cvx_robust.problems.program import Point, Program, thinned, typical
 from cvx_robust.problems.terms import Term
 
 _NEAR_ROWS, _ORDERS = 10, 3  # for each coefficient: rows within ρ at first, and new orders a round
 _DECAY = 1.5
+_ANYWHERE = 0.5  # times the near rows: those drawn by leverage, which keep the model bounded
 _GROWTH = 1.15  # of the number of near rows, in each round
+_WIDENINGS, _WIDER = 5, 3.0  # and after a model without an optimum, whose rows were too few
+_SOLVED = 1e-11  # of a model's scale: a hundredth of what the proof accepts
 _SAMPLE = 4000  # rows from which ρ is taken
 _ROUNDING = 1e3 * EPS  # of its terms: a residual whose sign says nothing
-_SHIFTS = 8 * EPS * 30.0 ** np.arange(10)  # of the diagonal: what may cover a Gram's rounding
+_SHIFTS = SHIFT * 30.0 ** np.arange(10)  # of the diagonal: what may cover a Gram's rounding
+
+
+def search_jointly(
+    program: Program, block: Block, separate: Floats, max_iter: int | None
+) -> tuple[Point, int]:
+    """A point of the `joint_program` that may be optimal, and the iterations that it took."""
+    rounds, n_iter, widenings, is_done = Rounds(program, block, separate), 0, 0, False
+    while not is_done and n_iter != max_iter:
+        search = rounds.search(max_iter and max_iter - n_iter)
+        is_last = rounds.near >= rounds.n or widenings == _WIDENINGS
+        error, point = _best(search, search.all_points() if is_last else search.first_points())
+        n_iter += search.n_iter
+        if error <= _SOLVED or is_last:
+            is_done = rounds.advance(point) or error > _SOLVED
+        else:
+            rounds.near, widenings = _WIDER * rounds.near, widenings + 1
+    return rounds.point(), n_iter
+
+
+def _best(search: Search, points: Iterator[Point]) -> tuple[float, Point]:
+    """The first point that solves a model, whose scale is 1, or else the least wrong."""
+    model, best = (
+        search.program,
+        (np.inf, Point(search.origin, np.zeros(search.program.A.shape[0]))),
+    )
+    width, lengths = (model.high - model.low)[~model.is_constraint].sum(), model.units.rows
+    for x, u in points:
+        r = model.target - model.A @ x
+        gap = np.abs((model.rows.slope(r, 0.0) - u) * r).sum()
+        imbalance = np.abs(model.A.moments(u) - model.cost).sum()
+        broken = (model.violations(r) / lengths[model.constraints]).max(initial=0.0)
+        if (error := (gap + imbalance) / width + broken) < best[0]:
+            best = error, Point(x, u)
+        if error <= _SOLVED:
+            break
+    return best
 
 
 class Rounds:
-    """The state of the search for a `joint_program`. A model's unknowns are whitened moves.
+    """The state of the search for a `joint_program`.
 
     Attributes
     ----------
-    near : how many rows of each quantile lie within ρ.
+    moved : how far each quantile is from its `separate` fit, in whitened coordinates.
+    gaps : and how far from the one before it.
     r, u : the residuals and the dual values, with one line for each loss and each order.
+    near : how many rows of each quantile lie within ρ.
     """
 
-    def __init__(self, program: Program, start: Floats) -> None:
-        design: JointDesign = program.rows.A
-        self.program, self.start, self.count, self.n = program, start, design.count, len(design.X)
-        basis = basis_of(design.X)
-        if not basis.is_well_conditioned:  # the dual point must balance X itself to rounding
-            basis = basis._replace(delicate=np.arange(basis.T.shape[1]))
-        self.T, Q = basis.T, np.ascontiguousarray(basis.transposed(design.X).T)
-        self.A, self.lengths = JointDesign(Q, self.count), np.linalg.norm(Q, axis=1).clip(EPS)
-        random = np.random.default_rng(0)
-        self.reach = self.lengths * (1 - random.random(self.n)) ** (-1 / _DECAY)
-        self.distinct = np.unique((Q * random.random(Q.shape[1])).sum(1), return_index=True)[1]
-        self.near, self.moved = _NEAR_ROWS * (Q.shape[1] + 2.0), np.zeros((self.count, Q.shape[1]))
-        self.r = self.first_r = design.exact_residuals(program.target, start).reshape(-1, self.n)
-        self.u = self.first_u = self._slopes()
-        self.first_cost = -self.A.exact_imbalance(self.u, self.moved.ravel())
+    def __init__(self, program: Program, block: Block, separate: Floats) -> None:
+        self.program, self.separate, X = program, separate, np.asfortranarray(block.X)
+        self.count, self.n, weights = len(separate), len(block.y), block.row_weights()
+        basis, Qt = whiten(block.X, block.weights)
+        self.T, self.A = basis.T, JointDesign(np.ascontiguousarray(Qt.T), self.count)
+        self.first_r = np.array([compensated.residuals(X, block.y, coef) for coef in separate])
+        gaps = [basis.coordinates(gap) for gap in np.diff(separate, axis=0)]
+        self.first_gaps = np.reshape(gaps, (self.count - 1, len(Qt)))
+        self.moved = np.zeros((self.count, len(Qt)))
+        terms = np.abs(separate) @ np.abs(block.X).mean(axis=0)
+        self.spread = response_spread(thinned(block.y)) or 1.0
+        self.noise = _ROUNDING * (terms + self.spread)
+        self.lengths, random = np.linalg.norm(Qt, axis=0).clip(EPS), np.random.default_rng(0)
+        self.leverage = weights * self.lengths**2 / (weights @ self.lengths**2)
+        self.lots = 1 - random.random(self.n)  # a row is kept if its chance exceeds its lot
+        self.reach = self.lengths * self.lots ** (-1 / _DECAY)
+        self.distinct = np.unique((Qt.T * random.random(len(Qt))).sum(1), return_index=True)[1]
+        self.near = _NEAR_ROWS * (len(Qt) + 2.0)
         self.is_kept = np.zeros((self.count - 1, self.n), bool)
-        self._keep_broken_orders()
+        self._evaluate()
 
     def point(self) -> Point:
         """The present point of the whole program."""
-        return Point(self.start + (self.moved @ self.T.T).ravel(), self.u.ravel())
+        return Point((self.separate + self.moved @ self.T.T).ravel(), self.u.ravel())
 
     def search(self, max_iter: int | None) -> Search:
-        """That of the model around the present fit."""
-        program, size = self.program, self.count * self.n
-        orders = size + np.flatnonzero(self.is_kept)
+        """That of the model around the present fit.
+
+        Its unknowns are the differences from the first quantile of each run, so that the orders'
+        targets are exactly 0. Rounding in them could leave equal quantiles with no feasible point.
+        """
+        program, orders = self.program, self.count * self.n + np.flatnonzero(self.is_kept)
         parts = [*map(self._sampled, range(self.count)), (orders, np.ones(len(orders)))]
         rows, factors = map(np.concatenate, zip(*parts, strict=True))
-        change = (self.u[: self.count] - self.first_u[: self.count]).ravel()
-        change[rows[rows < size]] -= (factors * self.u.ravel()[rows])[rows < size]
-        cost = self.first_cost - (change.reshape(-1, self.n) @ self.A.X).ravel()
+        folded = self.u[: self.count].copy()
+        losses = rows[: len(rows) - len(orders)]
+        folded.ravel()[losses] *= 1 - factors[: len(losses)]
+        self.scales = self._scales([self.r.ravel()[own] for own, _ in parts[:-1]])
+        self.origin = np.zeros(self.moved.shape)
+        for k in np.flatnonzero(self.is_kept.any(axis=1)):
+            self.origin[k + 1] = self.origin[k] + self.gaps[k] / self.scales[k]
+        A, target = self.A[rows], np.zeros(len(rows))
+        fitted = (A @ self.origin.ravel())[: len(losses)]
+        target[: len(losses)] = self.r.ravel()[losses] / self.scales[losses // self.n] + fitted
         ranges = program.low[rows] * factors, program.high[rows] * factors, np.zeros(len(rows))
-        search = Search(Program(Term(self.A[rows], self.r.ravel()[rows], *ranges), cost), max_iter)
-        search.step = JointStep(search.program.A, self.A, rows)
+        model = Program(Term(A, target, *ranges), -(folded @ self.A.X).ravel())
+        model.units = Units(self.lengths[rows % self.n], np.ones(self.moved.size))
+        search = Search(model, max_iter)
+        search.origin = self.origin.ravel()
+        search.step = self.step = JointStep(A, self.A, rows)
         self.rows, self.is_exact = rows, factors == 1
         return search
 
     def advance(self, optimum: Point) -> bool:
         """Move to the model's optimum. Returns whether that is the whole program's."""
-        self.moved += optimum.x.reshape(self.moved.shape)
-        self.r = self.first_r - (self.A @ self.moved.ravel()).reshape(self.r.shape)
-        before, self.u, exact = self.u, self._slopes(), self.rows[self.is_exact]
+        runs, move = self._runs(), optimum.x.reshape(self.moved.shape) - self.origin
+        is_linked = np.bincount(runs)[runs] > 1  # the others are at their own optimum already
+        self.moved += (is_linked * self.scales)[:, None] * move
+        before, exact = self.u, self.rows[self.is_exact]
+        is_broken = self._evaluate()
         strayed = (before != self.u).ravel()
         strayed[exact] = False
-        if self._keep_broken_orders() or strayed.any():
+        if is_broken or strayed.any():
             self.near *= _GROWTH
             return False
         self.u.ravel()[exact] = optimum.u[self.is_exact]
+        self._balance()
         return True
 
-    def _slopes(self) -> Floats:
-        """The dual values of rows that are off their kinks, and of orders that hold."""
-        u, size = np.zeros(self.r.size), self.count * self.n
-        ends = self.program.high[:size], self.program.low[:size]
-        u[:size] = np.where(self.r.ravel()[:size] > 0, *ends)
-        return u.reshape(self.r.shape)
+    def _evaluate(self) -> bool:
+        """Find r and u, and keep the worst orders of each broken line. Returns whether any was."""
+        self.gaps, count = self.first_gaps + np.diff(self.moved, axis=0), self.count
+        self.r = -np.vstack([self.moved, self.gaps]) @ self.A.X.T
+        self.r[:count] += self.first_r
+        high, low = (end.reshape(self.r.shape) for end in (self.program.high, self.program.low))
+        self.u = np.zeros(self.r.shape)
+        self.u[:count] = np.where(self.r[:count] > 0, high[:count], low[:count])
+        noise = _ROUNDING * np.linalg.norm(self.moved, axis=1)
+        number, is_broken = min(_ORDERS * (self.T.shape[1] + 2), len(self.distinct)), False
+        for k, (line, is_kept) in enumerate(zip(self.r[count:], self.is_kept, strict=True)):
+            if line.max() > 0:
+                excess = line - (noise[k] + noise[k + 1]) * self.lengths
+                excess = np.where(is_kept, -np.inf, excess)[self.distinct]
+                if excess.max() > 0:
+                    is_kept[self.distinct[np.argpartition(excess, -number)[-number:]]] = True
+                    is_broken = True
+        return is_broken
 
     def _sampled(self, k: int) -> tuple[Indices, Floats]:
         """The rows that stand for one loss, and the factors on their weights."""
         sizes, sample = np.abs(self.r[k]), spread_indices(self.n, min(self.n, _SAMPLE))
-        margins = np.sort(sizes[sample] / self.lengths[sample])
-        margins = margins[margins > _ROUNDING * np.linalg.norm(self.moved[k])]
+        untied = sample[sizes[sample] > self.noise[k]]
+        margins = np.sort(sizes[untied] / self.lengths[untied])
         rank = int(self.near / self.n * len(sample))
         radius = margins[rank] if rank < len(margins) else np.inf
-        kept = np.flatnonzero(sizes <= radius * self.reach)
-        return k * self.n + kept, (sizes[kept] / (radius * self.lengths[kept])).clip(1.0) ** _DECAY
+        least = _ANYWHERE * self.near * self.leverage
+        kept = np.flatnonzero((sizes <= radius * self.reach) | (self.lots <= least))
+        factors = (sizes[kept] / (radius * self.lengths[kept])) ** _DECAY
+        return k * self.n + kept, np.minimum(factors, 1 / least[kept]).clip(1.0)
 
-    def _keep_broken_orders(self) -> bool:
-        """In each line with a broken order, keep the worst. Returns whether there was any."""
-        noise = _ROUNDING * np.linalg.norm(self.moved, axis=1)
-        number, any_broken = min(_ORDERS * (self.T.shape[1] + 2), len(self.distinct)), False
-        for k, (line, is_kept) in enumerate(zip(self.r[self.count :], self.is_kept, strict=True)):
-            excess = line - (noise[k] + noise[k + 1]) * self.lengths
-            excess = np.where(is_kept, -np.inf, excess)[self.distinct]
-            if excess.max() > 0:
-                is_kept[self.distinct[np.argpartition(excess, -number)[-number:]]] = True
-                any_broken = True
-        return any_broken
+    def _balance(self) -> None:
+        """Let the free rows take up the imbalance that rounding has left on X itself."""
+        program, u, rows = self.program, self.u.ravel(), self.rows
+        imbalance = program.A.exact_imbalance(u, program.cost).reshape(self.count, -1)
+        is_free = (program.low[rows] < u[rows]) & (u[rows] < program.high[rows])
+        move = self.step.solve(np.zeros(len(rows)), 0.0, -(imbalance @ self.T).ravel())
+        u[rows] += move.u * is_free
+
+    def _runs(self) -> Indices:
+        """For each quantile, the number of its run: of neighbours that kept orders link."""
+        return np.append(0, np.cumsum(~self.is_kept.any(axis=1)))
+
+    def _scales(self, residuals: list[Floats]) -> Floats:
+        """Each run has its own, as some may follow huge outliers."""
+        untied = (r[r > noise] for r, noise in zip(map(np.abs, residuals), self.noise, strict=True))
+        runs, sizes = self._runs(), np.array([typical(r) for r in untied])
+        return np.array([sizes[runs == run].max() or self.spread for run in runs])
 
 
 class JointStep(Step):

@@ -22,7 +22,7 @@ from cvx_robust.problems.terms import Term
 
 
 class JointDesign:
-    """The program's matrix, with those products of a `Stack` that a proof needs. It holds X once."""
+    """The program's matrix, with the products of a `Stack` that a proof needs. It holds X once."""
 
     def __init__(self, X: Floats, count: int) -> None:
         self.X, self.count = X, count

@@ -7,15 +7,10 @@ import numpy as np
 
 from cvx_robust.certificates.program_yardstick import Judge
 from cvx_robust.data.rows import Block
-from cvx_robust.irls.interior.search import Search
-from cvx_robust.irls.noncrossing import Rounds
+from cvx_robust.irls.noncrossing import search_jointly
 from cvx_robust.numerics.arrays import Floats
 from cvx_robust.problems.noncrossing import joint_program
-from cvx_robust.problems.program import Point
 from cvx_robust.problems.results import Certificate
-
-_STARTS = 3  # each from the last one's point, whose rounding it mends
-_WIDENINGS, _WIDER = 5, 3.0  # of a model that has no optimum, as its rows may be too few
 
 
 class JointOptimum(NamedTuple):
@@ -31,30 +26,8 @@ def solve_noncrossing(
     block: Block, taus: Floats, separate: Floats, max_iter: int | None = None
 ) -> JointOptimum:
     """The joint optimum for rising `taus`, from their `separate` fits. Weights are positive."""
-    program, x, n_iter = joint_program(block, taus), separate.ravel(), 0
-    for _ in range(_STARTS):
-        rounds, widenings, is_done = Rounds(program, x), 0, False
-        while not is_done and n_iter != max_iter:
-            search = rounds.search(max_iter and max_iter - n_iter)
-            is_last = rounds.near >= rounds.n or widenings == _WIDENINGS
-            point, is_optimal = _optimum(search, is_last)
-            n_iter += search.n_iter
-            if is_optimal or is_last:
-                is_done = rounds.advance(point) or not is_optimal
-            else:
-                rounds.near, widenings = _WIDER * rounds.near, widenings + 1
-        judge = Judge(program, rounds.point())
-        x, certificate = judge.best.x, judge.certificate(judge.best)
-        if certificate.optimal or n_iter == max_iter:
-            break
-    certificate = replace(certificate, dual=judge.dual.u.reshape(-1, len(block.y)))
-    return JointOptimum(x.reshape(separate.shape), certificate, n_iter)
-
-
-def _optimum(search: Search, is_last: bool) -> tuple[Point, bool]:
-    """A model's proved optimum, or else the last point that was tried."""
-    for point in search.all_points() if is_last else search.first_points():
-        judge = Judge(search.program, point)
-        if judge.certificate(judge.best).optimal:
-            return point, True
-    return point, False
+    program = joint_program(block, taus)
+    point, n_iter = search_jointly(program, block, separate, max_iter)
+    judge = Judge(program, point)
+    proof = replace(judge.certificate(judge.best), dual=judge.dual.u.reshape(-1, len(block.y)))
+    return JointOptimum(point.x.reshape(separate.shape), proof, n_iter)

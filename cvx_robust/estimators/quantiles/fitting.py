@@ -1,4 +1,4 @@
-"""`fit` with a list of `tau`: each quantile from its neighbours, and then, if asked, all jointly."""
+"""`fit` with a list of `tau`: each quantile from its neighbours, and then all jointly if asked."""
 
 import warnings
 from dataclasses import dataclass, replace

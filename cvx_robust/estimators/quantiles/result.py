@@ -15,9 +15,11 @@ from cvx_robust.estimators.inference.hypotheses import Wald
 from cvx_robust.estimators.quantiles.slopes import Slopes, columns_of
 from cvx_robust.estimators.quantiles.summary import summary
 from cvx_robust.numerics.arrays import Floats, Matrix
+from cvx_robust.numerics.order import response_spread
 from cvx_robust.problems.results import Certificate
 from cvx_robust.tables import Table, Tabular
 
+_SAMPLE = 1000
 _ROUNDING = 1e-12  # of a fitted value's terms: a fall from one quantile to the next that is none
 
 
@@ -133,8 +135,8 @@ class Quantiles(Tabular):
 
     def _mend_order(self, values: Floats, terms: Floats) -> None:
         """Quantiles that touch at a row are made equal there, and not only to rounding."""
-        order = np.argsort(self.tau)
-        for lower, upper in pairwise(order):
+        terms = terms + response_spread(self.data.rows.sample(_SAMPLE).y)
+        for lower, upper in pairwise(np.argsort(self.tau)):
             fall = values[:, lower] - values[:, upper]
             touch = (fall > 0) & (fall <= _ROUNDING * (terms[:, lower] + terms[:, upper]))
             values[touch, upper] = values[touch, lower]
