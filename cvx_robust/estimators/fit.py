@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cvx_robust.data.many_levels import MANY_LEVELS
 from cvx_robust.data.rounding import rounding_of
 from cvx_robust.data.rows import divide_rows
 from cvx_robust.estimators.cautions import category_cautions
@@ -20,7 +21,6 @@ from cvx_robust.estimators.inference.dependence import Dependence, dependence_of
 from cvx_robust.estimators.inference.hypotheses import Wald, wald_test
 from cvx_robust.estimators.inference.publishing import Publishable
 from cvx_robust.estimators.inference.summary import summary
-from cvx_robust.estimators.limits import MANY_LEVELS
 from cvx_robust.estimators.mending import mended
 from cvx_robust.estimators.noise import Noise
 from cvx_robust.estimators.weighting import Weighting

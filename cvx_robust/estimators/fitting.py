@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cvx_robust.data import validation
-from cvx_robust.data.groupings import TooManyLevels
+from cvx_robust.data.many_levels import MANY_LEVELS, TooManyLevels
 from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.cautions import warn_of_fit, warn_of_fits, warn_unconverged
@@ -187,11 +187,16 @@ def fit_many(
 def _prepared(*given: Any) -> Data:
     """`prepare`, with any category absorbed that has too many levels for dummies."""
     try:
-        return prepare(*given)
+        data = prepare(*given)
+        if data.absorbed and data.rows.p >= MANY_LEVELS:
+            from cvx_robust.estimators.effects.automatic import refuse_large_categories
+
+            refuse_large_categories(data)
     except TooManyLevels as error:
         from cvx_robust.estimators.effects.automatic import absorbing
 
         return _prepared(*absorbing(error, *given))
+    return data
 
 
 def fit_data(data: Data, method: str, options: dict[str, Any], cov: str = "sandwich") -> Fit:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cvx_robust.data.cells import refuse
+from cvx_robust.data.many_levels import TooManyLevels
 from cvx_robust.numerics.arrays import Floats, Indices
 
 MAX_LEVELS = 1000
@@ -16,10 +17,12 @@ def seen_levels(values: pd.Series) -> tuple[Any, ...]:
     """The categories that occur, in their order; refused if they are too many for a design."""
     levels = values.astype("category").cat.remove_unused_categories().cat.categories
     if len(levels) > MAX_LEVELS or len(levels) == len(values) > 10:
-        raise ValueError(
+        message = (
             f"column {values.name!r} has {len(levels)} categories in {len(values)} rows, like an "
             f"ID or free text. The limit is {MAX_LEVELS}, and fewer than one a row"
         )
+        is_id = 2 * len(levels) > len(values)
+        raise ValueError(message) if is_id else TooManyLevels(message, values.name)
     return tuple(levels.tolist())
 
 

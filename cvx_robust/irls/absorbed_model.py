@@ -4,6 +4,10 @@ Among many short groups some always converge slowly, since few of their rows hav
 each group's effect is first moved to its own optimum, and the step is taken from there.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 import numpy as np
 
 from cvx_robust.irls.interior.absorbed import AbsorbedStep
@@ -12,11 +16,10 @@ from cvx_robust.irls.loop import Ending, reweight
 from cvx_robust.numerics.absorbed import Absorbed, sorted_by
 from cvx_robust.numerics.arrays import EPS, Floats, Indices
 from cvx_robust.numerics.compiling import kernel
-from cvx_robust.numerics.loss_formulas import HUBER, LP, SKIP, TUKEY, Constants
+from cvx_robust.numerics.loss_formulas import HUBER, LP, SKIP, TUKEY, Constants, tukey
 from cvx_robust.numerics.loss_formulas import _huber as huber
 from cvx_robust.numerics.loss_formulas import _skip as skip
 from cvx_robust.numerics.loss_formulas import _terms as terms
-from cvx_robust.numerics.loss_formulas import tukey
 from cvx_robust.numerics.order import UNWEIGHTED
 from cvx_robust.problems.program import typical
 from cvx_robust.problems.scales import estimate_scale
@@ -43,6 +46,13 @@ class AbsorbedModel:
         shares[: A.p] = A.multiplied(given, 2).sum()
         self.ridge, self.units = RIDGE * shares, np.sqrt(shares / given.sum())
         self.typical_y = typical(np.abs(y))
+
+    @contextmanager
+    def reweighted(self, **fields: Any) -> Iterator[None]:
+        """For a while, with these fields of the `Design`."""
+        before, self.design = self.design, self.design._replace(**fields)
+        yield
+        self.design = before
 
     def run(
         self, rule: Rule, x: Floats, scale: float, max_iter: int, tol: float, accelerate: bool

@@ -12,7 +12,6 @@ import numpy as np
 from cvx_robust.numerics.arrays import Floats, Indices
 from cvx_robust.numerics.compiling import kernel
 
-_MOST_STEPS = 500  # ten times what the preconditioner usually needs
 _GOLDEN = 0.6180339887498949  # its multiples are evenly spread modulo 1, and the same in each run
 
 
@@ -42,16 +41,20 @@ class ApproximateCholesky:
 
 
 def conjugate_gradients(
-    times: Callable[[Floats], Floats], guess: Callable[[Floats], Floats], right: Floats, tol: float
-) -> Floats:
-    """Solve for each column, to a relative error `tol` in the matrix's own norm.
+    times: Callable[[Floats], Floats],
+    guess: Callable[[Floats], Floats],
+    right: Floats,
+    tol: float,
+    most_steps: int,
+) -> tuple[Floats, bool]:
+    """Solve for each column, and say whether the relative error is `tol` in the matrix's norm.
 
     `times` multiplies by the matrix, and `guess` by something like its inverse.
     """
     x, rest, direction = np.zeros(right.shape), right.copy(), guess(right)
     size = np.einsum("ij,ij->j", rest, direction)
     enough = tol * tol * size
-    for _ in range(_MOST_STEPS):
+    for _ in range(most_steps):
         if not (is_open := size > enough).any():
             break
         image = times(direction)
@@ -63,7 +66,7 @@ def conjugate_gradients(
         size = np.einsum("ij,ij->j", rest, better) * (length > 0)
         direction *= np.divide(size, last, np.zeros(len(size)), where=is_open)
         direction += better
-    return x
+    return x, not (size > enough).any()
 
 
 @kernel

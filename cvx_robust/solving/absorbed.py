@@ -45,6 +45,7 @@ class AbsorbedProblem:
     ) -> None:
         self.A, self.y, self.weights, (low, high, self.softness) = A, y, weights, dual_range
         self.tau, w = high / (high - low), 1.0 if weights is None else weights
+        self.threshold = self.softness * high
         ranges = (np.broadcast_to(each, len(y)) for each in (low * w, high * w, self.softness / w))
         self.program = Program(Term(A, y, *ranges), np.zeros(A.shape[1]))
         unit = 1.0 if A.multipliers is None else 1 / typical(A.multipliers)
@@ -66,7 +67,9 @@ class AbsorbedProblem:
 
     def _points(self, x: Floats) -> Iterator[Point]:
         if self.softness:
-            yield Point(x, self._balanced(self.program.rows.slope(self._residuals(x))))
+            yield Point(
+                self._at_ends(x), self._balanced(self.program.rows.slope(self._residuals(x)))
+            )
         elif self._is_tall():
             x, margin = self._profiled(x)
             for _ in range(_SCREENS):
@@ -97,33 +100,43 @@ class AbsorbedProblem:
             return x
         program, r = self.program, self._residuals(x)
         rows = np.arange(len(r)) if kept is None else np.flatnonzero(kept)
-        reach *= max(typical(np.abs(r)), self.softness * typical(program.high))
+        reach *= max(typical(np.abs(r)), self.threshold)
         u = np.where(r > 0, program.high, program.low)
         u[rows] = 0.0
         ranges = (field[rows] for field in program.rows[2:5])
         term = Term(self.A if kept is None else self.A[rows], r[rows].clip(-reach, reach), *ranges)
         part = Program(term, -self.A.exact_imbalance(u, program.cost)).in_units_of(program, rows)
         search, start, before = Search(part, self.max_iter - self.n_iter), x, self.n_iter
-        search.step, is_assumed = AbsorbedStep(term.A), np.abs(r) > reach
+        search.step = step = AbsorbedStep(term.A)
+        is_assumed = np.abs(r) > reach
         is_assumed, is_above = is_assumed if kept is None else is_assumed | ~kept, r > 0
         del r
         for move, own in search.first_points() if reach < np.inf else search.all_points():
             self.n_iter, u[rows] = before + search.n_iter, own
             if not np.isfinite(move).all():
                 continue
-            x = self._at_quantiles(start + move)
+            x = self._at_ends(start + move)
             yield Point(x, u)
             r = self._residuals(start + move)
             if (is_assumed & ((r > 0) != is_above)).any() or np.abs(move).max() > 0.9 * reach:
                 break
+        if step.has_stalled:  # and another run would too
+            self.max_iter = 0
         return x
 
-    def _at_quantiles(self, x: Floats) -> Floats:
-        """With each group's effect on one of its rows, if the loss is a quantile's."""
-        if not self.softness:
-            ends = self.A.quantiles(self._residuals(x), self.weights, self.tau)
-            x[self.A.first_group :] += nearer(ends, (self.usual - x)[self.A.first_group :])
-        return x
+    def _at_ends(self, x: Floats) -> Floats:
+        """Where a group's effect has an interval of optima, take the end nearer to the usual one.
+
+        That leaves a row on the fit, or at the threshold, and not every row far from it.
+        """
+        A, r, threshold = self.A, self._residuals(x), self.threshold
+        if threshold == np.inf:
+            return x
+        ends = A.quantiles(r + threshold, self.weights, self.tau)
+        if threshold:
+            ends[1] = A.quantiles(r - threshold, self.weights, self.tau)[1]
+        moves = nearer(ends, (self.usual - x)[A.first_group :]) * (ends[0] <= ends[1])
+        return x + np.append(np.zeros(A.first_group), moves)
 
     def _is_tall(self) -> bool:
         (n, p), m = self.A.shape, self.A.first_group

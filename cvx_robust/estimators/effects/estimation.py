@@ -27,19 +27,18 @@ if TYPE_CHECKING:
 METHODS = ("mm", "s", "m", "ht", "ols", "lad", "quantile", "bpdn")
 
 _SMOOTH_STEPS = 100  # of reweighting, after which the interior-point method is the quicker way
-_EXACT = 1e3  # roundings, under which a scale is that of an exact fit
+_EXACT = 16  # roundings: the scale that stands for that of an exact fit
 
 
 class Solution(NamedTuple):
-    """The panel with its unknowns x, and the estimates of the slopes."""
+    """The panel with its estimates, whose coefficients are its unknowns."""
 
     panel: Panel
-    x: Floats
     estimates: Estimates
 
 
-def obstacle(data: Data, method: Any) -> Message | None:
-    """What keeps this fit from absorbing effects, if anything."""
+def obstacle(method: Any) -> Message | None:
+    """What keeps this method from absorbing effects, if anything."""
     if method.name not in METHODS:
         names = ", ".join(map(repr, METHODS))
         return Message(
@@ -50,23 +49,21 @@ def obstacle(data: Data, method: Any) -> Message | None:
             return Message(Keyword(name))
     if method.name == "ht" and method.start != "lts":
         return Message(Keyword("start", "="), repr(method.start))
-    return Message("a sparse X: call .toarray()") if is_sparse(data.rows.X) else None
+    return None
 
 
-def solve(data: Data, method: "Method") -> Solution:
+def solve(data: Data, method: Any) -> Solution:
     """The method's fit. If its scale has collapsed on rounded responses, it allows for them."""
-    if (cause := obstacle(data, method)) is not None:
+    if cause := "a sparse X: call .toarray()" if is_sparse(data.rows.X) else obstacle(method):
         raise ValueError(Message("absorbed effects cannot be combined with ", cause))
-    is_m = method.name == "m"
-    panel = Panel(data, method.high_breakdown or (is_m and not method.checked_loss().convex))  # type: ignore[attr-defined]
+    resistant = method.high_breakdown or (method.name == "m" and not method.checked_loss().convex)
+    panel = Panel(data, resistant, number_in(getattr(method, "tau", 0.5), "tau", 0, 1))
     found = _estimates(panel, method, 0.0)
     rule = found.settings.get("scale", found.settings.get("sigma"))
     if not (isinstance(rule, float) or rule == "std" or np.isnan(found.scale[0])):
         if step := _step_of(panel, found.coef[0], found.scale[0]):
             found = replace(_estimates(panel, method, step), step=np.array([step]))
-    x, s_coef = found.coef[0], None if found.s_coef is None else panel.slopes(found.s_coef[0])[None]
-    slopes = {"coef": panel.slopes(x)[None], "s_coef": s_coef, "collinear": panel.collinear}
-    return Solution(panel, x, replace(found, method=method, **slopes))
+    return Solution(panel, replace(found, method=method))
 
 
 def _step_of(panel: Panel, x: Floats, scale: float) -> float:
@@ -112,7 +109,7 @@ def _convex(panel: Panel, method: Any) -> Estimates:
         solved = _certified(panel, (-np.inf, np.inf, 1.0), x, None)
         return _as_estimates(method, Score(losses.get("lp", c=2)), {}, solved)
     if method.name != "bpdn":
-        settings = {} if method.name == "lad" else {"tau": number_in(method.tau, "tau", 0, 1)}
+        settings = {} if method.name == "lad" else {"tau": float(method.tau)}
         score = Score(losses.get("l1"), tau=settings.get("tau", 0.5))
         return _as_estimates(method, score, settings, _quantile(panel, score.tau, method.max_iter))
     lam = _default_lam(panel) if method.lam is None else number_in(method.lam, "lam")

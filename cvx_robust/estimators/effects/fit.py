@@ -33,8 +33,11 @@ from cvx_robust.estimators.weighting import Weighting
 from cvx_robust.frames.tables import as_frame, has_names
 from cvx_robust.numerics.arrays import EPS, Floats, Indices, is_dask
 from cvx_robust.numerics.loss_formulas import LP
+from cvx_robust.numerics.order import quantile
 from cvx_robust.problems.program import thinned
+from cvx_robust.problems.scales import NORMAL_MAD
 
+_INLIERS = 3.5  # scales
 _LEAST_CURVATURE = 1e-3  # of a row's weight, so that a level without curvature still has a mean
 
 
@@ -48,22 +51,22 @@ class AbsorbedFit(Fit):
     """
 
     def __init__(self, source: Data, solution: Solution, cov: str) -> None:
-        panel, x, estimates = solution
+        panel, estimates = solution
+        x, s_coef = estimates.coef[0], estimates.s_coef
+        s_coef = None if s_coef is None else panel.slopes(s_coef[0])[None]
+        estimates = replace(estimates, coef=panel.slopes(x)[None], s_coef=s_coef)
+        estimates.collinear = panel.collinear
         self.source, self.n_singletons = source, len(panel.singletons.rows)
         self.connected = connected_sets(source)
         self._effects = normalised(panel.effects(x), self.connected)
-        own = panel.residuals(x)
-        within = panel.regressors()
-        self._centres = panel.partialled(within, _curvatures(panel, own, estimates))
-        within[:, ~panel.T.any(axis=1)] = 0.0
-        X, coef = np.zeros((source.rows.n, len(panel.T))), estimates.coef[0]
-        X[panel.order] = (
-            within if source.sigma is None else within / source.sigma[panel.order, None]
-        )
-        del within
+        own, coef, rank = panel.residuals(x), estimates.coef[0], panel.p - panel.X.p
+        weights = _curvatures(panel, own, estimates)
+        del panel.X, panel.y  # the new columns take their memory
+        X, self._centres = panel.partialled(weights)
+        del weights
         r = self._residuals_at(coef) if panel.n + self.n_singletons < len(X) else np.zeros(len(X))
         r[panel.order], r[panel.singletons.rows] = own, 0.0
-        super().__init__(_within(source, panel, X, X @ coef + r), estimates, cov=cov)
+        super().__init__(_within(source, panel, X, X @ coef + r, rank), estimates, cov=cov)
         self.scaled_residuals, self.residuals = r, source.undivided(r)
 
     @staticmethod
@@ -103,17 +106,14 @@ class AbsorbedFit(Fit):
     @cached_property
     def _scale_and_step(self) -> tuple[float, float]:
         """A quantile passes through a row of each level, so Huber's fit gives its scale."""
-        if self.method == "ols":
-            return self.estimator.residual_scale(self)
-        estimates = self.estimates
+        if self.method == "ols" or self.data.rows.n_observations <= self.rank:
+            return METHODS["ols"].residual_scale(self)
         if math.isnan(self.estimated_scale):
-            estimates = solve(self.source, METHODS["m"]).estimates
-        n, scale = self.data.rows.n_observations, float(estimates.scale[0])
-        if estimates.step is not None:
-            return scale, float(estimates.step[0])
-        if estimates.settings.get("scale") in ("mad", "mad-centered"):  # the others allow for it
-            scale *= math.sqrt(n / max(n - self.rank, 1))
-        return scale, 0.0
+            return self.of(self.source, METHODS["m"])._scale_and_step
+        scale, step = super()._scale_and_step
+        if step or self.settings.get("scale") not in ("mad", "mad-centered"):
+            return scale, step  # the other rules allow for the degrees of freedom
+        return _corrected_mad(self, scale) if scale > self.rounding else scale, 0.0
 
     @cached_property
     def score(self) -> Score:
@@ -160,7 +160,7 @@ class AbsorbedFit(Fit):
         return self.estimator.r_squared(whole)
 
     def breakdowns(self) -> list[str]:
-        return notes.cautions(self)
+        return []  # among many short groups some always lose half of their rows: see the notes
 
     def effects_notes(self) -> list[str]:
         return notes.described(self)
@@ -241,6 +241,28 @@ def _summed(by_level: list[Floats], codes: list[Indices]) -> Floats:
     return sum(values[own] for values, own in zip(by_level, codes, strict=True))  # type: ignore[return-value]
 
 
+def _corrected_mad(fit: AbsorbedFit, scale: float) -> float:
+    """The MAD of the residuals about the mean of their group's inliers, each over √(1 − h).
+
+    Those of a robust fit are shrunk unevenly, so that no single factor corrects them.
+    """
+    rows, r, sigma = fit.data.rows, fit.scaled_residuals, fit.data.sigma
+    codes = max(fit.data.absorbed, key=lambda each: len(each.levels)).codes
+    counts, m = rows.sample_counts(rows.n), 1.0 if sigma is None else 1 / sigma
+    n, n_groups = rows.n_observations, np.count_nonzero(np.bincount(codes, counts))
+    for _ in range(3):
+        kept = np.abs(r) <= _INLIERS * scale
+        totals = np.maximum(np.bincount(codes, kept * counts * m * m), LEAST_DIVISOR)[codes]
+        rest = r - m * np.bincount(codes, kept * counts * m * r)[codes] / totals
+        free = 1 - kept * m * m / totals
+        if not len(used := np.flatnonzero((free > EPS**0.5) & (counts > 0))):
+            break
+        sizes = np.abs(rest[used]) / np.sqrt(free[used] * (n - fit.rank) / (n - n_groups))
+        weights = None if rows.weights is None else rows.weights[used]
+        scale = max(quantile(sizes, 0.5, weights) / NORMAL_MAD, fit.estimated_scale)
+    return scale
+
+
 def _curvatures(panel: Panel, r: Floats, estimates: Estimates) -> Floats:
     weights, loss = panel.whole().row_weights(), estimates.score.loss
     if estimates.score.is_l1 or estimates.method.name == "ols":
@@ -250,7 +272,7 @@ def _curvatures(panel: Panel, r: Floats, estimates: Estimates) -> Floats:
     return weights * (np.maximum(loss.psi_prime(u), 0.0) + _LEAST_CURVATURE * loss.weight(u))
 
 
-def _within(source: Data, panel: Panel, X: Floats, y: Floats) -> Data:
+def _within(source: Data, panel: Panel, X: Floats, y: Floats, rank: int) -> Data:
     """The data without the intercept and the effects, in which singletons have no weight."""
     given, first = source.rows, int(source.intercept)
     weights, counts, unit = given.weights, given.counts, 1.0
@@ -261,6 +283,6 @@ def _within(source: Data, panel: Panel, X: Floats, y: Floats) -> Data:
         weights = counts if given.weights is given.counts else weights / unit
     terms = source.terms and {k: [j - first for j in own] for k, own in source.terms.items()}
     data = replace(source, rows=Rows(X, y, weights, counts), intercept=False, terms=terms)
-    data.given_names, data.absorbed_rank = source.names[first:], panel.p - panel.X.p
+    data.given_names, data.absorbed_rank = source.names[first:], rank
     data.weight_unit *= unit
     return data

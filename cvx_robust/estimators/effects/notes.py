@@ -1,8 +1,12 @@
 """What is said of absorbed effects: in the summary, and as warnings."""
 
+import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
+
+from cvx_robust.estimators.cautions import FitWarning
+from cvx_robust.problems.results import CollinearityWarning
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.effects.fit import AbsorbedFit
@@ -13,6 +17,7 @@ UNCONNECTED = (
 )
 
 _LISTED = 5
+_SHORT = 15  # rows for each effect, under which a quantile loses a tenth of its own slope or more
 
 
 def described(fit: "AbsorbedFit") -> list[str]:
@@ -29,16 +34,50 @@ def described(fit: "AbsorbedFit") -> list[str]:
                 f"{factors[0].name} and {each.name} fall into {count:,} disconnected sets: "
                 "effects compare only within a set"
             )
-    return notes + explained(fit)
+    return notes + _halved(fit) + _explained(fit) + _biased(fit)
 
 
-def explained(fit: "AbsorbedFit") -> list[str]:
-    """A sentence on the regressors that the effects explain."""
-    names = [repr(fit.names[group[0]]) for group in fit.estimates.collinear if len(group) == 1]
-    return [f"the effects explain {', '.join(names)}: no slope can be found, so it is 0"] * bool(
-        names
+def warn_of_effects(fit: "AbsorbedFit", stacklevel: int) -> None:
+    """Of the regressors that the effects explain, and of a quantile in short groups."""
+    for sentence in _explained(fit):
+        warnings.warn(sentence, CollinearityWarning, stacklevel=stacklevel)
+    for sentence in _biased(fit):
+        warnings.warn(sentence, FitWarning, stacklevel=stacklevel)
+
+
+def _explained(fit: "AbsorbedFit") -> list[str]:
+    causes = []
+    for *others, lost in fit.estimates.collinear:
+        beside = f" and {_listed([repr(fit.names[j]) for j in others])}" if others else ""
+        causes.append(f"{fit.names[lost]!r} is collinear with the effects{beside}")
+    return [f"{_listed(causes, '; ')}: such a slope cannot be found, and is set to 0"] * bool(
+        causes
     )
 
 
-def cautions(fit: "AbsorbedFit") -> list[str]:
-    return []
+def _biased(fit: "AbsorbedFit") -> list[str]:
+    tau, size = fit.estimates.score.tau, fit.data.rows.n_observations / fit.data.absorbed_rank
+    if tau == 0.5 or (size >= _SHORT and size * min(tau, 1 - tau) >= 1):
+        return []
+    return [
+        f"with {size:.3g} rows for each effect, the slopes of the quantile {tau:g} are biased "
+        "towards the median's if the noise depends on the regressors, however many levels there are"
+    ]
+
+
+def _halved(fit: "AbsorbedFit") -> list[str]:
+    """The levels that have lost half of their rows or more."""
+    if fit.score.loss.convex or not fit.rejected.any():
+        return []
+    counts, named = fit.data.rows.sample_counts(fit.data.rows.n), []
+    for name, codes, levels in fit.source.absorbed:
+        lost, total = np.bincount(codes, counts * fit.rejected), np.bincount(codes, counts)
+        if len(found := levels[(2 * lost >= total) & (total > 0)]):
+            named.append(f"{name} {_listed(list(map(str, found)))}")
+    return [f"the effects of {'; '.join(named)} rest on half of their rows or fewer"] * bool(named)
+
+
+def _listed(items: list[str], mark: str = ", ") -> str:
+    return mark.join(items[:_LISTED]) + f" and {len(items) - _LISTED:,} more" * (
+        len(items) > _LISTED
+    )

@@ -6,25 +6,35 @@ regressors then lose what the effects explain of them, and are whitened.
 """
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from cvx_robust.data.groupings import Grouping
 from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.effects.levels import Singletons, components, design_of
+from cvx_robust.estimators.limits import LEAST_DIVISOR
 from cvx_robust.irls.interior.absorbed import AbsorbedStep
 from cvx_robust.numerics.absorbed import group_quantiles, nearer, sorted_by
 from cvx_robust.numerics.arrays import EPS, Floats, Indices
 from cvx_robust.numerics.leverage import outlyingness
 from cvx_robust.numerics.linear import weighted_gram
+from cvx_robust.numerics.order import response_spread
 from cvx_robust.problems.program import thinned
 
 _WILD = 100.0  # robust spreads, to which a row is pulled in where it would swamp the others
 _EXPLAINED = 1e-10  # of a regressor's spread within groups: a rest that is the solver's error
 _ROUNDED = 16 * EPS  # of its size: a rest that is the rounding of the data
 _WELL_CONDITIONED = 1e-6  # the least eigenvalue of correlations whose Cholesky factor will do
+_REMOTE = 1e8  # spreads of y, beyond which an effect would cost half of the digits
+_BLOCK = 8192  # rows
 _RIDGE = 1e-14  # of a level's weight, where no more than that connects it to the others
+
+
+class NoRowsLeft(ValueError):
+    """The effects leave nothing to fit."""
 
 
 class Panel(Rows):
@@ -38,13 +48,13 @@ class Panel(Rows):
     collinear : for each such regressor, those that explain it together with the effects, and itself.
     """
 
-    def __init__(self, data: Data, resistant: bool) -> None:
+    def __init__(self, data: Data, resistant: bool, tau: float = 0.5) -> None:
         self.data, given = data, data.rows
         counts = given.sample_counts(given.n)
         self.singletons = Singletons.of([each.codes for each in data.absorbed], counts)
         counts[self.singletons.rows] = 0.0
         if not counts.any():
-            raise ValueError("every row is alone in a level, so the effects fit y exactly")
+            raise NoRowsLeft("every row is alone in a level, so the effects fit y exactly")
         self.factors = np.argsort([-len(each.levels) for each in data.absorbed], kind="stable")
         factors = [data.absorbed[f] for f in self.factors]
         self.order, starts = sorted_by(factors[0].codes, counts > 0)
@@ -57,58 +67,81 @@ class Panel(Rows):
         weights = None if given.weights is None else given.weights[self.order]
         counts = None if given.counts is None else given.counts[self.order]
         y = self.dummies.multiplied(given.y[self.order], -1)
-        self.y_centres = self.centre(y[:, None])[:, 0]
+        self.remote = [_take_out_remote(y, each, self.order) for each in data.absorbed]
+        self.y_centres = self.centre(y, self._pulls(weights), tau)
         A = self.dummies.with_columns(self._whitened(weights, resistant))
         counts = weights if given.weights is given.counts else counts
         super().__init__(A, A.multiplied(y), weights, counts)
 
-    def regressors(self) -> Floats:
-        """A copy of those of the data, for these rows."""
-        X = self.data.rows.X[:, int(self.data.intercept) :]
-        X = np.ascontiguousarray(X[self.order])
-        return X if self.data.sigma is None else X * self.data.sigma[self.order, None]
+    def _regressor(self, j: int) -> Floats:
+        """A column of the data for these rows. One at a time, they need no copy of them all."""
+        column = self.data.rows.X[:, j + self.data.intercept][self.order]
+        return self.dummies.multiplied(column, -1)
 
-    def centre(self, X: Floats) -> Floats:
-        """Subtract each group's medians in place, and return them. Of two, the less remote."""
-        A, centres = self.dummies, np.empty((len(self.groups), X.shape[1]))
-        for column, centre in zip(X.T, centres.T, strict=True):
-            centre[:] = nearer(group_quantiles(column, A.starts), np.median(thinned(column)))
-            column -= A.of_groups(centre)
+    def _pulls(self, weights: Floats | None) -> Floats | None:
+        """The rows' weights in a quantile of their group."""
+        A = self.dummies
+        return (
+            weights if A.multipliers is None else A.multiplied(1.0 if weights is None else weights)
+        )
+
+    def centre(self, column: Floats, weights: Floats | None = None, tau: float = 0.5) -> Floats:
+        """Subtract each group's quantile in place, and return those. Of two, the less remote."""
+        ends = group_quantiles(column, self.dummies.starts, weights, tau)
+        centres = nearer(ends, np.median(thinned(column)))
+        column -= self.dummies.of_groups(centres)
         return centres
 
-    def partial_out(self, X: Floats, weights: Floats) -> Floats:
-        """See `AbsorbedStep.partial_out`."""
+    def effects_step(self, weights: Floats) -> AbsorbedStep:
+        """Weighted least squares on the effects alone."""
         A, step = self.dummies, AbsorbedStep(self.dummies)
-        step.factorise(weights, _RIDGE * A.moments(A.multiplied(weights)) + 1e-300)
-        return step.partial_out(X)
+        step.factorise(weights, _RIDGE * A.moments(A.multiplied(weights)) + LEAST_DIVISOR)
+        return step
 
     def _whitened(self, weights: Floats | None, resistant: bool) -> Floats:
-        A, X = self.dummies, self.regressors()
-        sizes = np.median(np.abs(thinned(X)), axis=0)
-        centres, weights = self.centre(X), np.ones(len(X)) if weights is None else weights
-        wild = np.maximum(outlyingness(X) / _WILD, 1.0)
-        pulled_in = weights / wild**2
-        shares = A.multiplied(pulled_in, 2) / weights.sum()
+        A, p = self.dummies, self.data.rows.p - self.data.intercept
+        X, sizes, self._centres = np.empty((len(self.order), p)), np.empty(p), []
+        for j in range(p):
+            sizes[j] = np.median(np.abs(thinned(column := self._regressor(j))))
+            self._centres.append(self.centre(column))
+            X[:, j] = column
+        wild = np.maximum(outlyingness(X) / _WILD, 1.0) ** 2
+        step = self.effects_step(1 / wild if weights is None else weights / wild)
+        shares = A.multiplied(step.weights, 2) / (len(X) if weights is None else weights.sum())
         noise = _EXPLAINED * np.sqrt(np.einsum("i,ij,ij->j", shares, X, X))
-        self.offsets = self.partial_out(X, pulled_in)
-        self.offsets[A.n_levels :] += centres
-        self._x_centres = centres
         noise += _ROUNDED * sizes * np.sqrt(shares.sum())
+        self.offsets = np.empty((A.shape[1], p))
+        for j in range(p):
+            self.offsets[:, j] = step.take_out(X[:, j])
+            self.offsets[A.n_levels :, j] += self._centres[j]
         self.T, self.collinear = _basis(_triangle(X, shares), noise)
-        if not resistant and wild.max() > 1 and self.T.size:
-            R = _triangle(X @ self.T, shares * wild**2)
-            self.T = self.T @ solve_triangular(R, np.eye(len(R)))
-        return X @ self.T
+        Q = _transformed(X, self.T)
+        if resistant or wild.max() == 1 or not Q.size:
+            return Q
+        again = solve_triangular(_triangle(Q, shares * wild), np.eye(Q.shape[1]))
+        self.T = self.T @ again
+        return _transformed(Q, again)
 
     @cached_property
     def heavy_weights(self) -> tuple[float, float]:
+        """A group's effect can pass through only one of its rows, however heavy they all are."""
         if self.weights is None or self.weights is self.counts:
             return 1.0, 1.0
-        relative = self.relative_weights
-        top = np.argsort(-relative)[: self.p]
-        ends = np.minimum(np.cumsum(self.sample_counts(self.n)[top]), self.p)
-        mean = np.diff(ends, prepend=0) @ relative[top] / self.p
-        return float(self.weights @ relative / self.total_weight), float(mean)
+        relative, m = self.relative_weights, self.X.first_group
+        top = np.argsort(-relative)[:m]
+        ends = np.minimum(np.cumsum(self.sample_counts(self.n)[top]), m)
+        total = np.diff(ends, prepend=0) @ relative[top]
+        total += np.maximum.reduceat(relative, self.X.starts[:-1]).sum()
+        return float(self.weights @ relative / self.total_weight), float(total / self.p)
+
+    @cached_property
+    def used_weight(self) -> float:
+        """The weight that a fit uses up: Kish's Σw²/Σw for each group and each other unknown."""
+        if self.weights is None or self.weights is self.counts:
+            return self.p
+        both = self.weights * self.relative_weights, self.weights
+        groups = np.divide(*(np.add.reduceat(each, self.X.starts[:-1]) for each in both))
+        return self.mean_weight * float(groups.sum() + self.X.first_group * self.heavy_weights[0])
 
     def residuals(self, coef: Floats) -> Floats:
         return self.X.exact_residuals(self.y, coef)
@@ -132,26 +165,30 @@ class Panel(Rows):
         """For each factor of the data, its levels' effects. That of a redundant level is 0."""
         data, rows = self.data, self.singletons.rows
         rest = data.rows.y[rows] - data.rows.X[rows, int(data.intercept) :] @ self.slopes(x)
-        return self._by_factor(x[self.X.p :] + self._shifts(x), rest)
+        return self._by_factor(x[self.X.p :] + self._shifts(x), rest, self.remote)
 
-    def partialled(self, X: Floats, weights: Floats) -> list[Floats]:
-        """Take the effects out of the `regressors` in place. Returns them, a row for each level."""
-        centres = self._x_centres
-        X -= self.dummies.of_groups(centres)
-        found = self.partial_out(X, weights)
-        found[self.X.n_levels :] += centres
-        alone = self.data.rows.X[self.singletons.rows, int(self.data.intercept) :]
-        columns = [self._by_factor(*each) for each in zip(found.T, alone.T, strict=True)]
-        sizes = [len(each.levels) for each in self.data.absorbed]
-        return [np.reshape([own[f] for own in columns], (-1, n)).T for f, n in enumerate(sizes)]
+    def partialled(self, weights: Floats) -> tuple[Floats, list[Floats]]:
+        """All the data's regressors less their effects; and those, with a row for each level."""
+        data, A, step = self.data, self.dummies, self.effects_step(weights)
+        X = np.zeros((data.rows.n, len(self.T)), order="F")
+        effects = [np.zeros((len(each.levels), len(self.T))) for each in data.absorbed]
+        for j in np.flatnonzero(self.T.any(axis=1)).tolist():
+            column = self._regressor(j) - A.of_groups(self._centres[j])
+            found = step.take_out(column) + np.append(np.zeros(A.n_levels), self._centres[j])
+            X[:, j][self.order] = A.multiplied(column)
+            alone = data.rows.X[self.singletons.rows, j + data.intercept]
+            for table, own in zip(effects, self._by_factor(found, alone), strict=True):
+                table[:, j] = own
+        return X, effects
 
-    def _by_factor(self, values: Floats, rest: Floats) -> list[Floats]:
+    def _by_factor(self, values: Floats, rest: Floats, added: Any = None) -> list[Floats]:
         """From the free levels' values, and what the singletons' own levels are to fit."""
-        data, (levels, groups) = self.data, np.split(values, [self.X.n_levels])
+        data, (levels, groups) = self.data, np.split(values, [self.dummies.n_levels])
         found = [np.zeros(len(data.absorbed[self.factors[0]].levels))]
         found[0][self.groups] = groups
         found += [np.append(levels, 0.0)[positions] for positions in self.positions]
         effects = [found[place] for place in np.argsort(self.factors)]
+        effects = effects if added is None else list(map(np.add, effects, added))
         rest = rest if data.sigma is None else rest * data.sigma[self.singletons.rows]
         self.singletons.fill_in([each.codes for each in data.absorbed], rest, effects)
         return effects
@@ -177,6 +214,27 @@ def connected_sets(data: Data) -> list[list[Indices]]:
     ]
 
 
+def _take_out_remote(y: Floats, factor: Grouping, order: Indices) -> Any:
+    """Subtract the median of each level that holds nothing but fill values, and return those."""
+    sample = thinned(y)
+    is_remote = np.abs(y - np.median(sample)) > _REMOTE * response_spread(sample)
+    if not is_remote.any():
+        return 0.0
+    codes, centres = factor.codes[order], np.zeros(len(factor.levels))
+    rows, starts = sorted_by(codes, (np.bincount(codes, ~is_remote) == 0)[codes])
+    centres[codes[rows[starts[:-1]]]] = group_quantiles(y[rows], starts)[0]
+    y -= centres[codes]
+    return centres
+
+
+def _transformed(X: Floats, T: Floats) -> Floats:
+    """X·T, in the memory of X."""
+    out = X.ravel()[: len(X) * T.shape[1]].reshape(len(X), T.shape[1])
+    for start in range(0, len(X), _BLOCK):
+        out[start : start + _BLOCK] = X[start : start + _BLOCK] @ T
+    return out
+
+
 def _triangle(X: Floats, shares: Floats) -> Floats:
     """R, where RᵀR = Xᵀ·shares·X."""
     gram = weighted_gram(X, shares) if X.size else np.empty((0, 0))
@@ -186,8 +244,10 @@ def _triangle(X: Floats, shares: Floats) -> Floats:
         and (np.linalg.eigvalsh(gram / np.outer(sizes, sizes)) > _WELL_CONDITIONED).all()
     ):
         return np.linalg.cholesky(gram).T
-    padded = np.vstack([X * np.sqrt(shares)[:, None], np.zeros(gram.shape)])
-    return np.linalg.qr(padded, mode="r")
+    R = np.zeros(gram.shape)
+    for span in (slice(start, start + _BLOCK) for start in range(0, len(X), _BLOCK)):
+        R = np.linalg.qr(np.vstack([R, X[span] * np.sqrt(shares[span, None])]), mode="r")
+    return R
 
 
 def _basis(R: Floats, noise: Floats) -> tuple[Floats, list[tuple[int, ...]]]:

@@ -28,10 +28,10 @@ from cvx_robust.irls.batch import (
 from cvx_robust.irls.linear_model import Rule, rule_of
 from cvx_robust.irls.starts import LEAST_SQUARES
 from cvx_robust.losses import Loss
-from cvx_robust.numerics.arrays import Floats
+from cvx_robust.numerics.arrays import Floats, Indices, Mask
 from cvx_robust.numerics.leverage import outlyingness
-from cvx_robust.numerics.loss_formulas import HUBER, LP, WEIGHT, evaluated
-from cvx_robust.numerics.order import UNWEIGHTED, spread_indices
+from cvx_robust.numerics.loss_formulas import HUBER, LP, SKIP, WEIGHT, evaluated
+from cvx_robust.numerics.order import spread_indices
 from cvx_robust.problems import scales
 from cvx_robust.problems.program import typical
 
@@ -43,6 +43,12 @@ _START_STEPS = 40
 _TRIAL_STEPS = 4  # after which the candidates are compared
 _TAME = 100.0  # typical sizes, to which a first fit pulls the responses in
 _PAIRS = 6000  # differences that are searched
+_FAR = 3.0  # robust spreads from its group, beyond which a row is a leverage point
+_APART = 0.2  # scales, within which two candidates count as one
+_BY_CHANCE = 6.0  # standard errors of the final fit, by which its start may be off
+_KEPT = 3.0  # scales
+_CLEARLY = 1.01  # the factor by which unsettled scales may differ
+_SCALE_TOL = 1e-4  # the scale is at a minimum, so its error is the square of this
 _ROUNDS = 10  # of moves to other local optima
 
 
@@ -55,6 +61,13 @@ class PanelWorkspace(Workspace):
         self.rows, self.step, self.max_iter = rows, step, max_iter or MAX_ITER
         self.rank, self.total_weight, self.row_weight = rows.p, rows.total_weight, rows.mean_weight
         self.model = AbsorbedModel(rows.X, rows.y, rows.weights, least_scale(rows.y))
+
+    def _rule(self, rule_for: RuleFor, total: float, step: float | None = None) -> Rule:
+        """The effects use up the weight of heavy rows, which is more than the average."""
+        rows = self.rows
+        dof = (total - rows.used_weight) / (1 - rows.overfitted_share)
+        dof = min(dof, total - self.rank * self.row_weight)
+        return super()._rule(lambda *_: rule_for(total, max(dof, 0.0)), total, step)
 
     def least_squares(self, tame: bool = False) -> Batch:
         model, x = self.model, np.zeros(self.rank)
@@ -81,58 +94,87 @@ class PanelWorkspace(Workspace):
         return x
 
     def search(self, rule_for: RuleFor, rng: Any, n_starts: int | None, tol: float) -> Batch:
-        rule, model = self._rule(rule_for, self.total_weight), self.model
-        plain = self.rough_fit(0.5)
-        starts = [plain]
+        model, starts, distance = self.model, [self.rough_fit(0.5)], self._distances()
         if self.rows.X.p:
-            central = self._central_fit(plain.copy())
-            starts += [central, self._from_differences(central, rule_for, rng, n_starts)]
-        trials = []
-        for x in starts:
-            r = self.rows.residuals(x)
-            scale = model.scale_of(rule, r, 0.0, model.rounding(x))
-            model.relocate(rule, x, scale, self.rows.usual(x))
-            trials.append((model.run(rule, x, scale, _TRIAL_STEPS, _ROUGH, True)[2], x))
-        scale, x = min(trials, key=lambda trial: trial[0])
-        return self.iterate(rule_for, Batch.starting_at(x[None, None], scale), tol=tol)
+            prior = np.maximum(distance / (typical(distance - 1) + 1), 1) ** -6.0
+            with model.reweighted(weights=model.design.weights * prior):
+                starts.append(self.rough_fit(0.5, starts[0].copy()))
+            starts.append(self._from_differences(starts[1], prior, rule_for, rng, n_starts))
+            del prior
+        is_central = distance <= max(_FAR, typical(distance, 0.75))
+        del distance
+        self._rule_for, rule = rule_for, self._rule(rule_for, self.total_weight)
+        trials = sorted((self._trial(rule, x) for x in starts), key=lambda trial: trial[0])
+        scale, x = self._upheld(trials, is_central)
+        batch = Batch.starting_at(x[None, None], scale)
+        return self.iterate(rule_for, batch, tol=tol if tol <= TOL else max(tol, _SCALE_TOL))
 
-    def _central_fit(self, x: Floats) -> Floats:
-        """The near-LAD fit in which rows count less the further they lie from their group."""
-        model, Q = self.model, self.rows.X.X.copy()
-        self.rows.centre(Q)
-        distance = outlyingness(Q)
-        prior = np.maximum(distance / max(typical(distance - 1) + 1, 1.0), 1) ** -6.0
-        model.design = model.design._replace(prior=prior)
-        x = self.rough_fit(0.5, x)
-        model.design = model.design._replace(prior=UNWEIGHTED)
-        self.prior = prior
-        return x
+    def _trial(self, rule: Rule, x: Floats, steps: int = _TRIAL_STEPS) -> tuple[float, Floats]:
+        """The criterion, and x, once each level has its best effect and a few steps are taken."""
+        model = self.model
+        scale = model.scale_of(rule, self.rows.residuals(x), 0.0, model.rounding(x))
+        model.relocate(rule, x, scale, self.rows.usual(x))
+        return model.run(rule, x, scale, steps, _ROUGH, True)[2], x
 
-    def _from_differences(self, x: Floats, rule_for: RuleFor, rng: Any, n_starts: Any) -> Floats:
-        """The move from x that the differences ask for. Effects follow the rows that x trusts."""
+    def _criterion_on(self, rows: Mask, x: Floats) -> float:
+        """That of the last search, for some of the rows."""
+        weights = self.model.design.weights * rows
+        with self.model.reweighted(weights=weights, equal=False):
+            return self._trial(self._rule(self._rule_for, float(weights.sum())), x.copy(), 0)[0]
+
+    def _dof(self, rows: Any = 1.0) -> float:
+        return float((self.model.design.weights * rows).sum() / self.row_weight - self.rank)
+
+    def _upheld(self, trials: list[tuple[float, Floats]], is_central: Mask) -> tuple[float, Floats]:
+        """The best trial, unless the rows that are no leverage points clearly prefer another.
+
+        A rejected row takes much of a short group with it, so that a few bad leverage points can
+        make the fit through them the best one.
+        """
+        p, (scale, best), dof = self.rows.X.p, trials[0], self._dof(is_central)
+        rivals = [each for each in trials if np.linalg.norm((each[1] - best)[:p]) > _APART * scale]
+        if not rivals or is_central.all() or dof < self._dof() / 4:
+            return trials[0]
+        found = [self._criterion_on(is_central, x) for _, x in [trials[0], *rivals]]
+        found[0] /= _CLEARLY + (3 * p + 12) / dof  # what chance could give
+        return [trials[0], *rivals][int(np.argmin(found))]
+
+    def _distances(self) -> Floats:
+        """How far each row's regressors lie from those of its group."""
+        distance = np.ones(self.rows.n)
+        for column in map(np.copy, self.rows.X.X.T):
+            self.rows.centre(column)
+            np.maximum(distance, outlyingness(column[:, None]), out=distance)
+        return distance
+
+    def _from_differences(
+        self, x: Floats, prior: Floats, rule_for: RuleFor, rng: Any, n_starts: int | None
+    ) -> Floats:
+        """x with the slopes that differences ask for. The effects follow the rows that x trusts."""
         panel, A, r = self.rows, self.rows.X, self.rows.residuals(x)
-        Q, offsets = A.X, np.zeros((self.rank - A.p, A.p))
-        if A.n_levels:
-            trust = evaluated(HUBER, (1.0, 1.0, 1.0), WEIGHT, r / (typical(np.abs(r)) or 1.0))
-            offsets = panel.partial_out(
-                Q := Q.copy(), self.model.design.weights * self.prior * trust
-            )
-        own = spread_indices(panel.n, _PAIRS) if panel.n > _PAIRS else np.arange(panel.n)
-        groups = np.searchsorted(A.starts, own, "right")
-        first, size = A.starts[groups - 1], A.starts[groups] - A.starts[groups - 1]
-        other = first + (own - first + np.random.default_rng(0).integers(1, size.clip(2))) % size
-        r, sigma = A.multiplied(r, -1), A.multiplied(np.ones(panel.n), -1)
-        sigma = np.hypot(sigma[own], sigma[other])
-        X, y = (Q[own] - Q[other]) / sigma[:, None], (r[own] - r[other]) / sigma
-        weights = None if panel.weights is None else np.minimum(*panel.weights[[own, other]])
-        space = Workspace(Rows(X, y, weights), y[None], True, None)
+        pairs = _pairs(A.starts)
+        sigma = np.ones(pairs.shape) if A.multipliers is None else 1 / A.multipliers[pairs]
+        spread, y = np.hypot(*sigma), np.subtract(*(r[pairs] * sigma))
+        prior /= np.maximum(np.abs(r) / (typical(np.abs(r)) or 1.0), 1.0)
+        step = panel.effects_step(np.multiply(prior, self.model.design.weights, out=r))
+        X, offsets = np.empty((len(y), A.p)), np.empty((self.rank - A.p, A.p))
+        for j, column in enumerate(map(np.copy, A.X.T)):
+            offsets[:, j] = step.take_out(column)
+            X[:, j] = np.subtract(*column[pairs]) / spread
+        weights = None if panel.weights is None else np.minimum(*panel.weights[pairs])
+        space = Workspace(Rows(X, y := y / spread, weights), y[None], True, None)
         move = space.coef(space.search(rule_for, rng, n_starts, _ROUGH))[0]
         x = x + np.append(move, -offsets @ move)
         x[A.first_group :] += A.quantiles(panel.residuals(x), panel.weights)[0]
         return x
 
     def iterate(
-        self, rule_for: RuleFor, batch: Batch, accelerate: bool = True, tol: float = TOL
+        self,
+        rule_for: RuleFor,
+        batch: Batch,
+        accelerate: bool = True,
+        tol: float = TOL,
+        rounds: int = _ROUNDS,
     ) -> Batch:
         rule, x, state = self._rule(rule_for, self.total_weight), batch.b[0, 0], batch.state[0, 0]
 
@@ -141,7 +183,7 @@ class PanelWorkspace(Workspace):
             state[CONVERGED], state[SCALE], state[CRITERION] = ending[0], *ending[2:]
             state[N_ITER] += ending[1]
 
-        for _ in range(_ROUNDS if _redescends(rule) else 0):
+        for _ in range(rounds if _redescends(rule) else 0):
             before = state[SCALE]
             if before and not self.model.relocate(rule, x, before, self.rows.usual(x)):
                 break
@@ -152,13 +194,31 @@ class PanelWorkspace(Workspace):
         return batch
 
     def descend(self, loss: Loss, cutoff: float, batch: Batch, accelerate: bool = True) -> Batch:
-        converged, rule = (
-            batch.state[..., CONVERGED].copy(),
-            rule_of(loss, scales.Scale(scales.FIXED)),
-        )
+        """Outliers inflate the scale most in short groups, and a wide loss may then slide to them.
+
+        So if the slopes move far, it starts again at the scale of the rows that the start keeps;
+        or for a threshold, whose scale is that already, with the effects that the start chose.
+        """
+        p, start, scale = self.rows.X.p, batch.b[0, 0], batch.state[0, 0, SCALE]
+        found = self._descended(loss, batch, accelerate)
+        moved = np.linalg.norm((found.b[0, 0] - start)[:p]) / scale
+        if moved < _APART + _BY_CHANCE * np.sqrt(p / self._dof()):
+            return found
+        if loss.kind == SKIP:
+            return self._descended(loss, batch, accelerate, rounds=0)
+        is_kept = np.abs(self.rows.residuals(start)) <= _KEPT * scale
+        if self._dof(is_kept) < 1 or self.step:
+            return found
+        batch.state[..., SCALE] = min(self._criterion_on(is_kept, start), scale)
+        return self._descended(loss, batch, accelerate)
+
+    def _descended(
+        self, loss: Loss, start: Batch, accelerate: bool, rounds: int = _ROUNDS
+    ) -> Batch:
+        batch, rule = Batch(*map(np.copy, start)), rule_of(loss, scales.Scale(scales.FIXED))
         for _ in range(2):  # the second time, the effects are chosen for the final slopes
-            batch = self.iterate(lambda *_: rule, batch, accelerate)
-        batch.state[..., CONVERGED] *= converged
+            batch = self.iterate(lambda *_: rule, batch, accelerate, TOL, rounds)
+        batch.state[..., CONVERGED] *= start.state[..., CONVERGED]
         return batch
 
     def coef(self, batch: Batch) -> Floats:
@@ -170,6 +230,15 @@ class PanelWorkspace(Workspace):
         state = batch.state[:, 0].T
         ending = state[SCALE], state[CONVERGED] > 0, state[N_ITER].astype(np.intp)
         return Estimates(method, score, settings, self.coef(batch), *ending, ())
+
+
+def _pairs(starts: Indices) -> Indices:
+    """Rows spread over the groups, above as many other rows of the same groups."""
+    own = spread_indices(starts[-1], _PAIRS) if starts[-1] > _PAIRS else np.arange(starts[-1])
+    groups = np.searchsorted(starts, own, "right")
+    first, size = starts[groups - 1], starts[groups] - starts[groups - 1]
+    other = first + (own - first + np.random.default_rng(0).integers(1, size.clip(2))) % size
+    return np.array([own, other])
 
 
 def _redescends(rule: Rule) -> bool:

@@ -90,6 +90,8 @@ class HardThreshold(Rejecting):
         if absorbs:  # the best half of a short group's rows says too little of the scale
             batch = s_start(space, self.rng, self.n_starts, _START_TOL)
             batch.state[..., SCALE] *= _LOW_START
+            # Each level's effect is the best of all, which allows for its own error already.
+            z, narrow = (each / math.sqrt(1 + p / n) for each in (z, narrow))
         else:
             batch = self._trimmed_start(space, n)
         if known:

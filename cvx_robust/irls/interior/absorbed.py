@@ -9,6 +9,7 @@ would cancel against itself, and take the digits of the others. The slopes and t
 get a dense factorisation. Large factors would fill one, so conjugate gradients eliminate them.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,12 @@ from scipy.linalg.lapack import dpotrs
 
 from cvx_robust.irls.interior.steps import SHIFT, Move, Step, cholesky
 from cvx_robust.numerics.absorbed import Absorbed, dummies
-from cvx_robust.numerics.arrays import Floats, Indices
+from cvx_robust.numerics.arrays import MAX_COLUMNS, Floats, Indices
 from cvx_robust.numerics.compiling import kernel
 from cvx_robust.numerics.laplacians import ApproximateCholesky, conjugate_gradients
 
 _PRECISE = 1e-10  # the relative error of conjugate gradients, unless a rougher step will do
+_MOST_STEPS = 200, 3000  # of those: before a dense factorisation, and where none can be held
 
 
 class AbsorbedStep(Step):
@@ -29,6 +31,7 @@ class AbsorbedStep(Step):
     def __init__(self, A: Absorbed, tol: float = _PRECISE) -> None:
         self.A: Any = A
         self.tol, self.n_dense = tol, A.p + A.n_small
+        self._is_dense = self.has_stalled = False
         self.totals, self.heaviest = np.empty(len(A.starts) - 1), np.empty(len(A.starts) - 1, int)
 
     def _factorise(self, ridge: Floats) -> None:
@@ -43,18 +46,31 @@ class AbsorbedStep(Step):
         self.schur, self.large = S[:k, :k].copy(), None
         if A.first_group > k:
             self.large, across = _LargeFactors(self, ridge[k : A.first_group]), S[k:-1, :k].copy()
-            self.Z = self.large.solve(across, self.tol)
+            self.Z = self._solve_large(across)
             # This form errs by the square of Z's error.
             self.schur -= across.T @ self.Z + self.Z.T @ (across - self.large.times(self.Z))
             ridge = ridge[:k] + SHIFT * S.diagonal()[:k]
         self.factor = cholesky(self.schur.copy(), ridge[:k]) if k else self.schur
+
+    def _solve_large(self, right: Floats) -> Floats:
+        """Two or more large factors can defeat the preconditioner, and a dense one then helps."""
+        large: Any = self.large
+        may_be_dense = len(right) <= MAX_COLUMNS
+        guess = large.dense_inverse if self._is_dense else large.guess.solve
+        steps = _MOST_STEPS[not may_be_dense]
+        solved, is_solved = conjugate_gradients(large.times, guess, right, self.tol, steps)
+        if not is_solved and may_be_dense and not self._is_dense:
+            self._is_dense = True
+            return self._solve_large(right)
+        self.has_stalled = not is_solved
+        return solved
 
     def solve(self, g: Floats, u: Floats | float, cost: Floats) -> Move:
         pull = self.weights * g
         pull += u
         dx, fitted = self.descent(pull, cost)
         du = np.subtract(g, fitted, out=pull)
-        du *= self.weights
+        du *= np.nan if self.has_stalled else self.weights  # which ends an interior-point run
         return Move(dx, du, fitted)
 
     def descent(self, pull: Floats, cost: Floats | None = None) -> tuple[Floats, Floats]:
@@ -68,18 +84,16 @@ class AbsorbedStep(Step):
         if k:
             dx[:k] = dpotrs(self.factor, dx[:k])[0]
         if self.large is not None:
-            dx[k:m] = self.large.solve(dx[k:m, None], self.tol)[:, 0] - self.Z @ dx[:k]
+            dx[k:m] = self._solve_large(dx[k:m, None])[:, 0] - self.Z @ dx[:k]
         fitted = A.multiplied(A @ np.append(dx[:m], np.zeros(len(dx) - m)), -1)
         _put_back_means(A.starts, self.D, self.totals, dx[m:], fitted)
         return dx, A.multiplied(fitted)
 
-    def partial_out(self, X: Floats) -> Floats:
-        """Turn each column into its residuals, in place. Returns its coefficients as a column."""
-        A, found = self.A, np.empty((self.A.shape[1], X.shape[1]))
-        for column, coef in zip(X.T, found.T, strict=True):
-            coef[:], fitted = self.descent(self.weights * A.multiplied(column))
-            column -= A.multiplied(fitted, -1)
-        return found
+    def take_out(self, column: Floats) -> Floats:
+        """Turn a column, before the multipliers, into its residuals. Returns its coefficients."""
+        coef, fitted = self.descent(self.weights * self.A.multiplied(column))
+        column -= self.A.multiplied(fitted, -1)
+        return coef
 
 
 class _LargeFactors:
@@ -109,8 +123,12 @@ class _LargeFactors:
     def times(self, x: Floats) -> Floats:
         return self.gram @ x - self.means.T @ (self.means @ x) + self.ridge * x
 
-    def solve(self, right: Floats, tol: float) -> Floats:
-        return conjugate_gradients(self.times, self.guess.solve, right, tol)
+    def dense_inverse(self, right: Floats) -> Floats:
+        return dpotrs(self._factor, right)[0]
+
+    @cached_property
+    def _factor(self) -> Floats:
+        return cholesky((self.gram - self.means.T @ self.means).toarray("C"), self.ridge[:, 0])
 
 
 @kernel
