@@ -59,6 +59,7 @@ class _Regressor(RegressorMixin, BaseEstimator):
         """Fit the model. A sample's weight multiplies its loss, and whole weights count repeats.
 
         This sets `coef_`, `intercept_`, `scale_`, `n_iter_`, `converged_` and the mask `outliers_`.
+        With ``l1="cv"``, `cv_` is the `CrossValidation` that chose it, and otherwise None.
         """
         X, y = validate_data(self, X, y, y_numeric=True, **_FORMATS)
         if not self._keeps_sparse and X.shape[0] * X.shape[1] <= _MAX_DENSE_CELLS:
@@ -72,15 +73,21 @@ class _Regressor(RegressorMixin, BaseEstimator):
             validation.check_rows(X[:0], y, sample_weight)
             if not sample_weight.any():
                 raise ValueError("sample_weight is zero for every row")
-        penalised = "bounds" in options or any(np.any(options.get(n, 0)) for n in ("l1", "l2"))
+        penalised = "bounds" in options or any(
+            np.count_nonzero(options.get(name, 0)) for name in ("l1", "l2")
+        )
         coef = None if penalised else _interpolant(X, y, sample_weight, intercept)
         if coef is None:
             found = fit(X, y, method, intercept, **_with_weights(options, sample_weight))
             coef, self.scale_, self.outliers_ = found.coef, found.scale, found.is_outlier
-            self.n_iter_, self.converged_ = max(found.n_iter, 1), found.converged
+            self.n_iter_, self.converged_, self.cv_ = (
+                max(found.n_iter, 1),
+                found.converged,
+                found.cv,
+            )
         else:
             self.scale_, self.outliers_ = 0.0, np.zeros(len(y), dtype=bool)
-            self.n_iter_, self.converged_ = 1, True
+            self.n_iter_, self.converged_, self.cv_ = 1, True, None
         self.intercept_ = float(coef[0]) if intercept else 0.0
         self.coef_ = np.array(coef[1:] if intercept else coef)
         return self
@@ -102,7 +109,7 @@ def _with_weights(options: dict[str, Any], sample_weight: Floats | None) -> dict
     if sample_weight is None or (sample_weight == np.rint(sample_weight)).all():
         return options | {"counts": sample_weight}
     mean = sample_weight[sample_weight > 0].mean()
-    penalties = options.keys() & {"l1", "l2"}
+    penalties = [name for name in ("l1", "l2") if not isinstance(options.get(name, ""), str)]
     scaled = {name: validation.float_array(options[name], name) / mean for name in penalties}
     return options | scaled | {"weights": sample_weight}
 

@@ -135,7 +135,7 @@ class Rows:
 
     def map(self, function: Callable[..., R], *vectors: Matrix) -> list[R]:
         """One pass: `function(block, *parts)` for each block, with its part of each vector."""
-        row_entries = self.X.nnz // max(self.n, 1) + 1 if is_sparse(self.X) else self.p
+        row_entries = self.X.nnz // max(self.n, 1) + 1 if is_sparse(self.X) else self.p or 1
         size = max(_BLOCK_ENTRIES // row_entries, 16 * self.p)
         whole = self.whole()
         if self.n <= size:

@@ -141,9 +141,9 @@ def one_of(value: Any, name: str, valid: Collection[str]) -> str:
 
 def per_coefficient(values: Any, name: str, n_coef: int) -> Floats:
     """A number, or one number per coefficient, as a read-only vector."""
+    if isinstance(values, float) and values == values:  # as below, in a tenth of the time
+        return np.ndarray(n_coef, buffer=np.float64(values), strides=(0,))
     array = float_array(values, name)
-    if not array.ndim and array == array:  # as `broadcast_to`, in a tenth of its time
-        return np.ndarray(n_coef, buffer=array, strides=(0,))
     if array.shape not in ((), (n_coef,)):
         wanted = f"a number or {n_coef} numbers, one per coefficient"
         raise _must(name, f"be {wanted}, but has shape {array.shape}")

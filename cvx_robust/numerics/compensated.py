@@ -89,8 +89,9 @@ def _add_sparse(
 ) -> None:
     for i in range(len(total)):
         for k in range(starts[i], starts[i + 1]):
-            total[i], lost = _multiply_add(total[i], values[k], factors[columns[k]])
-            error[i] += lost
+            if factor := factors[columns[k]]:
+                total[i], lost = _multiply_add(total[i], values[k], factor)
+                error[i] += lost
 
 
 @strict_kernel

@@ -36,9 +36,9 @@ from cvx_robust.problems.terms import DualRange
 # The lines of the rows' table. MODEL is the model's slope, u − D·A·d, and MOVE is A·d.
 WEIGHT, R, SLOPE, CURVATURE, MODEL, MOVE, ONE = range(7)
 
-_SWEEPS = 16  # of coordinate descent: about the cost of a linear solve
+_SWEEPS = 8  # of coordinate descent, in a step
 _SETTLED = 1e-7  # of the first sweep's gain: coordinate descent has solved the model by itself
-_LEAST_DAMPING = 1e-12
+_ROUGH_DAMPINGS, _FIRST_DAMPING, _LEAST_DAMPING = (1.0, 0.5, 0.3), 0.003, 1e-14
 _NARROWING = 0.2  # of the width, from stage to stage
 _STAGES = 40
 _FIRST_STEPS, _STAGE_STEPS = 25, 100
@@ -47,8 +47,7 @@ _FIRST_STEPS, _STAGE_STEPS = 25, 100
 def minimise(problem: Restricted, b: Floats, u: Floats, most: int) -> tuple[Floats, int]:
     """Move b to the optimum, near which the slopes are u. Returns those there, and the steps."""
     low, high, softness = problem.dual_range
-    rows = np.ones((ONE + 1, len(u)))
-    rows[WEIGHT], rows[R] = problem.weights, problem.residuals(b)
+    rows = _rows_at(problem, b)
     steps, floor = 0, ROUNDING * problem.typical
     width = 0.0 if softness else _NARROWING * problem.typical / (high - low)
     for stage in range(_STAGES):
@@ -65,10 +64,28 @@ def minimise(problem: Restricted, b: Floats, u: Floats, most: int) -> tuple[Floa
     return u, steps
 
 
+def approach(problem: Restricted, b: Floats) -> Floats:
+    """Move b roughly towards the optimum by coordinate descent alone. Returns the slopes there."""
+    low, high, softness = problem.dual_range
+    loss = low, high, softness or _NARROWING * problem.typical / (high - low)
+    A, rows, (move, curvature) = problem.packed(), _rows_at(problem, b), np.empty((2, len(b)))
+    for damping in _ROUGH_DAMPINGS:
+        _linearise(rows, loss, damping)
+        _coordinate_descent(A, problem.table, rows, b, move, curvature)
+        _advance(A, problem.table, rows, loss, b, move)
+    return (rows[R] / loss[2]).clip(low, high)
+
+
+def _rows_at(problem: Restricted, b: Floats) -> Floats:
+    rows = np.ones((ONE + 1, len(problem.y)))
+    rows[WEIGHT], rows[R] = problem.weights, problem.residuals(b)
+    return rows
+
+
 def _descend(problem: Restricted, loss: DualRange, rows: Floats, b: Floats, most: int) -> int:
     """Take steps on a loss without a kink, until the slopes balance. Returns their number."""
     A, table = problem.packed(), problem.table
-    move, curvature, damping = np.empty(len(b)), np.empty(len(b)), 0.1
+    move, curvature, damping = np.empty(len(b)), np.empty(len(b)), _FIRST_DAMPING
     for steps in range(most):
         _linearise(rows, loss, damping)
         if imbalance(A, table, b, rows[SLOPE]) <= 1:
@@ -76,7 +93,9 @@ def _descend(problem: Restricted, loss: DualRange, rows: Floats, b: Floats, most
         if not _coordinate_descent(A, table, rows, b, move, curvature):
             improve_on_support(problem, rows[CURVATURE], rows[MODEL], b, move)
         length = _advance(A, table, rows, loss, b, move)
-        factor = 0.05 if length == 1 else 1.0 if length > 0.3 else 3.0
+        factor = (
+            min(damping, 0.05) if length == 1 else 1.0 if length > 0.3 else max(3.0, damping**-0.5)
+        )
         damping = clip(factor * damping, _LEAST_DAMPING, 1.0)
     return most
 

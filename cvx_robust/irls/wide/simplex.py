@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dgetrf, dgetrs
 
-from cvx_robust.irls.wide.columns import Restricted
+from cvx_robust.irls.wide.columns import HIGH, L2, LOW, Restricted
 from cvx_robust.numerics.arrays import Floats, Indices, dense
 from cvx_robust.numerics.compiling import kernel
 from cvx_robust.numerics.order import order_statistics
@@ -35,9 +35,10 @@ ORIGIN = Vertex(np.empty(0, np.intp), np.empty(0, np.intp))
 
 def suits_simplex(problem: Restricted) -> bool:
     """Whether every cost is linear on each side of zero."""
-    _, l2, low, high, _ = problem.table
-    bounds = np.abs([low, high])
-    return not (problem.dual_range[2] or l2.any() or ((bounds > 0) & (bounds < np.inf)).any())
+    if problem.dual_range[2] or problem.table[L2].any():
+        return False
+    bounds = problem.table[[LOW, HIGH]]
+    return bool(((bounds == 0) | np.isinf(bounds)).all())
 
 
 def solve(problem: Restricted, start: Vertex, most: int) -> tuple[Vertex, Floats, Floats, int]:

@@ -41,10 +41,14 @@ def improve_on_support(
 
 def _factor(B: Matrix, l2: Floats) -> Floats:
     """The Cholesky factor of H, as `substitute` takes it."""
-    H = np.ascontiguousarray(dense(B @ B.T))
-    diagonal = H.ravel()[:: len(H) + 1]
-    diagonal += _RIDGE * diagonal + l2 + 1e-300
-    dpotrf(H.T, overwrite_a=True, clean=False)
+    gram = dense(B @ B.T)
+    for ridge in (0.0, _RIDGE):
+        H = np.array(gram, order="C")
+        diagonal = H.ravel()[:: len(H) + 1]
+        diagonal += ridge * diagonal + l2 + 1e-300
+        least = _RIDGE * diagonal
+        if not dpotrf(H.T, overwrite_a=True, clean=False)[1] and (diagonal**2 > least).all():
+            break
     np.reciprocal(diagonal, out=diagonal)
     return H
 

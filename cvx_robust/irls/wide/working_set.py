@@ -22,7 +22,7 @@ from cvx_robust.problems.status import Status
 _NEAR = 0.8  # of l1: a zero whose |xᵀu| is this large may soon be wrong
 _SAME_SLOPE = 1 + 1e-11
 _CHEAP = 30_000  # entries of X, which cost less to carry along than one more round
-_MANY = 0.3  # of the columns that are added
+_MANY = 0.3  # of the support
 _ROUNDS, _DROPPING_ROUNDS = 100, 10  # later the set only grows, so that ties cannot make it cycle
 _MOST_TABLEAU = 8_000_000  # entries, beyond which a Newton step is worth many pivots
 _OFFSET = 1e4  # over the spread: from here on, the answer needs a certificate
@@ -98,11 +98,11 @@ class WorkingSet:
         kept = (self.b != 0) | self.required[self.columns] | (not may_drop)
         kept[self.vertex.columns] = True
         shares[self.columns[kept]] = 0.0
-        near, is_rough = np.flatnonzero(shares > _NEAR), False
+        near = np.flatnonzero(shares > _NEAR)
+        is_rough = may_drop and np.count_nonzero(shares > 1) > _MANY * kept.sum() + 2
         most = max(kept.sum(), 3 * math.isqrt(self.rows.p), _CHEAP // len(self.y))
         if len(near) > most:
             near = near[np.argpartition(shares[near], -most)[-most:]]
-            is_rough = may_drop and np.count_nonzero(shares[near] > 1) > _MANY * most
         is_near = np.zeros(self.rows.p, dtype=bool)
         is_near[near] = True
         kept |= is_near[self.columns]
@@ -114,7 +114,8 @@ class WorkingSet:
 
     def _exchange(self, kept: Mask, added: Indices) -> None:
         At, centres, lengths = self._gathered(added)
-        self.vertex = self.vertex._replace(columns=(np.cumsum(kept) - 1)[self.vertex.columns])
+        if len(self.vertex.columns):
+            self.vertex = self.vertex._replace(columns=(np.cumsum(kept) - 1)[self.vertex.columns])
         self.At = stack_rows([self.At[kept], At])
         self.columns, self.b, self.centres, self.lengths = (
             np.concatenate([old[kept], new])
@@ -134,17 +135,22 @@ class WorkingSet:
 
     def _minimise(self, problem: Restricted, most: int, is_rough: bool) -> tuple[bool, int]:
         """Whether the optimality conditions were checked and hold, and the number of steps."""
-        steps = 0
+        steps, (low, high, softness) = 0, problem.dual_range
+        if softness and not len(self.b):
+            self.u = (self.y / softness).clip(low, high)
+            return True, 0
         if len(self.b) * len(self.y) <= _MOST_TABLEAU and simplex.suits_simplex(problem):
             self.vertex, self.b, self.u, steps = simplex.solve(problem, self.vertex, most)
             if problem.is_optimal(self.b, self.u):
                 return True, steps
+        elif is_rough and most:
+            self.u = proximal_newton.approach(problem, self.b)
+            return False, 1
         for _ in range(3):  # fresh residuals shed the rounding of a long way
-            limit = min(most - steps, 1) if is_rough else most - steps
-            self.u, taken = proximal_newton.minimise(problem, self.b, self.u, limit)
+            self.u, taken = proximal_newton.minimise(problem, self.b, self.u, most - steps)
             steps += taken
-            if is_rough or problem.is_optimal(self.b, self.u):
-                return not is_rough, steps
+            if problem.is_optimal(self.b, self.u):
+                return True, steps
         return False, steps
 
     def _choose_anchor(self) -> None:
@@ -213,5 +219,5 @@ def _used(rows: Rows) -> Indices | slice:
 
 def _lengths(At: Matrix) -> Floats:
     """Those of the rows of At, or 1 for a row of zeros."""
-    squares = (At * At).sum(axis=1) if is_sparse(At) else np.einsum("ij,ij->i", At, At)
+    squares = (At * At).sum(axis=1) if is_sparse(At) else np.vecdot(At, At)
     return np.sqrt(squares + (squares == 0))
