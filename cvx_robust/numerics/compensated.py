@@ -89,7 +89,8 @@ def _add_sparse(
 ) -> None:
     for i in range(len(total)):
         for k in range(starts[i], starts[i + 1]):
-            if factor := factors[columns[k]]:
+            factor = factors[columns[k]]
+            if factor != 0:
                 total[i], lost = _multiply_add(total[i], values[k], factor)
                 error[i] += lost
 
