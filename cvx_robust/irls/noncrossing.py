@@ -7,7 +7,7 @@ cost makes the model's slope that of all rows. Plain screening would leave the m
 while the orders may move the fit much further than that.
 
 The model's optimum is that of the whole program once no order is broken, and no row beyond ρ has
-changed side. The near rows and the kept orders grow in number, so the rounds end.
+reached its kink. The near rows and the kept orders grow in number, so the rounds end.
 """
 
 from collections.abc import Iterator
@@ -137,7 +137,7 @@ class Rounds:
         search = Search(model, max_iter)
         search.origin = self.origin.ravel()
         search.step = self.step = JointStep(A, self.A, rows)
-        self.rows, self.is_exact = rows, factors == 1
+        self.rows, self.factors = rows, factors
         return search
 
     def advance(self, optimum: Point) -> bool:
@@ -145,15 +145,16 @@ class Rounds:
         runs, move = self._runs(), optimum.x.reshape(self.moved.shape) - self.origin
         is_linked = np.bincount(runs)[runs] > 1  # the others are at their own optimum already
         self.moved += (is_linked * self.scales)[:, None] * move
-        before, exact = self.u, self.rows[self.is_exact]
+        u, rows, is_exact = self.u.ravel(), self.rows, self.factors == 1
         is_broken = self._evaluate()
-        strayed = (before != self.u).ravel()
-        strayed[exact] = False
-        if is_broken or strayed.any():
+        strayed = np.setdiff1d(np.flatnonzero(u != self.u.ravel()), rows[is_exact], True)
+        has_strayed = (np.abs(self.r.ravel()[strayed]) > _ROUNDING * self.spread).any()
+        is_free = ~np.isclose(optimum.u, self.factors * u[rows], atol=0.0)
+        if is_broken or has_strayed or (is_free & ~is_exact).any():
             self.near *= _GROWTH
             return False
-        self.u.ravel()[exact] = optimum.u[self.is_exact]
-        self._balance()
+        u[rows[is_exact]] = optimum.u[is_exact]
+        self.u = self._balanced(u)
         return True
 
     def _evaluate(self) -> bool:
@@ -164,7 +165,7 @@ class Rounds:
         high, low = (end.reshape(self.r.shape) for end in (self.program.high, self.program.low))
         self.u = np.zeros(self.r.shape)
         self.u[:count] = np.where(self.r[:count] > 0, high[:count], low[:count])
-        noise = _ROUNDING * np.linalg.norm(self.moved, axis=1)
+        noise = _ROUNDING * (np.linalg.norm(self.moved, axis=1) + self.spread)
         number, is_broken = min(_ORDERS * (self.T.shape[1] + 2), len(self.distinct)), False
         for k, (line, is_kept) in enumerate(zip(self.r[count:], self.is_kept, strict=True)):
             if line.max() > 0:
@@ -187,13 +188,14 @@ class Rounds:
         factors = (sizes[kept] / (radius * self.lengths[kept])) ** _DECAY
         return k * self.n + kept, np.minimum(factors, 1 / least[kept]).clip(1.0)
 
-    def _balance(self) -> None:
+    def _balanced(self, u: Floats) -> Floats:
         """Let the free rows take up the imbalance that rounding has left on X itself."""
-        program, u, rows = self.program, self.u.ravel(), self.rows
+        program, rows = self.program, self.rows
         imbalance = program.A.exact_imbalance(u, program.cost).reshape(self.count, -1)
         is_free = (program.low[rows] < u[rows]) & (u[rows] < program.high[rows])
         move = self.step.solve(np.zeros(len(rows)), 0.0, -(imbalance @ self.T).ravel())
         u[rows] += move.u * is_free
+        return u
 
     def _runs(self) -> Indices:
         """For each quantile, the number of its run: of neighbours that kept orders link."""

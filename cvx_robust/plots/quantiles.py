@@ -10,20 +10,22 @@ from cvx_robust.plots.style import BLUE, GREY, new_figure, plain
 if TYPE_CHECKING:
     from cvx_robust.estimators.quantiles.result import Quantiles
 
-_MOST_PANELS = 36
+MOST_PANELS = 36
 _MOST_MARKERS = 25  # beyond which they would hide the line
 
 
-def plot_quantiles(fits: "Quantiles", columns: list[int], level: float, ax: Any = None) -> Any:
-    """See `Quantiles.plot`."""
-    most = _MOST_PANELS if ax is None else 1
+def plot_quantiles(
+    fits: "Quantiles", columns: list[int], level: float, ax: Any = None, new: Any = new_figure
+) -> Any:
+    """See `Quantiles.plot`. `new` makes a figure of a width and height."""
+    most = MOST_PANELS if ax is None else 1
     if not 0 < len(columns) <= most:
         raise ValueError(f"the plot takes 1 to {most} coefficients, not {len(columns)}: name them")
     order, ends = np.argsort(fits.tau), fits.conf_int(level)
     taus, coef, ends = fits.tau[order], fits.coef[order], ends[order]
     across = math.ceil(math.sqrt(len(columns))) if len(columns) != 3 else 3
     down = math.ceil(len(columns) / across)
-    figure = new_figure(max(3.2 * across, 6.4), max(2.4 * down, 3.6)) if ax is None else None
+    figure = new(max(3.2 * across, 6.4), max(2.4 * down, 3.6)) if ax is None else None
     for place, j in enumerate(columns, 1):
         panel = ax if figure is None else figure.add_subplot(down, across, place)
         panel.fill_between(taus, *ends[:, j].T, color=BLUE, alpha=0.2, linewidth=0)

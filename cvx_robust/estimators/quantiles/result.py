@@ -20,7 +20,7 @@ from cvx_robust.problems.results import Certificate
 from cvx_robust.tables import Table, Tabular
 
 _SAMPLE = 1000
-_ROUNDING = 1e-12  # of a fitted value's terms: a fall from one quantile to the next that is none
+_ROUNDING = 1e-11  # of a fitted value's terms: a fall from one quantile to the next that is none
 
 
 class Quantiles(Tabular):
