@@ -28,7 +28,8 @@ def fit(
 
     - `cvx-robust fit data.csv --target price --ignore id --out rows.csv --plot fit.png`
     - `cvx-robust fit data.xlsx --formula 'log(price) ~ size + C(site)' --json`
-    - `cvx-robust fit data.csv --method quantile --tau 0.9`
+    - `cvx-robust fit data.csv --method quantile --tau 0.1,0.5,0.9 --noncrossing`
+    - `cvx-robust fit wide.csv --method m --l1 cv`
     - `cvx-robust fit panel.csv --absorb firm,year --cluster firm --test 'a = b'`
     """
     from cvx_robust.cli import inputs, reports
@@ -48,11 +49,7 @@ def fit(
     with progress:
         result = fitting.fit(**inputs.call_of(source, frame, arguments))
         used = reports.usage(frame, result.data)
-        tests = [(text, result.test(text)) for text in inference.test or []]
-        report = (
-            reports.fit_fields(result, tests) | used
-            if json
-            else reports.fit_text(result, used, tests)
-        )
+        tests = inference.test or []
+        report = reports.fields(result, tests) | used if json else reports.text(result, used, tests)
     outputs.write(result, frame.index)
-    return Report(report, result.converged)
+    return Report(report, reports.has_converged(result))

@@ -38,17 +38,21 @@ class Method:
     ] = None
     counts: Annotated[Word, _tuning("How many times each row was seen.", "COLUMN")] = None
     cov: Annotated[Word, _tuning("sandwich or classical. Default: sandwich.", "NAME")] = None
-    tau: Annotated[Real, _tuning("The quantile, between 0 and 1.", "X")] = None
+    tau: Annotated[Word, _tuning("The quantile, or several: 0.1,0.5,0.9.", "X[,X]")] = None
+    noncrossing: Annotated[
+        bool, _tuning("Keep several quantiles in order.", None, "--noncrossing")
+    ] = False
     lam: Annotated[Real, _tuning("The weight of bpdn's penalty on outliers.", "X")] = None
     k: Annotated[Whole, _tuning("The number of rows that l0 trims.", "N", "--k")] = None
-    l1: Annotated[Real, _tuning("A lasso penalty on the slopes.", "X")] = None
+    l1: Annotated[Word, _tuning("A lasso penalty on the slopes; cv chooses it.", "X|cv")] = None
+    n_folds: Annotated[Whole, _tuning("The folds of --l1 cv. Default: 5.", "N")] = None
     l2: Annotated[Real, _tuning("A ridge penalty on the slopes.", "X")] = None
     bounds: Annotated[
         tuple[float, float] | None, _tuning("Limits on every slope, such as 0 inf.", "LOW HIGH")
     ] = None
     max_iter: Annotated[Whole, _tuning("The limit on iterations.", "N")] = None
     n_starts: Annotated[Whole, _tuning("The number of random starts.", "N")] = None
-    seed: Annotated[Whole, _tuning("For other random starts than the fixed ones.", "N")] = None
+    seed: Annotated[Whole, _tuning("For other random starts or folds.", "N")] = None
 
     def arguments(self) -> dict[str, Any]:
         """The method and the options that were given, refused if they are another method's."""
@@ -68,6 +72,15 @@ class Method:
         if "cov" in given:
             given["cov"] = one_of(given["cov"].lower(), "--cov", COVARIANCES)
         allowed = {"counts", "cov", *options_of(method)}
+        if self.tau is not None:
+            taus = [_number(each, "--tau") for each in self.tau.split(",")]
+            given["tau"] = taus if len(taus) > 1 else taus[0]
+        if str(self.l1).lower() == "cv":
+            given["l1"], allowed = "cv", allowed | {"n_folds", "rng"}
+        elif self.n_folds is not None:
+            raise ValueError("--n-folds is for --l1 cv")
+        elif self.l1 is not None:
+            given["l1"] = _number(self.l1, "--l1")
         if isinstance(given.get("sigma"), str):  # every method takes a column
             allowed.add("sigma")
         for name in given:
@@ -80,3 +93,10 @@ class Method:
             except ValueError:
                 one_of(self.scale, "--scale", SCALES)
         return {"method": method, **given}
+
+
+def _number(text: str, option: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError(f"{option} must be a number, not {text!r}") from None

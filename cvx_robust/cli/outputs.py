@@ -27,7 +27,7 @@ class Outputs:
 
     out: Annotated[
         Path | None,
-        option("Write each row's fitted value, residual and flag.", "ROWS.csv"),
+        option("Write each row's results: its fitted value, residual, flag and so on.", "ROWS.csv"),
     ] = None
     plot: Annotated[Path | None, option("Draw the fit, as PNG, SVG or PDF.", "FIT.png")] = None
 
@@ -89,16 +89,26 @@ def _check_writable(given: Path, flag: str) -> None:
 def _write_rows(fit: "Fit", rows: Any, path: Path) -> None:
     from cvx_robust.reading import write_table
 
-    table = fit.to_frame().astype({"outlier": "boolean"}).reindex(rows)
+    table = fit.to_frame()
+    is_one = "outlier" in table  # or else it has a column for each quantile
+    table = table.astype({"outlier": "boolean"}) if is_one else table.add_prefix("fitted_")
+    table = table.reindex(rows)
     if path.suffix.lower() == ".parquet":
         table.reset_index().to_parquet(path, index=False)
     else:
         write_table(table, path)
 
 
-def _panel(fit: "Fit") -> Any:
+def _panel(fit: Any) -> Any:
     from matplotlib.figure import Figure
 
     from cvx_robust.plots.fits import PANEL_SIZE, panel
+    from cvx_robust.plots.quantiles import MOST_PANELS, plot_quantiles
 
-    return panel(fit, Figure(PANEL_SIZE, layout="constrained"))
+    def new(*size: float) -> Figure:  # unlike pyplot's, it needs no screen
+        return Figure(size, layout="constrained")
+
+    if fit.coef.ndim == 1:
+        return panel(fit, new(*PANEL_SIZE))
+    columns = fit.coef.any(axis=0).nonzero()[0][:MOST_PANELS].tolist()
+    return plot_quantiles(fit, columns or [0], 0.95, new=new)

@@ -10,28 +10,51 @@ from cvx_robust.cli.inputs import empty_columns
 from cvx_robust.cli.wording import in_options
 from cvx_robust.estimators.cautions import cautions_of
 from cvx_robust.estimators.fit import Fit
-from cvx_robust.estimators.inference.hypotheses import Wald
+from cvx_robust.estimators.quantiles.result import Quantiles
 from cvx_robust.numerics.arrays import is_dask
 
 _LISTED = 12  # dropped rows
+_NAMED = 40  # columns
+_CURVE = ("best_value", "values", "scores", "n_nonzero")  # of a cross-validation
 
-Tests = Sequence[tuple[str, Wald]]
+
+def has_converged(result: Fit | Quantiles) -> bool:
+    """Whether the fit has, or that of every quantile."""
+    return bool(np.all(result.converged))
 
 
-def fit_text(result: Fit, used: dict[str, Any], tests: Tests = ()) -> str:
+def text(result: Fit | Quantiles, used: dict[str, Any], hypotheses: Sequence[str] = ()) -> str:
     """A fit as a table, with the tests of some hypotheses and the `usage` of its input."""
     table = result.summary()
     notes = [*map(in_options, table.notes)]
-    notes += [
-        f"test of {text}: Wald statistic {test.statistic:.4g}, df {test.df}, p {test.pvalue:.2g}"
-        for text, test in tests
-    ]
+    for hypothesis in hypotheses:
+        for fit in [result] if isinstance(result, Fit) else result:
+            statistic, df, p = fit.test(hypothesis)
+            where = "" if fit is result else f" at tau {fit.score.tau:g}"
+            found = f"Wald statistic {statistic:.4g}, df {df}, p {p:.2g}"
+            notes.append(f"test of {hypothesis}{where}: {found}")
     return str(replace(table, notes=[*notes, *usage_notes(used)]))
 
 
-def fit_fields(result: Fit, tests: Tests = ()) -> dict[str, Any]:
-    """What the JSON says of a fit."""
+def fields(result: Fit | Quantiles, hypotheses: Sequence[str] = ()) -> dict[str, Any]:
+    """What the JSON says of a fit, or of many quantiles."""
+    if isinstance(result, Fit):
+        return _fit_fields(result, hypotheses)
+    try:
+        equal_slopes = result.equal_slopes()._asdict()
+    except ValueError:  # they have no covariance, or a singular one
+        equal_slopes = None
+    return {
+        "method": result.method,
+        "tau": result.tau,
+        "noncrossing": result.noncrossing,
+        "converged": has_converged(result),
+        "quantiles": [_fit_fields(fit, hypotheses) for fit in result],
+        "equal_slopes": equal_slopes,
+    }
 
+
+def _fit_fields(result: Fit, hypotheses: Sequence[str]) -> dict[str, Any]:
     def by_name(values: Any) -> dict[str, Any]:
         return dict(zip(result.names, values, strict=True))
 
@@ -50,7 +73,8 @@ def fit_fields(result: Fit, tests: Tests = ()) -> dict[str, Any]:
         "cov": result.cov_type,
         "clusters": dependence.n_clusters if dependence else {},
         "hac": dependence.lags if dependence else None,
-        "tests": [{"hypothesis": text, **test._asdict()} for text, test in tests],
+        "tests": [{"hypothesis": each, **result.test(each)._asdict()} for each in hypotheses],
+        "cv": result.cv and {name: getattr(result.cv, name) for name in _CURVE},
         "effects": {name: each.to_dict() for name, each in result.effects.items()},
         "effects_notes": result.effects_notes(),
         "weighted_by": result.data.weighted_by,
@@ -100,7 +124,8 @@ def _left_out(frame: Any, kept: Any) -> dict[str, Any]:
 
 def usage_notes(used: dict[str, Any]) -> list[str]:
     """`usage` in words."""
-    notes = [f"columns used: {', '.join(used['columns']) or 'none'}"]
+    named, more = used["columns"][:_NAMED], len(used["columns"]) - _NAMED
+    notes = [f"columns used: {', '.join(named) or 'none'}" + f" and {more:,} more" * (more > 0)]
     notes += [f"{name} counts seconds from {when}" for name, when in used["time_origins"].items()]
     if "dropped_rows" not in used:
         return notes

@@ -54,11 +54,11 @@ def select(
     report: Any
     if json:
         report = found.to_dict() | used
-        report["best"] |= reports.fit_fields(found.best)
+        report["best"] |= reports.fields(found.best)
         report["set_aside"] = frame.index[found.set_aside].tolist()
     else:
         table = found.report()
         table = replace(table, notes=[in_options(note) for note in table.notes])
-        report = f"{table}\n\n{reports.fit_text(found.best, used)}"
+        report = f"{table}\n\n{reports.text(found.best, used)}"
     outputs.write(found.best, frame.index)
     return Report(report, found.best.converged)

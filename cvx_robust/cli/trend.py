@@ -55,8 +55,8 @@ def trend(
     with waiting(f"finding the trend of {len(series['y']):,} rows"):
         found = trends.trend(**series, method=method.lower(), **settings, constraints=limits)
         used = reports.series_usage(frame, series)
-        text = "\n".join([str(found), *reports.usage_notes(used)])
-        report = _fields(found) | used if json else text
+        notes = reports.usage_notes(used)
+        report = _fields(found) | used if json else "\n".join([str(found), *notes])
     outputs.write(found, frame.index, _draw)
     return Report(report, found.converged)
 

@@ -6,7 +6,7 @@ _FLAGGED = {
     *("method", "loss", "c", "efficiency", "scale", "scheme", "start", "leverage", "sigma"),
     *("tau", "lam", "k", "l1", "l2", "bounds", "threshold", "max_iter", "n_starts", "time_limit"),
     *("criterion", "candidates", "decimal", "header", "trials", "tol", "counts", "degree", "norm"),
-    *("cluster", "hac", "absorb"),
+    *("cluster", "hac", "absorb", "noncrossing", "n_folds"),
 }
 
 

@@ -30,6 +30,7 @@ _FOLDS = 5
 _RATIO = 0.01 ** (1 / 49)  # from each l1 to the next: 50 values span a factor of 100
 _FEWEST, _MOST = 25, 200  # values
 _PATIENCE, _GAIN = 10, 1e-3  # the search ends after so many values that gain less than this share
+_HOPELESS = 2.0  # times the score without slopes: the fit has begun to follow the outliers
 _CLIP = 3.0  # robust scales, beyond which a held-out residual counts no more
 _FASTEST_FALL = 0.8  # of the scale and of l1, from each value to the next
 _LEAST_SHARE = 0.4  # of the held-out scale: a fit through most of its rows has none of its own
@@ -118,7 +119,7 @@ def _folds(data: Data, count: int, rng: Any) -> Indices:
 
 
 def _search(data: Data, method: Penalised, folds: Indices) -> tuple[Floats, bool]:
-    """A row of l1, score, slopes and scale for each value; and whether every solve converged."""
+    """A row of l1, score, slopes and scale for each value; and whether it shows the minimum."""
     first = scale = _robust_scale(data.rows, data.rows.y) or 1.0
     problem = method.at_scale(scale).posed(data)
     follows_scale = bool(problem.term.softness) and method.at_scale(scale) is not method
@@ -127,6 +128,8 @@ def _search(data: Data, method: Penalised, folds: Indices) -> tuple[Floats, bool
         training = _Training(problem, folds, method.max_iter, pool)
         while len(curve) < _MOST and not _has_turned([score for _, score, *_ in curve]):
             r, own_scale, count = training.held_out(l1, scale / first)
+            if curve and not training.converged:  # as when it begins to follow values like 1e30
+                return np.array(curve), curve[-1][1] > min(score for _, score, *_ in curve)
             error = max(_robust_scale(problem.rows, r), _LEAST_SCALE * first)
             curve.append((l1, _score(problem, r, error), max(count - data.intercept, 0), scale))
             found = max(own_scale, _LEAST_SHARE * error) if follows_scale else scale
@@ -164,6 +167,8 @@ class _Training:
 
 
 def _has_turned(scores: list[float]) -> bool:
+    if scores and scores[-1] > _HOPELESS * scores[0]:
+        return True
     return len(scores) >= _FEWEST and min(scores) >= (1 - _GAIN) * min(scores[:-_PATIENCE])
 
 

@@ -165,6 +165,8 @@ def _cv(view: _View, ax: Any) -> None:
     label = f"chosen: {cv.best_value:.4g}, about {cv.n_nonzero[cv.best_index]:.0f} slopes"
     ax.axvline(cv.best_value, **_GUIDE, label=label)
     ax.set(xscale="log", xlabel="l1 per spread of a column", ylabel="held-out error")
+    if cv.scores.max() > 2 * cv.scores[0] > 0:
+        ax.set_ylim(0, 2 * cv.scores[0])
     ax.set_title("Cross-validation")
     ax.legend(fontsize="small", loc="best")
 

@@ -56,6 +56,11 @@ def _coef(path: "Path", ax: Any) -> None:
     ax.set_ylabel("coefficient")
     if path.parameter != "l1":
         _compress(ax, shown, np.abs(shown).max(axis=1).min())
+        return
+    # A fit through most rows follows the outliers too, and would flatten all the rest.
+    sparse = np.abs(shown[2 * path.n_nonzero < path.problems[0].rows.n]).max(initial=0.0)
+    if 0 < 3 * sparse < np.abs(shown).max(initial=0.0):
+        ax.set_ylim(-1.5 * sparse, 1.5 * sparse)
 
 
 def _delta(path: "Path", ax: Any) -> None:

@@ -37,7 +37,7 @@ from cvx_robust.tables import Table, Tabular
 
 _GRID = 40  # about this many values make a default grid
 _SHOWN = 5  # coefficients in the table
-_L1_GRID, _WIDE_SPAN, _TALL_SPAN = 100, 1e-2, 1e-3  # values, and the last over the first
+_L1_GRID, _WIDE_SPAN, _TALL_SPAN = 100, 0.05, 0.001  # values, and the last over the first
 _NO_CHOICE = {
     "tau": "each one estimates another quantile",
     "l1": "choose one by cross-validation, with l1='cv' in fit",
@@ -251,7 +251,7 @@ def path(
     values : array, optional
         By default, lam and threshold run from a quarter of a scale to where no row is an outlier,
         k from 0 to well past the number of outliers, and tau from 0.05 to 0.95. 100 values of l1
-        run from the least that gives zeros to a hundredth of that, or with N ≥ p a thousandth.
+        run from the least that gives zeros to a twentieth of that, or with N ≥ p a thousandth.
     solver : str, optional
         "irls" and "bnb" start each value from the last. A CVXPY solver compiles one model for all.
     over : str, optional

@@ -7,12 +7,12 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from cvx_robust.irls.wide.columns import Restricted
-from cvx_robust.numerics.arrays import Floats, Matrix, dense, is_sparse
+from cvx_robust.numerics.arrays import MAX_COLUMNS, Floats, Matrix, dense, is_sparse
 from cvx_robust.numerics.compiling import kernel
 from cvx_robust.numerics.linear import add_multiple, substitute
 
 _RIDGE = 1e-10  # of its diagonal: what H is given, as the support may have dependent columns
-_MOST_FACTORISED = 2500  # the size beyond which conjugate gradients are cheaper
+_MOST_FACTORISED = 2500  # the size beyond which conjugate gradients are cheaper, but for a kink
 _SMALL = 300
 _HALVINGS = 40
 
@@ -32,7 +32,8 @@ def improve_on_support(
     B, part = B * np.sqrt(curvature), move[free]
     # A ridge can keep far more columns than there are rows. A lasso is about to drop them.
     n_ridged = np.count_nonzero(l2[free])
-    if len(free) <= _MOST_FACTORISED and n_ridged <= max(2 * B.shape[1], _SMALL):
+    most_factorised = _MOST_FACTORISED if problem.dual_range[2] else MAX_COLUMNS
+    if len(free) <= most_factorised and n_ridged <= max(2 * B.shape[1], _SMALL):
         _slide(_factor(B, l2[free]), g, part, least, most, np.empty((len(free) + 1, len(free))))
     else:
         part = _projected(B, l2[free], g, part, least, most)

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from cvx_robust.data.rows import Rows, stack_rows
+from cvx_robust.irls.convex import step_limit
 from cvx_robust.irls.wide import proximal_newton, simplex
 from cvx_robust.irls.wide.columns import Restricted
 from cvx_robust.numerics.arrays import Floats, Indices, Mask, Matrix, dense, is_sparse
@@ -26,7 +27,7 @@ _MANY = 0.3  # of the support
 _ROUNDS, _DROPPING_ROUNDS = 100, 10  # later the set only grows, so that ties cannot make it cycle
 _MOST_TABLEAU = 8_000_000  # entries, beyond which a Newton step is worth many pivots
 _OFFSET = 1e4  # over the spread: from here on, the answer needs a certificate
-_STEPS = 2000
+_NEWTON_STEPS = 1000  # on one set: some five times what hard problems take
 
 
 class WorkingSet:
@@ -78,7 +79,7 @@ class WorkingSet:
         self, problem: ConvexProblem, max_iter: int | None = None, is_rough: bool = False
     ) -> tuple[Status, int]:
         """Solve on the set as it is, and find `pull`. Returns the number of steps too."""
-        most = _STEPS + 50 * len(self.b) if max_iter is None else max_iter
+        most = step_limit(len(self.b)) if max_iter is None else max_iter
         is_solved, steps = self._minimise(self._restricted(problem), most, is_rough)
         self.pull = self._spread(self.weights * self.u) @ self.rows.X
         unsolved = Status.ITERATION_LIMIT if steps >= most else Status.NOT_CONVERGED
@@ -146,6 +147,7 @@ class WorkingSet:
         elif is_rough and most:
             self.u = proximal_newton.approach(problem, self.b)
             return False, 1
+        most = min(most, steps + _NEWTON_STEPS)
         for _ in range(3):  # fresh residuals shed the rounding of a long way
             self.u, taken = proximal_newton.minimise(problem, self.b, self.u, most - steps)
             steps += taken
