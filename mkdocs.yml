@@ -48,6 +48,9 @@ nav:
       - M, GM, S and MM: estimators.md
       - Inference: inference.md
       - Plots: plots.md
+      - Wide lassos: lasso.md
+      - Many quantiles: quantiles.md
+      - Panels: panels.md
       - Model selection: selection.md
       - Nonlinear models: nonlinear.md
       - Trends and baselines: trends.md

@@ -16,7 +16,7 @@ from cvx_robust.numerics.arrays import MAX_COLUMNS, Floats, Indices, Matrix, is_
 from cvx_robust.problems.penalties import Penalty, Side, checked_penalty, checked_side
 from cvx_robust.problems.terms import Term
 
-LASSO = Message(". To select among many columns, give ", Keyword("l1", "="), "a lasso penalty")
+LASSO = Message(". To select among many columns, add a lasso penalty with ", Keyword("l1", "="))
 
 
 class Problem:

@@ -30,6 +30,15 @@ class Penalty(NamedTuple):
         """The coefficients that have a penalty or a bound."""
         return (self.l1 > 0) | (self.l2 > 0) | np.isfinite(self.low) | np.isfinite(self.high)
 
+    def required(self) -> Mask:
+        """The coefficients that no working set can leave at zero."""
+        return (self.l1 == 0) | (self.low > 0) | (self.high < 0)
+
+    def shares(self, pull: Floats) -> Floats:
+        """|xᵀu|/l1, over 1 where a zero is not optimal; 0 if it is `required` or held by a bound."""
+        is_open = np.where(pull > 0, self.high > 0, self.low < 0) & ~self.required()
+        return np.divide(np.abs(pull), self.l1, out=np.zeros(len(pull)), where=is_open)
+
     def n_free(self) -> int:
         """The number of coefficients that the data alone must determine."""
         return int(np.count_nonzero((self.l1 == 0) & (self.l2 == 0) & (self.low < self.high)))

@@ -63,6 +63,12 @@ def suits_working_set(problem: Problem) -> bool:
     return is_wide and penalty.n_free() <= _FEW_COLUMNS
 
 
+def has_columns_to_spare(problem: Problem) -> bool:
+    """Whether a lasso is so wide that the exact side too needs a working set."""
+    penalty, n = problem.penalty, problem.rows.n_weighted
+    return suits_working_set(problem) and np.count_nonzero(penalty.l1) > max(n, _FEW_COLUMNS)  # type: ignore[union-attr]
+
+
 def needs_program(problem: Problem) -> bool:
     """Whether this is a job for the interior-point method, and not for Newton's."""
     is_general = problem.side is not None or is_large_and_sparse(problem.rows)
@@ -112,7 +118,12 @@ def solve_by_cvxpy(problem: Problem, solver: str, **options: Any) -> Answer:
     """A CVXPY solver's answer. Under side conditions, the referee has checked its status."""
     from cvx_robust.exact import solve_exact
 
-    return solve_exact(problem, solver, referee=conic, **options)
+    run = partial(solve_exact, solver=solver, referee=conic, **options)
+    if not has_columns_to_spare(problem):
+        return run(problem)
+    from cvx_robust.solving.column_generation import solve_by_columns
+
+    return solve_by_columns(problem, run)  # type: ignore[arg-type]
 
 
 def fast_or_conic(

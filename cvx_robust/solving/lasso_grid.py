@@ -20,7 +20,7 @@ def least_zeroing_factor(problem: ConvexProblem) -> float:
     working_set, penalty = WorkingSet(problem), problem.penalty
     assert penalty is not None
     null = working_set.answer(*working_set.solve_within(problem))
-    top, r = float(working_set.shares(penalty).max()), problem.rows.residuals(null.coef)
+    top, r = float(penalty.shares(working_set.pull).max()), problem.rows.residuals(null.coef)
     ties = (np.abs(r) <= 1e-12 * working_set.typical) & (problem.rows.whole().row_weights() > 0)
     if problem.term.softness or ties.sum() <= working_set.required.sum() or not top:
         return _ABOVE * top

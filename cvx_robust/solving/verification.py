@@ -17,7 +17,13 @@ from cvx_robust.problems.results import PILOT, Answer, Certificate, Solution, wa
 from cvx_robust.problems.scales import residual_scale
 from cvx_robust.problems.status import Status
 from cvx_robust.solving.certification import certify
-from cvx_robust.solving.fast import CONIC_SOLVER, is_readable, needs_program, proper_name
+from cvx_robust.solving.fast import (
+    CONIC_SOLVER,
+    has_columns_to_spare,
+    is_readable,
+    needs_program,
+    proper_name,
+)
 from cvx_robust.solving.solve import completed, solve_quietly
 from cvx_robust.tables import Table, Tabular
 
@@ -148,7 +154,9 @@ def verify(
     if not isinstance(candidates, Mapping | None):
         raise ValueError("candidates must map names to coefficients, such as {'mine': coef}")
     solvers = [solvers] if isinstance(solvers, str) else solvers
-    if is_model(problem) or needs_program(require_problem(problem)):
+    if is_model(problem) or (
+        needs_program(require_problem(problem)) and not has_columns_to_spare(problem)
+    ):
         from cvx_robust.solving.model_verification import verify_model
 
         return verify_model(problem, solvers, candidates or {}, options or {}, tol, time_limit)

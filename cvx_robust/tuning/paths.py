@@ -29,7 +29,7 @@ from cvx_robust.problems.penalties import checked_penalty, checked_side
 from cvx_robust.problems.results import Answer, ConvergenceWarning, Solution, warn_collinear
 from cvx_robust.solving.claims import confirmed
 from cvx_robust.solving.continuation import Continuation
-from cvx_robust.solving.fast import solve_fast, suits_working_set
+from cvx_robust.solving.fast import has_columns_to_spare, solve_fast, suits_working_set
 from cvx_robust.solving.remedies import remote_factors
 from cvx_robust.solving.solve import Plan, answer_to, completed
 from cvx_robust.solving.thresholds import default_threshold, is_wide, least_scale, penalty_keywords
@@ -331,7 +331,8 @@ def _solve_all(problems: list[Any], plan: Plan, shares_penalty: bool) -> list[An
     if is_ours and set(plan.options) <= {"max_iter"} and all(map(suits_working_set, problems)):
         solver = Continuation(plan.options.get("max_iter"))
         return [solver.solve(problem)._replace(slopes=None) for problem in problems]
-    if not is_ours and shares_penalty and remote_factors(problems[0]) is None:
+    is_one_model = shares_penalty and not has_columns_to_spare(problems[0])
+    if not is_ours and is_one_model and remote_factors(problems[0]) is None:
         from cvx_robust.exact import solve_exact_path
 
         found = solve_exact_path(problems, plan.solver, referee=conic, **plan.options)

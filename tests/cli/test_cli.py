@@ -75,12 +75,30 @@ def test_formula_ignores_spaces_and_letter_case(run, log):
         ("--method m --c 2 --scale 1.5", {"method": "m", "c": 2, "scale": 1.5}),
         ("--method l0 --k 0 --seed 0", {"method": "ols"}),
         ("--method lad --l1 30", {"method": "lad", "l1": 30}),
+        (
+            "--method lad --l1 CV --n-folds 3 --seed 4",
+            {"method": "lad", "l1": "cv", "n_folds": 3, "rng": 4},
+        ),
     ],
 )
 def test_options_reach_the_method(run, flags, options):
     report = strict(run("fit", STACKLOSS, "--json", *flags.split())[1])
     expected = cr.fit(pd.read_csv(STACKLOSS), "stack_loss", **options)
     assert list(report["coef"].values()) == pytest.approx(expected.coef)
+
+
+def test_a_list_of_quantiles_reaches_the_json_the_rows_and_the_plot(run):
+    flags = "--method quantile --tau 0.25,0.75 --noncrossing --json --out r.csv --plot p.png"
+    status, out, _ = run("fit", STACKLOSS, *flags.split())
+    frame, options = pd.read_csv(STACKLOSS), {"tau": [0.25, 0.75], "noncrossing": True}
+    expected = cr.fit(frame, "stack_loss", "quantile", **options)
+    coef = [list(each["coef"].values()) for each in strict(out)["quantiles"]]
+    assert status == 0
+    np.testing.assert_allclose(coef, expected.coef)
+    np.testing.assert_allclose(
+        pd.read_csv("r.csv")[["fitted_0.25", "fitted_0.75"]], expected.fitted
+    )
+    assert Path("p.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_weights_are_neither_target_nor_regressor(run):
@@ -96,6 +114,8 @@ def test_weights_are_neither_target_nor_regressor(run):
         ("fit log.csv", "Leave it out with --ignore"),
         ("fit log.csv --target levl", "'level'"),
         ("fit log.csv --ignore id --target site", "--target"),
+        ("fit log.csv --method quantile --tau 0.3,high", "--tau must be a number, not 'high'"),
+        ("fit log.csv --method lad --l1 2 --n-folds 3", "--n-folds is for --l1 cv"),
         ("fit log.csv --tau 0.3", "--tau is not for --method mm, but for quantile"),
         ("fit log.csv --ignore id --method quantile --tau 3", "--tau must be"),
         ("fit log.csv --method best", "'schweppe'"),

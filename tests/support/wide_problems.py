@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import sparse
+from scipy.optimize import linprog
 
 import cvx_robust as cr
 from support.random_problems import CONVEX, random_data
@@ -53,3 +54,9 @@ def random_wide_problem(seed, most_rows=80):
         penalty["bounds"] = np.where(np.arange(p) == 7, 0.1 * limit, -0.5 * limit), 0.7 * limit
     X = sparse.csr_array(X) if "sparse" in hazards else X
     return getattr(cr, kind)(X, y, *own, weights=weights, **penalty), hazards
+
+
+def quantile_optimum(X, y, tau, l1):
+    """The least objective of a quantile lasso, by HiGHS on the dual linear program."""
+    X, l1 = sparse.csr_array(X), np.broadcast_to(l1, X.shape[1])
+    return -linprog(-y, sparse.vstack([X.T, -X.T]), np.r_[l1, l1], bounds=(tau - 1, tau)).fun

@@ -45,6 +45,8 @@ class Uncertainty(NamedTuple):
 
     def covariance(self) -> Floats:
         """The covariance, NaN where there is none."""
+        if not self.known.any():  # a wide lasso has no room for p×p numbers
+            return np.broadcast_to(np.nan, 2 * self.known.shape)
         return np.where(np.outer(self.known, self.known), self.root @ self.root.T, np.nan)
 
     def of_predictions(self, design: Matrix) -> Floats:

@@ -45,7 +45,7 @@ class WorkingSet:
         rows, penalty = problem.rows, _penalty_of(problem)
         self.rows, self.used = rows, _used(rows)
         self.y, self.weights = rows.y[self.used], rows.whole().row_weights()[self.used]
-        self.required = (penalty.l1 == 0) | (penalty.low > 0) | (penalty.high < 0)
+        self.required = penalty.required()
         self.free = np.flatnonzero(~penalty.reaches())
         self._choose_anchor()
         self.typical = quantile(np.abs(self.y[self.y != 0]), 0.4) if self.y.any() else 1.0
@@ -56,17 +56,17 @@ class WorkingSet:
         if start is not None:
             self.b += (self.columns == self.anchor) * (self.centres @ self.b - self.level)
         self.u, self.vertex = np.zeros(len(self.y)), simplex.ORIGIN
-        self.pull: Floats | None = None
+        self.pull = np.zeros(rows.p)
 
     def solve(self, problem: ConvexProblem, max_iter: int | None = None) -> Answer:
         """The optimum. Each problem must leave the same columns without an l1."""
         penalty, steps = _penalty_of(problem), 0
-        shares = None if self.pull is None else self.shares(penalty)
+        shares = penalty.shares(self.pull)
         for turn in range(_ROUNDS):
-            is_rough = shares is not None and self._revise(shares, turn < _DROPPING_ROUNDS)
+            is_rough = shares.any() and self._revise(shares, turn < _DROPPING_ROUNDS)
             budget = None if max_iter is None else max_iter - steps
             status, taken = self.solve_within(problem, budget, is_rough)
-            steps, shares = steps + taken, self.shares(penalty)
+            steps, shares = steps + taken, penalty.shares(self.pull)
             is_wrong = shares > _SAME_SLOPE
             is_wrong[self.columns] = False
             if status is Status.CONVERGED and not is_wrong.any():
@@ -84,12 +84,6 @@ class WorkingSet:
         self.pull = self._spread(self.weights * self.u) @ self.rows.X
         unsolved = Status.ITERATION_LIMIT if steps >= most else Status.NOT_CONVERGED
         return Status.CONVERGED if is_solved else unsolved, steps
-
-    def shares(self, penalty: Penalty) -> Floats:
-        """|xᵀu|/l1 for each column that may be left out, or 0 where a bound holds it at zero."""
-        assert self.pull is not None
-        is_open = np.where(self.pull > 0, penalty.high > 0, penalty.low < 0) & ~self.required
-        return np.divide(np.abs(self.pull), penalty.l1, out=np.zeros(self.rows.p), where=is_open)
 
     def _revise(self, shares: Floats, may_drop: bool) -> bool:
         """Keep the support, and of the other columns those with the largest shares.
