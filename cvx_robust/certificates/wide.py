@@ -94,7 +94,8 @@ def _bound_on_free_columns(
     """What u proves about the loss alone, if only these coefficients may move."""
     weights = problem.rows.whole().row_weights()
     if not len(free):
-        objective, gap = weights @ problem.loss(r), weights @ checker.loss_of(problem).gaps(r, u)
+        objective = float(weights @ problem.loss(r))
+        gap = float(weights @ checker.loss_of(problem).gaps(r, u))
         nothing = checker.Frame(np.zeros((0, 0)), np.zeros((0, 0)))
         return Bound(objective, objective - gap, gap, 0.0), DualPoint(u, np.zeros(0), nothing)
     part = problem.on_columns(free).with_penalty(None)

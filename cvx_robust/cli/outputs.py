@@ -105,8 +105,8 @@ def _panel(fit: Any) -> Any:
     from cvx_robust.plots.fits import PANEL_SIZE, panel
     from cvx_robust.plots.quantiles import MOST_PANELS, plot_quantiles
 
-    def new(*size: float) -> Figure:  # unlike pyplot's, it needs no screen
-        return Figure(size, layout="constrained")
+    def new(width: float, height: float) -> Figure:  # unlike pyplot's, it needs no screen
+        return Figure((width, height), layout="constrained")
 
     if fit.coef.ndim == 1:
         return panel(fit, new(*PANEL_SIZE))

@@ -124,6 +124,11 @@ class Rows:
     def require_unchanged(self) -> None:
         """Refuse rows whose arrays are not those that were validated. Copies cannot change."""
 
+    def used(self) -> Indices | slice:
+        """The rows that have weight, as an index."""
+        weights = self.weights
+        return slice(None) if weights is None or self.n_weighted == self.n else weights.nonzero()[0]
+
     def whole(self) -> Block:
         """All rows as one block."""
         return Block(self.X, self.y, self.weights)

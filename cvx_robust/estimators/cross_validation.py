@@ -93,8 +93,7 @@ def cross_validated(data: Data, kind: Any, options: dict[str, Any], cov: str) ->
     options, rows = dict(options), data.rows
     count = whole_number(options.pop("n_folds", _FOLDS), "n_folds", 2)
     folds = _folds(data, count, options.pop("rng", None))
-    used = slice(None) if rows.n_weighted == rows.n else np.flatnonzero(rows.weights)
-    spreads = column_spreads(rows.X[used])[int(data.intercept) :]
+    spreads = column_spreads(rows.X[rows.used()])[int(data.intercept) :]
     method = kind.with_options(options | {"l1": spreads})
     curve, converged = _search(data, method, folds)
     values, scores, n_nonzero, noise = curve.T
@@ -123,7 +122,8 @@ def _search(data: Data, method: Penalised, folds: Indices) -> tuple[Floats, bool
     first = scale = _robust_scale(data.rows, data.rows.y) or 1.0
     problem = method.at_scale(scale).posed(data)
     follows_scale = bool(problem.term.softness) and method.at_scale(scale) is not method
-    l1, curve = least_zeroing_factor(problem) or 1.0, []
+    l1 = least_zeroing_factor(problem) or 1.0
+    curve: list[tuple[float, ...]] = []
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         training = _Training(problem, folds, method.max_iter, pool)
         while len(curve) < _MOST and not _has_turned([score for _, score, *_ in curve]):
@@ -152,7 +152,7 @@ class _Training:
         """Each row's residual from the fit without its fold; those fits' mean scale and support."""
         whole, held_out = self.problem.with_scale(shrunk), np.empty(len(self.folds))
 
-        def solved(k: int) -> tuple[float, ...]:
+        def solved(k: int) -> tuple[Any, ...]:
             rows = self.rows[k]
             share = rows.total_weight / whole.rows.total_weight  # the loss is a sum
             answer = self.solvers[k].solve(whole.with_rows(rows).with_l1(l1 * share))

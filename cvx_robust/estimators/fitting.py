@@ -110,9 +110,11 @@ def fit(
     (array([1., 2.]), array([ 3, 17]))
     """
     weighting = _checked_method(method, options, cov, Weighting(weights, counts, sigma))
-    prepared = _prepared(X, y, data, weighting, intercept, missing, Labelling(cluster, absorb))
+    prepared = _prepared(
+        X, y, data, weighting, intercept, missing, labelling=Labelling(cluster, absorb)
+    )
     prepared.hac = checked_lags(hac, prepared)
-    if method == "quantile" and np.ndim(options.get("tau")):
+    if method == "quantile" and np.ndim(options.get("tau", 0.5)):
         from cvx_robust.estimators.quantiles.fitting import fit_quantiles
 
         return fit_quantiles(prepared, options, cov)
@@ -184,10 +186,17 @@ def fit_many(
     return fits
 
 
-def _prepared(*given: Any) -> Data:
-    """`prepare`, with any category absorbed that has too many levels for dummies."""
+def _prepared(X: Any, *others: Any, labelling: Labelling) -> Data:
+    """`prepare`, which absorbs the factors after a bar, and any with too many levels for dummies."""
+    if isinstance(X, str) and "|" in X:
+        from cvx_robust.frames.bars import split_at_bar
+
+        X, names = split_at_bar(X)
+        if names and labelling.absorb is not None:
+            raise ValueError("name the absorbed factors after the bar or in absorb, not both")
+        labelling = labelling._replace(absorb=names or labelling.absorb)
     try:
-        data = prepare(*given)
+        data = prepare(X, *others, labelling)  # type: ignore[call-arg]
         if data.absorbed and data.rows.p >= MANY_LEVELS:
             from cvx_robust.estimators.effects.automatic import refuse_large_categories
 
@@ -195,7 +204,8 @@ def _prepared(*given: Any) -> Data:
     except TooManyLevels as error:
         from cvx_robust.estimators.effects.automatic import absorbing
 
-        return _prepared(*absorbing(error, *given))
+        X, absorb = absorbing(error, X, others[1], labelling.absorb)
+        return _prepared(X, *others, labelling=labelling._replace(absorb=absorb))
     return data
 
 

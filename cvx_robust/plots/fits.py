@@ -54,12 +54,11 @@ def plot(fit: "Fit", kind: str | None = None, ax: Any = None) -> Any:
     """
     if kind is None and ax is None:
         return panel(fit)
-    draw = _DRAWINGS[one_of("fit" if kind is None else kind, "kind", KINDS)]
+    kinds = KINDS if fit.cv is None else (*KINDS, "cv")
+    draw = _DRAWINGS[one_of("fit" if kind is None else kind, "kind", kinds)]
     view = _View(fit)
     if kind == "outlier-map" and not _has_distances(fit):
         raise ValueError("the outlier map needs a dense X with more rows than columns")
-    if kind == "cv" and fit.cv is None:
-        raise ValueError("this fit has no curve of cross-validation: give it l1='cv'")
     ax = axes_or_new(ax)
     draw(view, ax)
     ax.legend(fontsize="small", loc="best")
@@ -90,8 +89,7 @@ class _View:
     def __init__(self, fit: "Fit") -> None:
         if fit.data.rows.is_dask:
             raise ValueError("a plot would gather the Dask data: fit and plot a sample of its rows")
-        given = fit.data.rows.weights
-        self.fit, self.used = fit, slice(None) if given is None else given > 0
+        self.fit, self.used = fit, fit.data.rows.used()
         self.flagged = fit.is_outlier[self.used]
 
     @cached_property
@@ -179,4 +177,4 @@ _DRAWINGS = {
     "outlier-map": _outlier_map,
     "cv": _cv,
 }
-KINDS = tuple(_DRAWINGS)
+KINDS = tuple(_DRAWINGS)[:-1]  # those of every fit

@@ -65,8 +65,9 @@ def suits_working_set(problem: Problem) -> bool:
 
 def has_columns_to_spare(problem: Problem) -> bool:
     """Whether a lasso is so wide that the exact side too needs a working set."""
-    penalty, n = problem.penalty, problem.rows.n_weighted
-    return suits_working_set(problem) and np.count_nonzero(penalty.l1) > max(n, _FEW_COLUMNS)  # type: ignore[union-attr]
+    if problem.penalty is None or not suits_working_set(problem):
+        return False
+    return bool(np.count_nonzero(problem.penalty.l1) > max(problem.rows.n_weighted, _FEW_COLUMNS))
 
 
 def needs_program(problem: Problem) -> bool:
@@ -118,7 +119,9 @@ def solve_by_cvxpy(problem: Problem, solver: str, **options: Any) -> Answer:
     """A CVXPY solver's answer. Under side conditions, the referee has checked its status."""
     from cvx_robust.exact import solve_exact
 
-    run = partial(solve_exact, solver=solver, referee=conic, **options)
+    def run(problem: Problem) -> Answer:
+        return solve_exact(problem, solver, referee=conic, **options)
+
     if not has_columns_to_spare(problem):
         return run(problem)
     from cvx_robust.solving.column_generation import solve_by_columns

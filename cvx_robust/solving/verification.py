@@ -284,7 +284,7 @@ def _verdict_on(solution: Solution, certificate: Certificate) -> tuple[Verdict, 
 def distances_from_first(rows: Rows, solutions: Mapping[str, Solution]) -> dict[str, float]:
     """The largest difference in fitted values from the first solution, in its robust scale."""
     first = next(iter(solutions.values()))
-    used = slice(None) if rows.weights is None else rows.weights > 0
+    used = rows.used()
     scale = residual_scale(rows, first.residuals)
     rounding = _LEAST_UNIT * float(np.median((abs(rows.X) @ np.abs(first.coef))[used]))
     unit = max(scale, rounding) or 1.0  # an exact fit has no scale

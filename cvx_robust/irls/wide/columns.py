@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cvx_robust.numerics.arrays import EPS, Floats, Indices, Matrix, is_sparse
 from cvx_robust.numerics.compiling import kernel
@@ -56,7 +57,7 @@ class Packed(NamedTuple):
 
     values: Floats
     starts: Indices
-    rows: Indices
+    rows: NDArray[np.int32]
 
 
 @kernel

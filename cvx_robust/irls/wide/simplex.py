@@ -14,7 +14,7 @@ import numpy as np
 from scipy.linalg.lapack import dgetrf, dgetrs
 
 from cvx_robust.irls.wide.columns import HIGH, L2, LOW, Restricted
-from cvx_robust.numerics.arrays import Floats, Indices, dense
+from cvx_robust.numerics.arrays import Floats, Indices, Mask, dense
 from cvx_robust.numerics.compiling import kernel
 from cvx_robust.numerics.order import order_statistics
 
@@ -28,6 +28,10 @@ class Vertex(NamedTuple):
 
     columns: Indices
     rows: Indices
+
+    def among(self, kept: Mask) -> "Vertex":
+        """The same vertex, once the columns that are not `kept` have left the set."""
+        return Vertex(np.flatnonzero(kept).searchsorted(self.columns), self.rows)
 
 
 ORIGIN = Vertex(np.empty(0, np.intp), np.empty(0, np.intp))
@@ -57,7 +61,7 @@ def solve(problem: Restricted, start: Vertex, most: int) -> tuple[Vertex, Floats
     jitter = _JITTER * problem.typical * np.sin(np.arange(1.0, n + 1) ** 2)
     tableau = _tableau(At, y + jitter, start, idle)
     values, work = -tableau[-1], np.empty((4, max(n, len(At))))
-    below, above = costs[:, basic]
+    below, above = costs[0, basic], costs[1, basic]
     slopes = np.where(np.isinf(below) | ((values > 0) & np.isfinite(above)), above, below)
     pivots = _pivot_to_optimum(tableau[:-1], values, slopes, basic, idle, costs, work, most)
 
