@@ -1,14 +1,12 @@
 """Clustered and Newey-West errors: how near they are to other packages', and how often they hold.
 
-Run `python -m benchmarks.dependence [--seed N] [--trials N] [peers] [coverage]`. It prints the
-tables of docs/inference.md. The peers are pyfixest, statsmodels, and R's sandwich and MASS.
+`python -m benchmarks.dependence` prints the tables of docs/inference.md. The peers are pyfixest,
+statsmodels, and R's sandwich and MASS.
 """
 
-import argparse
 import io
 import shutil
 import subprocess
-import warnings
 from functools import partial
 
 import numpy as np
@@ -16,10 +14,12 @@ import pandas as pd
 from scipy.signal import lfilter
 
 import cvx_robust as cr
+from benchmarks.tables import header, row, run
 
 METHODS = {name: {"method": name} for name in ("ols", "lad", "m", "ht", "mm")}
 METHODS["tau=0.8"] = {"method": "quantile", "tau": 0.8}
 SLOPE = 1.0
+TRIALS = 300
 
 
 def with_outliers(rng, noise, share):
@@ -76,7 +76,7 @@ DESIGNS = {
 }
 
 
-def held(design, share, options, seed, trials):
+def held(design, share, options, seed, trials=TRIALS):
     """For each slope, the percentage of 95% intervals that hold it."""
     found = []
     for trial in range(trials):
@@ -86,17 +86,15 @@ def held(design, share, options, seed, trials):
     return 100 * np.mean(found, axis=0)
 
 
-def coverage(seed, trials):
+def coverage(seed):
     columns = METHODS | {"ols, classical": {"method": "ols", "cov": "classical"}}
-    print(f"| Data | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
+    header("Data", *columns)
     for name, design in DESIGNS.items():
-        cells = [
-            " / ".join(
-                f"{held(design, share, options, seed, trials).mean():.0f}" for share in (0, 0.1)
-            )
+        cells = (
+            " / ".join(f"{held(design, share, options, seed).mean():.0f}" for share in (0, 0.1))
             for options in columns.values()
-        ]
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        )
+        row(name, *cells)
 
 
 def panel(seed, n=600):
@@ -145,32 +143,19 @@ def from_r(frame):
         yield cr.fit("y ~ a + b", data=frame, method="m", **dependence).stderr, theirs
 
 
-def peers(seed, _):
-    print("| Ours | Theirs | Cases | Largest relative difference |\n|---|---|--:|--:|")
-    for ours, theirs, pairs in (
-        ('`"ols"`, `cluster`', "pyfixest", from_pyfixest),
-        ('`"ols"`, `hac`', "statsmodels", from_statsmodels),
-        ('`"m"`, `cluster` and `hac`', "R's sandwich on `rlm`", from_r),
+def peers(seed):
+    header("Ours, and theirs", "Cases", "Largest relative difference")
+    for name, pairs in (
+        ('`"ols"` with `cluster`, and pyfixest', from_pyfixest),
+        ('`"ols"` with `hac`, and statsmodels', from_statsmodels),
+        ('`"m"` with either, and R\'s sandwich on `rlm`', from_r),
     ):
         try:
-            gaps = [np.abs(a / b - 1).max() for a, b in pairs(panel(seed))]
-            print(f"| {ours} | {theirs} | {len(gaps)} | {np.max(gaps):.0e} |", flush=True)
+            gaps = [np.abs(ours / theirs - 1).max() for ours, theirs in pairs(panel(seed))]
+            row(name, len(gaps), f"{np.max(gaps):.0e}")
         except ImportError:
-            print(f"| {ours} | {theirs} | not installed | |")
-
-
-def main():
-    parts = {"peers": peers, "coverage": coverage}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts), metavar="|".join(parts))
-    parser.add_argument("--seed", type=int, default=2027)
-    parser.add_argument("--trials", type=int, default=300)
-    given = parser.parse_args()
-    warnings.simplefilter("ignore")
-    for name in given.parts:
-        parts[name](given.seed, given.trials)
-        print()
+            row(name, "not installed", "")
 
 
 if __name__ == "__main__":
-    main()
+    run("dependence", __doc__, peers=peers, coverage=coverage)

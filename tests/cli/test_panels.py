@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.panels import panel
+from support.clustered import panel
 
 import cvx_robust as cr
 from cvx_robust.cli import main

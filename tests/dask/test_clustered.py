@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from dask import dataframe as dd
 from numpy.testing import assert_allclose
+from support.clustered import panel
 from support.dask_data import uneven
-from support.panels import panel
 
 import cvx_robust as cr
 

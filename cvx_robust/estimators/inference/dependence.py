@@ -166,8 +166,9 @@ def _chosen_lags(fit: "Fit") -> int:
     coefficient's scores are more correlated than the weighted residuals are.
     """
     scores = (fit.standardized * fit.weights)[fit.data.rows.whole().row_weights() > 0]
-    n, scores = len(scores), scores - scores.mean()
-    rho = min(abs(scores[1:] @ scores[:-1]) / (scores @ scores or 1.0), _MOST_CORRELATION)
+    clipped = scores.clip(*np.quantile(scores, [0.1, 0.9]))  # outliers hide the correlation
+    n, centred = len(scores), (each - each.mean() for each in (scores, clipped))
+    rho = min(max(abs(s[1:] @ s[:-1]) / (s @ s or 1.0) for s in centred), _MOST_CORRELATION)
     return min(math.floor(2 * 1.1447 * (4 * n * rho**2 / (1 - rho**2) ** 2) ** (1 / 3)), n // 4)
 
 

@@ -54,7 +54,7 @@ def wald_test(fit: "Fit", hypothesis: str | Sequence[str]) -> Wald:
     for j in np.flatnonzero(used & ~found.known):
         raise ValueError(f"{fit.names[j]} cannot be tested: the data do not determine it")
     # Restrictions on nearly collinear columns are made orthogonal before anything is squared.
-    triangle = np.linalg.qr((R @ found.basis).T, "r").T
+    triangle = np.linalg.qr((R @ found.basis).T)[1].T
     gaps = np.linalg.solve(triangle, restrictions @ np.append(fit.coef, 1.0))
     root = np.linalg.solve(triangle, R @ found.root)
     # Hotelling's factor, for the error of a covariance that is estimated entry by entry.
@@ -103,7 +103,7 @@ class _Parser:
         except SyntaxError:
             raise self._unreadable() from None
         with np.errstate(all="ignore"):
-            forms = np.vstack([*map(self._equations, getattr(tree, "elts", 0) or [tree])])
+            forms = np.vstack([*map(self._equations, getattr(tree, "elts", []) or [tree])])
         if not np.isfinite(forms).all():
             raise self._unreadable()
         return forms

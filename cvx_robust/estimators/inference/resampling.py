@@ -41,7 +41,7 @@ def drawn_rows(data: Data, times: Indices) -> tuple[Indices, Floats | None]:
 
 
 def _rows(rows: Rows, used: Indices, random: np.random.Generator) -> Indices:
-    return np.bincount(random.choice(used, len(used)), minlength=rows.n)
+    return np.bincount(used[random.integers(len(used), size=len(used))], minlength=rows.n)
 
 
 def _observations(rows: Rows, random: np.random.Generator) -> Indices:

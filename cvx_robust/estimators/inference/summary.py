@@ -40,7 +40,8 @@ def summary(fit: "Fit", level: float) -> Table:
 
 def _folded(fit: "Fit") -> tuple[Mask, list[str]]:
     """The coefficients to list, and a note on each group of others."""
-    shown, notes = np.ones(len(fit.coef), dtype=bool), []
+    shown = np.ones(len(fit.coef), dtype=bool)
+    notes: list[str] = []
     if len(shown) <= _LONG:
         return shown, notes
     if fit.penalty and not fit.coef.all():
@@ -73,7 +74,8 @@ def _notes(fit: "Fit") -> list[str]:
         *_durbin_watson_notes(fit),
     ]
     notes += [fit.uncertainty.note, *cautions_of(fit)]
-    notes += [f"collinear: {', '.join(fit.names[j] for j in g)}" for g in fit.estimates.collinear]
+    collinear = () if fit.data.absorbed else fit.estimates.collinear  # the effects' notes name them
+    notes += [f"collinear: {', '.join(fit.names[j] for j in group)}" for group in collinear]
     return notes + ([fit.uncertainty.doubt] if fit.uncertainty.doubt else [])
 
 

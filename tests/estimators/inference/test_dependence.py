@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse, stats
 from scipy.signal import lfilter
-from support.panels import panel
+from support.clustered import panel
 
 import cvx_robust as cr
 from cvx_robust.estimators.cautions import FitWarning
@@ -49,6 +49,7 @@ def test_huber_equals_sandwich_on_rlm():
     assert_allclose(lagged.stderr, [0.0727802962, 0.0374700523, 0.0410861672], rtol=3e-5)
 
 
+@pytest.mark.filterwarnings("ignore:the intervals of")
 @pytest.mark.parametrize("lags", [0, 1, 4, 599])
 def test_newey_west_is_its_double_sum(lags):
     fit, design = cr.fit(X, Y, "ols", weights=PANEL.w.to_numpy(), hac=lags), np.c_[np.ones(600), X]
@@ -120,6 +121,8 @@ def test_few_clusters_are_warned_of():
     one_treated = cr.fit(np.c_[X, FIRM == 7], Y, "ols", cluster=FIRM)
     with pytest.warns(FitWarning, match="intervals of x3 are unreliable"):
         assert one_treated.uncertainty.dof[3] < 2
+    with pytest.warns(FitWarning, match=r"of Intercept, C\(firm\)\[T.1\], .* and 5\d more"):
+        assert cr.fit("y ~ a + C(firm)", data=PANEL, method="ols", cluster="firm").stderr[1] > 0
 
 
 def test_a_negative_two_way_variance_is_replaced():
@@ -139,6 +142,14 @@ def test_the_summary_points_to_hac():
     assert "hac=True" not in lagged.summary()
     assert f"Newey-West, {lagged.dependence.lags} lags" in lagged.summary()
     assert lagged.dependence.lags > 15 > cr.fit(t, noise, hac=True).dependence.lags
+    assert cr.fit(t, wave + 50 * (abs(noise) > 2), "ols", hac=True).dependence.lags > 15
+
+
+def test_too_few_lags_cost_degrees_of_freedom():
+    t, noise = np.arange(500.0), np.random.default_rng(4).normal(size=500)
+    white, red = (cr.fit(t, y, "ols", hac=4) for y in (noise, lfilter([1], [1, -0.5], noise)))
+    assert (white.uncertainty.dof > 30).all()
+    assert (red.uncertainty.dof < 15).all()
 
 
 @pytest.mark.parametrize("method", ["ols", "lad"])

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from support.panels import panel
+from support.clustered import panel
 
 import cvx_robust as cr
 
