@@ -159,15 +159,6 @@ def prepare(
     """
     if intercept not in (True, False):
         raise ValueError(f"intercept must be True or False, not {intercept!r}")
-    if isinstance(X, str) and "|" in X:
-        from cvx_robust.frames.bars import split_at_bar
-
-        X, names = split_at_bar(X)
-        if names and labelling.absorb is not None:
-            raise ValueError(
-                "name the absorbed factors after the formula's bar or in absorb, not both"
-            )
-        labelling = labelling._replace(absorb=names or labelling.absorb)
     if is_dask(X) or is_dask(y) or is_dask(data):
         return _prepare_dask(X, y, data, weighting, labelling, intercept, missing)
     if missing != "raise" or data is not None or _is_table(X) or _is_table(y):

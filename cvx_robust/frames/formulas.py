@@ -109,7 +109,8 @@ def parse(text: str, available: Sequence[str], intercept: bool) -> Sides:
         formula = Formula.from_spec(hidden, context=context)
         left, right = getattr(formula, "lhs", None), getattr(formula, "rhs", None)
         if not (isinstance(left, SimpleFormula) and isinstance(right, SimpleFormula) and left):
-            raise ValueError(f"a formula has the form 'y ~ a + b', unlike {text!r}")
+            bar = ". Only `fit` absorbs the factors after a bar" * ("|" in text)
+            raise ValueError(f"a formula has the form 'y ~ a + b', unlike {text!r}{bar}")
         return [[Term(map(looked_up, term.factors)) for term in side] for side in (left, right)]
 
     with _plain_errors(aliases):

@@ -24,12 +24,14 @@ from cvx_robust.numerics.order import UNWEIGHTED
 from cvx_robust.problems.program import typical
 from cvx_robust.problems.scales import estimate_scale
 
-RIDGE = 1e-9  # of an unknown's own weight: it holds a level still whose rows are all rejected
-
+_RIDGE = 1e-9  # of an unknown's own weight: it holds a level still whose rows are all rejected
 _ROUGH = 1e-3  # the relative error that a step may have
+_OLDEST, _STALE = 8, 1.5  # a factorisation serves so many steps, unless a weight has grown so much
+_UNSEEN = 1e-7  # scales: the most by which the rounding of a few huge effects may stir the others
 _SETTLED = 1e-4  # of the loss's constant: a Newton step whose square is negligible
 _LONGEST = 0.2  # of that constant: a longer first step could leave for another local optimum
 _TRIED = 12  # rows of a level from which other effects are sought
+_FILL = 1e10  # thresholds: an effect that went so far would lose its digits
 _TIE = 1e-9  # of a level's weight: costs that differ by less are equal
 _WIDER = 2**0.5  # a second row at up to this many thresholds may be cheaper to keep than to reject
 
@@ -44,7 +46,7 @@ class AbsorbedModel:
         self.multipliers = UNWEIGHTED if A.multipliers is None else A.multipliers
         shares = A.moments(A.multiplied(given))
         shares[: A.p] = A.multiplied(given, 2).sum()
-        self.ridge, self.units = RIDGE * shares, np.sqrt(shares / given.sum())
+        self.ridge, self.units = _RIDGE * shares, np.sqrt(shares / given.sum())
         self.typical_y = typical(np.abs(y))
 
     @contextmanager
@@ -58,7 +60,7 @@ class AbsorbedModel:
         self, rule: Rule, x: Floats, scale: float, max_iter: int, tol: float, accelerate: bool
     ) -> Ending:
         """`loop.reweight` for the unknowns x."""
-        self.rule, b = rule, x * self.units
+        self.rule, self.age, b = rule, _OLDEST, x * self.units
         ending = reweight(self, b, scale, max_iter, tol, accelerate)
         x[:] = b / self.units
         return ending
@@ -76,11 +78,13 @@ class AbsorbedModel:
             b[m:] = x[m:] * self.units[m:]
         scale, weights = self.scale_of(rule, r, scale, rounding), np.empty(len(r))
         criterion = weigh_rows(self.design, rule, r, scale, weights)
-        if refresh:
-            self.step.factorise(self.design.weights if rule.fixed_gram else weights, self.ridge)
+        wanted, self.age = self.design.weights if rule.fixed_gram else weights, self.age + 1
+        if (refresh and self.age > _OLDEST) or (wanted > _STALE * self.step.weights).any():
+            self.step.factorise(wanted, self.ridge)
+            self.age = 0
         dx = self.step.descent(np.multiply(r, weights, out=r))[0]
         np.multiply(dx * (np.abs(dx) > 2 * EPS * np.abs(x)), self.units, out=change)
-        return scale, criterion, rounding
+        return scale, criterion, rounding + min(EPS * float(np.linalg.norm(b)), _UNSEEN * scale)
 
     def rounding(self, x: Floats) -> float:
         """That of a typical residual."""
@@ -105,7 +109,8 @@ class AbsorbedModel:
         for codes in A.codes:
             order, starts = sorted_by(codes, codes < A.n_levels)
             own = A.p + codes[order[starts[:-1]]]
-            effects, part = x[own], tuple(each[order] if len(each) else each for each in rows)
+            part: Any = tuple(each[order] if len(each) else each for each in rows)
+            effects = x[own]
             count += _relocate(*loss, part, starts, scale, usual[own], effects)
             x[own], r[order] = effects, part[0]
         return count
@@ -197,7 +202,7 @@ def _relocate(
             m = multipliers[max(i, first)] if len(multipliers) else 1.0
             if i < first:
                 start = _descend(*level, here, _WIDER * width)
-            elif abs(r[i] - m * here) > 0.5 * width:
+            elif 0.5 * width < abs(r[i] - m * here) < _FILL * width:
                 start = r[i] / m
             else:
                 continue

@@ -6,7 +6,8 @@ in long groups only the rows near each group's quantile. Either way the checker 
 """
 
 import math
-from collections.abc import Iterator
+import sys
+from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from cvx_robust.irls.interior.search import Search
 from cvx_robust.numerics.absorbed import Absorbed, nearer
 from cvx_robust.numerics.arrays import Floats, Mask
 from cvx_robust.numerics.balancing import Units
-from cvx_robust.problems.program import Point, Program, thinned, typical
+from cvx_robust.problems.program import Point, Program, typical
 from cvx_robust.problems.terms import DualRange, Term
 
 _REACHES = (1e3, 1e6, 1e12, math.inf)  # typical residuals, to which the targets are pulled in
@@ -38,7 +39,7 @@ class Solved(NamedTuple):
 
 
 class AbsorbedProblem:
-    """Minimise Σ weight·loss(y − A·x). Where a group's effect is free, it goes near `usual`."""
+    """Minimise Σ weight·loss(y − A·x). A group's effect that is not unique goes near `usual`."""
 
     def __init__(
         self, A: Absorbed, y: Floats, weights: Floats | None, dual_range: DualRange
@@ -54,7 +55,7 @@ class AbsorbedProblem:
     @np.errstate(all="ignore")  # a run that diverges overflows, and its points fail
     def solve(self, start: Floats, usual: Floats, max_iter: int | None = None) -> Solved:
         """From a rough fit, or for a smooth loss from what should be its optimum."""
-        self.n_iter, self.max_iter = 0, math.inf if max_iter is None else max_iter
+        self.n_iter, self.max_iter = 0, sys.maxsize if max_iter is None else max_iter
         best, least, self.usual = start, math.inf, usual
         for point in self._points(start):
             judge = Judge(self.program, point)
@@ -94,7 +95,7 @@ class AbsorbedProblem:
             u -= room * step.descent(np.zeros(len(u)), -imbalance)[1]
         return u
 
-    def _moves(self, x: Floats, reach: float, kept: Mask | None) -> Iterator[Point]:
+    def _moves(self, x: Floats, reach: float, kept: Mask | None) -> Generator[Point, None, Floats]:
         """Offer optima for the `kept` rows, until another row strays. Returns the last."""
         if self.n_iter >= self.max_iter:
             return x
@@ -117,8 +118,8 @@ class AbsorbedProblem:
                 continue
             x = self._at_ends(start + move)
             yield Point(x, u)
-            r = self._residuals(start + move)
-            if (is_assumed & ((r > 0) != is_above)).any() or np.abs(move).max() > 0.9 * reach:
+            has_crossed = (self._residuals(start + move) > 0) != is_above
+            if (is_assumed & has_crossed).any() or np.abs(move).max() > 0.9 * reach:
                 break
         if step.has_stalled:  # and another run would too
             self.max_iter = 0
@@ -151,34 +152,41 @@ class AbsorbedProblem:
         A, program, step, m = self.A, self.program, AbsorbedStep(self.A), self.A.first_group
         widths = program.high - program.low
         step.factorise(widths, np.full(A.shape[1], _RIDGE * widths.mean()))
-        x, last, length = x.copy(), None, 0.0
+        x, last, length, total = x.copy(), None, 0.0, widths.sum()
         for _ in range(_PROFILE_STEPS):
-            r = self._residuals(x)
-            low = A.quantiles(r, self.weights, self.tau)[0]
-            x[m:] += low
-            u = _balanced_signs(A, r, low, program)
-            dx, fitted = step.descent(u)
-            size, scale = math.sqrt(fitted @ fitted / len(r)), typical(np.abs(thinned(r)))
+            u, scale = self._profile_slopes(x)
+            pull, dx = A.moments(u)[:m], step.descent(u)[0][:m]
+            del u
             if last is None:
                 length = 3 * scale
             else:  # the secant rule
-                length /= min(max(1 - (fitted @ last) / (last @ last), 0.3), 3.0)
-            x[:m], last, error = x[:m] + length * dx[:m], fitted, scale * math.sqrt(m / len(r))
-            if length * size <= error / 4:
+                length /= float(np.clip(1 - (pull @ last[0]) / last[1], 0.3, 3.0))
+            x[:m] += length * dx
+            last, error = (dx, pull @ dx), scale * math.sqrt(m / A.shape[0])
+            if (moved := length * math.sqrt(abs(last[1]) / total)) <= error / 4:
                 break
-        return x, 3 * (error + length * size)
+        return x, 3 * (error + moved)
+
+    def _profile_slopes(self, x: Floats) -> tuple[Floats, float]:
+        """Put each group's effect at its quantile. Returns u, and the size of a residual.
+
+        The rows on the quantile make their group's sum of u zero.
+        """
+        A, r = self.A, self._residuals(x)
+        moves = nearer(A.quantiles(r, self.weights, self.tau), 0.0)
+        x[A.first_group :] += moves
+        r = A.multiplied(r, -1)
+        r -= A.of_groups(moves)
+        is_on, scale = r == 0, typical(A.multiplied(np.abs(r)))
+        u = np.where(r > 0, self.program.high, self.program.low)
+        del r
+        sums, counts = (np.add.reduceat(A.multiplied(each), A.starts[:-1]) for each in (u, is_on))
+        return np.subtract(u, A.of_groups(sums / counts), out=u, where=is_on), scale
 
     def _near(self, x: Floats, margin: float) -> Mask:
+        """Put each group's effect at its quantile, and find the rows within `margin` of that."""
         A, r = self.A, self._residuals(x)
-        low, high = A.quantiles(r, self.weights, self.tau)
-        x[A.first_group :] += low
-        r -= A.multiplied(A.of_groups(low))
-        return (r >= -margin) & (r <= A.multiplied(A.of_groups(high - low)) + margin)
-
-
-def _balanced_signs(A: Absorbed, r: Floats, low: Floats, program: Program) -> Floats:
-    """The slopes at the residuals less `low`. The rows on it make each group's sum zero."""
-    r = A.multiplied(r, -1) - A.of_groups(low)
-    u, is_on = np.where(r > 0, program.high, program.low), (r == 0) * 1.0
-    sums, counts = (np.add.reduceat(A.multiplied(each), A.starts[:-1]) for each in (u, is_on))
-    return u - is_on * A.of_groups(sums / np.maximum(counts, 1e-300))
+        low, high = ends = A.quantiles(r, self.weights, self.tau)
+        x[A.first_group :] += nearer(ends, 0.0)
+        r, margin = A.multiplied(r, -1), A.multiplied(margin, -1)
+        return (r >= A.of_groups(low) - margin) & (r <= A.of_groups(high) + margin)

@@ -18,7 +18,6 @@ from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.effects.estimation import obstacle, solve
 from cvx_robust.estimators.effects.panel import NoRowsLeft, connected_sets, normalised
 from cvx_robust.estimators.fit import Fit
-from cvx_robust.frames.bars import split_at_bar
 from cvx_robust.frames.tables import as_frame
 from cvx_robust.numerics.arrays import Floats, dense, is_dask
 
@@ -46,7 +45,7 @@ def fit_by_absorbing(data: Data, method: Any, cov: str) -> Fit | None:
     """The fit of a design with a large category, unless it has none or needs its dummies."""
     factors = [] if data.rows.is_dask or obstacle(method) else _large_factors(data)
     rows, taken = data.rows, [j for each in factors for j in data.terms[each.name]]  # type: ignore[index]
-    if 2 * len(taken) < rows.p or np.ndim(getattr(method, "start", None)):
+    if 2 * len(taken) < rows.p or np.ndim(getattr(method, "start", "")):
         return None
     others = np.setdiff1d(np.arange(int(data.intercept), rows.p), taken)
     rest = rows.with_columns(dense(rows.X[:, others]))
@@ -73,7 +72,7 @@ def fit_by_absorbing(data: Data, method: Any, cov: str) -> Fit | None:
         collinear += [(*shared, int(each.levels[j])) for j in leaders if j]
     collinear += [(j,) for j in absent.tolist()]
     s_coef = None if estimates.s_coef is None else in_full(estimates.s_coef[0])
-    changes = {"coef": in_full(estimates.coef[0]), "s_coef": s_coef, "collinear": collinear}
+    changes: Any = {"coef": in_full(estimates.coef[0]), "s_coef": s_coef, "collinear": collinear}
     sparse = replace(data, rows=rows.with_columns(csr_array(rows.X)))
     fit = DummiesFit(sparse, replace(estimates, **changes), cov=cov)
     fit.factors = [each.name for each in factors]
@@ -82,7 +81,7 @@ def fit_by_absorbing(data: Data, method: Any, cov: str) -> Fit | None:
 
 def _category(data: Data, term: str) -> tuple[str, Any]:
     """The column, with its levels, of a term that is nothing but a category."""
-    for name, levels in data.encoder.levels.items():
+    for name, levels in getattr(data.encoder, "levels", {}).items():
         if term in _spellings(name):
             return name, pd.Index(levels, name=name, tupleize_cols=False)
     return "", ()
@@ -96,7 +95,8 @@ def _spellings(name: str) -> list[str]:
 
 def _large_factors(data: Data) -> list[Grouping]:
     """Their levels are the positions of their dummies, and −1 for a reference level."""
-    X, found = data.rows.X, []
+    X = data.rows.X
+    found: list[Grouping] = []
     for term, columns in (data.terms or {}).items():
         if len(columns) < MANY_LEVELS or not (count := len(_category(data, term)[1])):
             continue
@@ -116,20 +116,19 @@ def refuse_large_categories(data: Data) -> None:
             raise TooManyLevels(f"{term} has many levels: add it to the absorbed factors", name)
 
 
-def absorbing(error: TooManyLevels, X: Any, y: Any, data: Any, *others: Any) -> tuple[Any, ...]:
-    """The arguments of `prepare` with the error's column absorbed, if it is a plain category."""
+def absorbing(error: TooManyLevels, X: Any, data: Any, given: Any) -> tuple[Any, list[Any]]:
+    """X and `absorb` with the error's column absorbed, if the model has it as a plain category."""
     from cvx_robust.frames import formulas
 
-    name, given = error.column, others[-1].absorb
+    name = error.column
     given = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
     if is_dask(X) or is_dask(data) or any(each == name for each in given if isinstance(each, str)):
         raise error
     if isinstance(X, str):
-        X, after = split_at_bar(X)
         sides = formulas.parse(X, list(as_frame(data, "data").columns), True)
         terms = [term for term in sides.right if name in formulas.sources([term])]
         written = ":".join(factor.expr for term in terms for factor in term.factors)
         if written not in _spellings(name):
             raise error
-        X, given = f"{X} - {f'`{name}`' if written == name else written}", given + after
-    return X, y, data, *others[:-1], others[-1]._replace(absorb=[*given, name])
+        X = f"{X} - {f'`{name}`' if written == name else written}"
+    return X, [*given, name]

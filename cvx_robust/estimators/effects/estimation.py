@@ -60,9 +60,9 @@ def solve(data: Data, method: Any) -> Solution:
     panel = Panel(data, resistant, number_in(getattr(method, "tau", 0.5), "tau", 0, 1))
     found = _estimates(panel, method, 0.0)
     rule = found.settings.get("scale", found.settings.get("sigma"))
-    if not (isinstance(rule, float) or rule == "std" or np.isnan(found.scale[0])):
-        if step := _step_of(panel, found.coef[0], found.scale[0]):
-            found = replace(_estimates(panel, method, step), step=np.array([step]))
+    may_collapse = not (isinstance(rule, float) or rule == "std" or np.isnan(found.scale[0]))
+    if may_collapse and (step := _step_of(panel, found.coef[0], found.scale[0])):
+        found = replace(_estimates(panel, method, step), step=np.array([step]))
     return Solution(panel, replace(found, method=method))
 
 

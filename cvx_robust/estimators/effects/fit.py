@@ -130,26 +130,27 @@ class AbsorbedFit(Fit):
 
     @cached_property
     def studentized(self) -> Floats:
-        """A row that its levels' effects left out is also off by their error."""
-        found = super().studentized
-        if self.score.loss.convex or not self.scale:
+        """A row that its levels' effects left out is also off by their error.
+
+        So is the other row of a pair, of which a quantile passes through one.
+        """
+        found, score = super().studentized, self.score
+        if (score.loss.convex and not score.is_l1) or not self.scale:
             return found
         errors = self._effect_variances([each.codes for each in self.source.absorbed])
         errors = errors if self.source.sigma is None else errors / self.source.sigma**2
-        return found / np.sqrt(1 + np.minimum(errors, 1.0) * (1 - self.weights))
+        errors = (2 * errors) ** 2 if score.is_l1 else errors * (1 - self.weights)
+        return found / np.sqrt(1 + np.minimum(errors, 1.0))
 
     def _effect_variances(self, codes: list[Indices]) -> Floats:
-        """Of the sum of these levels' effects, in squared scales, if the factors were balanced."""
-        source, tau = self.source, self.score.tau
-        kept = source.rows.whole().row_weights()
+        """Of the sum of these levels' means, in squared scales, if the factors were balanced."""
+        source, kept = self.source, self.source.rows.whole().row_weights()
         kept *= 1.0 if self.method == "ols" else ~self.rejected
         kept /= 1.0 if source.sigma is None else source.sigma**2
         totals = [np.bincount(each.codes, kept) for each in source.absorbed]
         least = kept.mean() / MOST_SCALES + LEAST_DIVISOR
         found = _summed([1 / np.maximum(each, least) for each in totals], codes)
-        density = NormalDist().pdf(NormalDist().inv_cdf(tau))
-        factor = tau * (1 - tau) / density**2 if self.score.is_l1 else 1.0
-        return factor * (found - (len(codes) - 1) / kept.sum())
+        return found - (len(codes) - 1) / kept.sum()
 
     @cached_property
     def r_squared(self) -> float:
@@ -194,9 +195,13 @@ class AbsorbedFit(Fit):
             codes = self._codes(X, absorb, len(design))
         effects = [np.append(each.to_numpy(), np.nan) for each in self.effects.values()]
         values = design @ self.coef + _summed(effects, codes)
+        for (first, later), own in zip(self.connected, codes[1:], strict=True):
+            if ((first[codes[0]] != later[own]) & ~np.isnan(values)).any() and X is not None:
+                warnings.warn(notes.UNCONNECTED, FitWarning, stacklevel=2)
         if interval is not None:
             errors = self.uncertainty.of_predictions(design - _summed(self._centres, codes))
-            errors = np.hypot(errors, self.scale * np.sqrt(self._effect_variances(codes)))
+            variances = self._effect_variances(codes) / _efficiency(self.score)
+            errors = np.hypot(errors, self.scale * np.sqrt(variances))
             given = Weighting(weights, None, sigma)
             values = prediction.with_interval(self, X, values, errors, interval, level, given)
         return prediction.labelled(values, X, source.target)
@@ -210,6 +215,9 @@ class AbsorbedFit(Fit):
             raise ValueError(
                 f"the new rows need their levels of {names}: as columns, or in absorb="
             )
+        if absorb is None:
+            lost = set(names) - set(frame.columns)
+            frame = frame.assign(**{name: frame.index.get_level_values(name) for name in lost})
         labelling = Labelling(absorb=names if absorb is None else absorb)
         given = labelling.checked(frame, "raise" if encoder is None else encoder.missing).absorb
         if len(given) != len(factors):
@@ -222,9 +230,6 @@ class AbsorbedFit(Fit):
             )
             refuse(labels, (found < 0) & (new.codes >= 0), "the fit saw no level {cell}")
             codes.append(found)
-        for (first, later), own in zip(self.connected, codes[1:], strict=True):
-            if ((first[codes[0]] != later[own]) & (codes[0] >= 0) & (own >= 0)).any():
-                warnings.warn(notes.UNCONNECTED, FitWarning, stacklevel=3)
         return codes
 
     def refit(self, index: Indices, counts: Floats | None) -> Fit:
@@ -239,6 +244,13 @@ class AbsorbedFit(Fit):
 
 def _summed(by_level: list[Floats], codes: list[Indices]) -> Floats:
     return sum(values[own] for values, own in zip(by_level, codes, strict=True))  # type: ignore[return-value]
+
+
+def _efficiency(score: Score) -> float:
+    """That of an effect beside a mean, for normal noise."""
+    if not score.is_l1:
+        return score.loss.efficiency()
+    return NormalDist().pdf(NormalDist().inv_cdf(score.tau)) ** 2 / (score.tau * (1 - score.tau))
 
 
 def _corrected_mad(fit: AbsorbedFit, scale: float) -> float:

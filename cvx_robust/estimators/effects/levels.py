@@ -1,7 +1,7 @@
 """Which levels of some factors the data determine: singletons, components and redundant levels."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpstrf
@@ -28,11 +28,11 @@ class Singletons(NamedTuple):
     @classmethod
     def of(cls, codes: Sequence[Indices], counts: Floats) -> "Singletons":
         """`counts` are the observations in each row."""
-        seen = [np.bincount(each, counts) for each in codes]
+        seen: Any = [np.bincount(each, counts) for each in codes]
         if not any((each == 1).any() for each in seen):
             return cls(np.empty(0, np.intp), np.empty(0, np.intp))
         places, numbers = _places(codes, list(map(len, seen))), np.arange(len(counts)) * counts
-        sums = np.concatenate([np.bincount(each, numbers) for each in codes])
+        sums: Any = np.concatenate([np.bincount(each, numbers) for each in codes])
         found = np.empty((3, len(sums)), np.intp)
         count = _peel(places, np.concatenate(seen), sums, found)
         return cls(found[0, :count], found[1, :count])

@@ -18,7 +18,7 @@ from cvx_robust.estimators.effects.levels import Singletons, components, design_
 from cvx_robust.estimators.limits import LEAST_DIVISOR
 from cvx_robust.irls.interior.absorbed import AbsorbedStep
 from cvx_robust.numerics.absorbed import group_quantiles, nearer, sorted_by
-from cvx_robust.numerics.arrays import EPS, Floats, Indices
+from cvx_robust.numerics.arrays import EPS, Floats, Indices, Matrix
 from cvx_robust.numerics.leverage import outlyingness
 from cvx_robust.numerics.linear import weighted_gram
 from cvx_robust.numerics.order import response_spread
@@ -45,12 +45,12 @@ class Panel(Rows):
     order : the position of each row in the data.
     factors : the positions of the data's factors, from the largest to the smallest.
     T : the slopes are T times the first unknowns. A redundant regressor's row is zero.
-    collinear : for each such regressor, those that explain it together with the effects, and itself.
+    collinear : for each such regressor, those that explain it beside the effects, and itself.
     """
 
     def __init__(self, data: Data, resistant: bool, tau: float = 0.5) -> None:
         self.data, given = data, data.rows
-        counts = given.sample_counts(given.n)
+        counts: Any = given.sample_counts(given.n)
         self.singletons = Singletons.of([each.codes for each in data.absorbed], counts)
         counts[self.singletons.rows] = 0.0
         if not counts.any():
@@ -61,11 +61,11 @@ class Panel(Rows):
         codes = [each.codes[self.order] for each in factors]
         self.groups = codes[0][starts[:-1]]
         self.dummies, self.positions = design_of(starts, codes, [len(f.levels) for f in factors])
-        del codes, counts
+        del codes
         if data.sigma is not None:
             self.dummies.multipliers = 1 / data.sigma[self.order]
         weights = None if given.weights is None else given.weights[self.order]
-        counts = None if given.counts is None else given.counts[self.order]
+        counts = None if given.counts is None else counts[self.order]
         y = self.dummies.multiplied(given.y[self.order], -1)
         self.remote = [_take_out_remote(y, each, self.order) for each in data.absorbed]
         self.y_centres = self.centre(y, self._pulls(weights), tau)
@@ -127,12 +127,17 @@ class Panel(Rows):
         """A group's effect can pass through only one of its rows, however heavy they all are."""
         if self.weights is None or self.weights is self.counts:
             return 1.0, 1.0
-        relative, m = self.relative_weights, self.X.first_group
-        top = np.argsort(-relative)[:m]
-        ends = np.minimum(np.cumsum(self.sample_counts(self.n)[top]), m)
-        total = np.diff(ends, prepend=0) @ relative[top]
-        total += np.maximum.reduceat(relative, self.X.starts[:-1]).sum()
-        return float(self.weights @ relative / self.total_weight), float(total / self.p)
+        relative, m, starts = self.relative_weights, self.X.first_group, self.X.starts
+        tops = np.flatnonzero(
+            relative == self.X.of_groups(np.maximum.reduceat(relative, starts[:-1]))
+        )
+        heaviest = tops[np.searchsorted(tops, starts[:-1])]
+        counts = self.sample_counts(self.n)
+        counts[heaviest] -= 1
+        top = np.argsort(-relative * (counts > 0))[:m]
+        total = np.diff(np.minimum(np.cumsum(counts[top]), m), prepend=0) @ relative[top]
+        mean = (total + relative[heaviest].sum()) / self.p
+        return float(self.weights @ relative / self.total_weight), float(mean)
 
     @cached_property
     def used_weight(self) -> float:
@@ -141,7 +146,8 @@ class Panel(Rows):
             return self.p
         both = self.weights * self.relative_weights, self.weights
         groups = np.divide(*(np.add.reduceat(each, self.X.starts[:-1]) for each in both))
-        return self.mean_weight * float(groups.sum() + self.X.first_group * self.heavy_weights[0])
+        used = float(groups.sum() + self.X.first_group * self.heavy_weights[0])
+        return self.mean_weight * min(used, self.p * self.heavy_weights[1])
 
     def residuals(self, coef: Floats) -> Floats:
         return self.X.exact_residuals(self.y, coef)
@@ -235,7 +241,7 @@ def _transformed(X: Floats, T: Floats) -> Floats:
     return out
 
 
-def _triangle(X: Floats, shares: Floats) -> Floats:
+def _triangle(X: Floats, shares: Floats) -> Matrix:
     """R, where RᵀR = Xᵀ·shares·X."""
     gram = weighted_gram(X, shares) if X.size else np.empty((0, 0))
     sizes = np.sqrt(gram.diagonal())
@@ -244,7 +250,7 @@ def _triangle(X: Floats, shares: Floats) -> Floats:
         and (np.linalg.eigvalsh(gram / np.outer(sizes, sizes)) > _WELL_CONDITIONED).all()
     ):
         return np.linalg.cholesky(gram).T
-    R = np.zeros(gram.shape)
+    R: Matrix = np.zeros(gram.shape)
     for span in (slice(start, start + _BLOCK) for start in range(0, len(X), _BLOCK)):
         R = np.linalg.qr(np.vstack([R, X[span] * np.sqrt(shares[span, None])]), mode="r")
     return R
@@ -252,9 +258,10 @@ def _triangle(X: Floats, shares: Floats) -> Floats:
 
 def _basis(R: Floats, noise: Floats) -> tuple[Floats, list[tuple[int, ...]]]:
     """Whiten the columns, less each that the earlier ones explain to within their `noise`."""
-    kept, collinear, sizes = np.arange(len(R)), [], np.linalg.norm(R, axis=0)
+    kept, sizes = np.arange(len(R)), np.linalg.norm(R, axis=0)
+    collinear: list[tuple[int, ...]] = []
     while len(kept):
-        own = np.linalg.qr(R[:, kept], mode="r")
+        own: Matrix = np.linalg.qr(R[:, kept], mode="r")
         rests = np.abs(own.diagonal())
         np.fill_diagonal(own, np.where(rests > 0, own.diagonal(), 1.0))
         inverse = solve_triangular(own, np.eye(len(kept)))

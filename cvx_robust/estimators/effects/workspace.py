@@ -28,6 +28,7 @@ from cvx_robust.irls.batch import (
 from cvx_robust.irls.linear_model import Rule, rule_of
 from cvx_robust.irls.starts import LEAST_SQUARES
 from cvx_robust.losses import Loss
+from cvx_robust.numerics.absorbed import nearer
 from cvx_robust.numerics.arrays import Floats, Indices, Mask
 from cvx_robust.numerics.leverage import outlyingness
 from cvx_robust.numerics.loss_formulas import HUBER, LP, SKIP, WEIGHT, evaluated
@@ -42,7 +43,9 @@ _ROUGH = 1e-2  # scales: a fit that only has to tell the rows apart
 _START_STEPS = 40
 _TRIAL_STEPS = 4  # after which the candidates are compared
 _TAME = 100.0  # typical sizes, to which a first fit pulls the responses in
+_FILL = 1e12  # typical sizes: an effect that went to such a response would lose its digits
 _PAIRS = 6000  # differences that are searched
+_CROWDED = 0.45, 0.6  # unknowns for each row; and with all but the groups' counted thrice
 _FAR = 3.0  # robust spreads from its group, beyond which a row is a leverage point
 _APART = 0.2  # scales, within which two candidates count as one
 _BY_CHANCE = 6.0  # standard errors of the final fit, by which its start may be off
@@ -63,11 +66,18 @@ class PanelWorkspace(Workspace):
         self.model = AbsorbedModel(rows.X, rows.y, rows.weights, least_scale(rows.y))
 
     def _rule(self, rule_for: RuleFor, total: float, step: float | None = None) -> Rule:
-        """The effects use up the weight of heavy rows, which is more than the average."""
-        rows = self.rows
+        """The effects use up the weight of heavy rows, which is more than the average.
+
+        Several factors may also fit half of the rows exactly, which a median must then leave out.
+        """
+        rows, n = self.rows, self.rows.n_observations
         dof = (total - rows.used_weight) / (1 - rows.overfitted_share)
-        dof = min(dof, total - self.rank * self.row_weight)
-        return super()._rule(lambda *_: rule_for(total, max(dof, 0.0)), total, step)
+        dof = max(min(dof, total - self.rank * self.row_weight), 0.0)
+        rule = super()._rule(lambda *_: rule_for(total, dof), total, step)
+        if self.rank > max(_CROWDED[0] * n, _CROWDED[1] * n - 2 * rows.X.first_group):
+            skipped = 1 - (1 - rule.scale.skipped) * (1 - self.rank / n)
+            return rule._replace(scale=rule.scale._replace(skipped=skipped))
+        return rule
 
     def least_squares(self, tame: bool = False) -> Batch:
         model, x = self.model, np.zeros(self.rank)
@@ -94,15 +104,13 @@ class PanelWorkspace(Workspace):
         return x
 
     def search(self, rule_for: RuleFor, rng: Any, n_starts: int | None, tol: float) -> Batch:
-        model, starts, distance = self.model, [self.rough_fit(0.5)], self._distances()
+        starts, (is_central, trust) = [self.rough_fit(0.5)], self._leverage()
+        trust *= np.abs(self.rows.y) <= _FILL * self.model.typical_y
         if self.rows.X.p:
-            prior = np.maximum(distance / (typical(distance - 1) + 1), 1) ** -6.0
-            with model.reweighted(weights=model.design.weights * prior):
+            with self.model.reweighted(weights=trust):
                 starts.append(self.rough_fit(0.5, starts[0].copy()))
-            starts.append(self._from_differences(starts[1], prior, rule_for, rng, n_starts))
-            del prior
-        is_central = distance <= max(_FAR, typical(distance, 0.75))
-        del distance
+            starts.append(self._from_differences(starts[1], trust, rule_for, rng, n_starts))
+        del trust
         self._rule_for, rule = rule_for, self._rule(rule_for, self.total_weight)
         trials = sorted((self._trial(rule, x) for x in starts), key=lambda trial: trial[0])
         scale, x = self._upheld(trials, is_central)
@@ -139,24 +147,26 @@ class PanelWorkspace(Workspace):
         found[0] /= _CLEARLY + (3 * p + 12) / dof  # what chance could give
         return [trials[0], *rivals][int(np.argmin(found))]
 
-    def _distances(self) -> Floats:
-        """How far each row's regressors lie from those of its group."""
+    def _leverage(self) -> tuple[Mask, Floats]:
+        """Which rows' regressors lie near their group's, and weights that fall as they do not."""
         distance = np.ones(self.rows.n)
         for column in map(np.copy, self.rows.X.X.T):
             self.rows.centre(column)
             np.maximum(distance, outlyingness(column[:, None]), out=distance)
-        return distance
+        trust = np.maximum(distance / (typical(distance - 1) + 1), 1) ** -6.0
+        return distance <= max(_FAR, typical(distance, 0.75)), trust * self.model.design.weights
 
     def _from_differences(
-        self, x: Floats, prior: Floats, rule_for: RuleFor, rng: Any, n_starts: int | None
+        self, x: Floats, trust: Floats, rule_for: RuleFor, rng: Any, n_starts: int | None
     ) -> Floats:
         """x with the slopes that differences ask for. The effects follow the rows that x trusts."""
         panel, A, r = self.rows, self.rows.X, self.rows.residuals(x)
         pairs = _pairs(A.starts)
         sigma = np.ones(pairs.shape) if A.multipliers is None else 1 / A.multipliers[pairs]
         spread, y = np.hypot(*sigma), np.subtract(*(r[pairs] * sigma))
-        prior /= np.maximum(np.abs(r) / (typical(np.abs(r)) or 1.0), 1.0)
-        step = panel.effects_step(np.multiply(prior, self.model.design.weights, out=r))
+        trust /= np.maximum(np.abs(r) / (typical(np.abs(r)) or 1.0), 1.0)
+        del r
+        step = panel.effects_step(trust)
         X, offsets = np.empty((len(y), A.p)), np.empty((self.rank - A.p, A.p))
         for j, column in enumerate(map(np.copy, A.X.T)):
             offsets[:, j] = step.take_out(column)
@@ -165,7 +175,7 @@ class PanelWorkspace(Workspace):
         space = Workspace(Rows(X, y := y / spread, weights), y[None], True, None)
         move = space.coef(space.search(rule_for, rng, n_starts, _ROUGH))[0]
         x = x + np.append(move, -offsets @ move)
-        x[A.first_group :] += A.quantiles(panel.residuals(x), panel.weights)[0]
+        x[A.first_group :] += nearer(A.quantiles(panel.residuals(x), panel.weights), 0.0)
         return x
 
     def iterate(
@@ -216,8 +226,8 @@ class PanelWorkspace(Workspace):
         self, loss: Loss, start: Batch, accelerate: bool, rounds: int = _ROUNDS
     ) -> Batch:
         batch, rule = Batch(*map(np.copy, start)), rule_of(loss, scales.Scale(scales.FIXED))
-        for _ in range(2):  # the second time, the effects are chosen for the final slopes
-            batch = self.iterate(lambda *_: rule, batch, accelerate, TOL, rounds)
+        for tol in (_ROUGH, TOL):  # the second time, the effects are chosen for the final slopes
+            batch = self.iterate(lambda *_: rule, batch, accelerate, tol, rounds)
         batch.state[..., CONVERGED] *= start.state[..., CONVERGED]
         return batch
 

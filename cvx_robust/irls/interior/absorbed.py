@@ -62,7 +62,7 @@ class AbsorbedStep(Step):
         if not is_solved and may_be_dense and not self._is_dense:
             self._is_dense = True
             return self._solve_large(right)
-        self.has_stalled = not is_solved
+        self.has_stalled |= not is_solved
         return solved
 
     def solve(self, g: Floats, u: Floats | float, cost: Floats) -> Move:
@@ -149,7 +149,7 @@ def _eliminate(
         first, end = np.uint64(starts[g]), np.uint64(starts[g + 1])
         total, top = 0.0, first
         for i in range(first, end):
-            total, top = total + D[i], i if D[i] > D[top] else top
+            total, top = total + D[i], np.uint64(i) if D[i] > D[top] else top
         totals[g], heaviest[g] = total, top
         for j in range(p if total > 0 else 0):
             mean = 0.0
