@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cvx_robust import bounds, losses
     from cvx_robust.estimators.cautions import FitWarning
-    from cvx_robust.estimators.fit import Fit, Fits
+    from cvx_robust.estimators.fit import Fit
+    from cvx_robust.estimators.fits import Fits
     from cvx_robust.estimators.fitting import fit, fit_many
     from cvx_robust.estimators.nonlinear.fitting import CurveFit, curve_fit
     from cvx_robust.estimators.quantiles.result import Quantiles
@@ -31,7 +32,8 @@ __version__ = "0.1.0"
 # Each module loads at its first use, which keeps start-up short.
 _HOMES = {
     "estimators.cautions": ("FitWarning",),
-    "estimators.fit": ("Fit", "Fits"),
+    "estimators.fit": ("Fit",),
+    "estimators.fits": ("Fits",),
     "estimators.fitting": ("fit", "fit_many"),
     "estimators.nonlinear.fitting": ("CurveFit", "curve_fit"),
     "estimators.quantiles.result": ("Quantiles",),

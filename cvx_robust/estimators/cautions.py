@@ -14,7 +14,8 @@ from cvx_robust.numerics.arrays import is_sparse
 from cvx_robust.problems.results import ConvergenceWarning
 
 if TYPE_CHECKING:
-    from cvx_robust.estimators.fit import Fit, Fits
+    from cvx_robust.estimators.fit import Fit
+    from cvx_robust.estimators.fits import Fits
 
 TINY = 1e-11  # a scale under this share of y may be rounding error
 

@@ -21,6 +21,7 @@ from cvx_robust.estimators.fit import Fit
 from cvx_robust.estimators.methods.base import Penalised
 from cvx_robust.numerics.arrays import Floats, Indices
 from cvx_robust.numerics.spreads import column_spreads
+from cvx_robust.numerics.threads import one_thread
 from cvx_robust.problems import scales
 from cvx_robust.problems.formulations import ConvexProblem
 from cvx_robust.solving.continuation import Continuation
@@ -124,7 +125,7 @@ def _search(data: Data, method: Penalised, folds: Indices) -> tuple[Floats, bool
     follows_scale = bool(problem.term.softness) and method.at_scale(scale) is not method
     l1 = least_zeroing_factor(problem) or 1.0
     curve: list[tuple[float, ...]] = []
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with one_thread(), ThreadPoolExecutor(os.cpu_count()) as pool:
         training = _Training(problem, folds, method.max_iter, pool)
         while len(curve) < _MOST and not _has_turned([score for _, score, *_ in curve]):
             r, own_scale, count = training.held_out(l1, scale / first)

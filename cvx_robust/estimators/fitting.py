@@ -13,7 +13,8 @@ from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.cautions import warn_of_fit, warn_of_fits, warn_unconverged
 from cvx_robust.estimators.data import Data, prepare
 from cvx_robust.estimators.estimates import Estimates, joined
-from cvx_robust.estimators.fit import Fit, Fits
+from cvx_robust.estimators.fit import Fit
+from cvx_robust.estimators.fits import Fits
 from cvx_robust.estimators.inference.covariance import COVARIANCES, PENALTIES
 from cvx_robust.estimators.inference.dependence import checked_lags
 from cvx_robust.estimators.labelling import Labelling
@@ -21,6 +22,7 @@ from cvx_robust.estimators.mending import mend_each
 from cvx_robust.estimators.methods import METHODS
 from cvx_robust.estimators.weighting import Weighting
 from cvx_robust.numerics.arrays import Floats, is_dask
+from cvx_robust.numerics.threads import one_thread, threads_for
 from cvx_robust.problems.results import warn_collinear
 
 _GROUP_ENTRIES = 50_000  # of Y, for each task of `fit_many`
@@ -114,11 +116,12 @@ def fit(
         X, y, data, weighting, intercept, missing, labelling=Labelling(cluster, absorb)
     )
     prepared.hac = checked_lags(hac, prepared)
-    if method == "quantile" and np.ndim(options.get("tau", 0.5)):
-        from cvx_robust.estimators.quantiles.fitting import fit_quantiles
+    with threads_for(prepared.rows.n, prepared.rows.p):
+        if method == "quantile" and np.ndim(options.get("tau", 0.5)):
+            from cvx_robust.estimators.quantiles.fitting import fit_quantiles
 
-        return fit_quantiles(prepared, options, cov)
-    result = fit_data(prepared, method, options, cov)
+            return fit_quantiles(prepared, options, cov)
+        result = fit_data(prepared, method, options, cov)
     if prepared.absorbed:
         from cvx_robust.estimators.effects.notes import warn_of_effects
 
@@ -176,7 +179,7 @@ def fit_many(
     size = max(1, _GROUP_ENTRIES // max(Y.shape[1], 1))
     groups = [Y[start : start + size] for start in range(0, len(Y), size)]
     threads = validation.whole_number(n_threads or os.cpu_count() or 1, "n_threads")
-    with ThreadPoolExecutor(threads) as pool:
+    with one_thread(), ThreadPoolExecutor(threads) as pool:
         fits = Fits(data, Y, method, options, joined(list(pool.map(fit_group, groups))), cov)
     if fits.estimates.collinear:
         warn_collinear(fits.estimates.collinear, fits.names)
@@ -187,7 +190,7 @@ def fit_many(
 
 
 def _prepared(X: Any, *others: Any, labelling: Labelling) -> Data:
-    """`prepare`, which absorbs the factors after a bar, and any with too many levels for dummies."""
+    """`prepare`, which absorbs the factors after a bar, and any with too many levels."""
     if isinstance(X, str) and "|" in X:
         from cvx_robust.frames.bars import split_at_bar
 

@@ -13,7 +13,8 @@ from cvx_robust.estimators.estimates import Estimates
 from cvx_robust.numerics.arrays import Floats
 
 if TYPE_CHECKING:
-    from cvx_robust.estimators.fit import Fit, Fits
+    from cvx_robust.estimators.fit import Fit
+    from cvx_robust.estimators.fits import Fits
 
 _DWARFED = 1e-5  # of the largest fitted value: a wider net than `hides_responses` casts
 

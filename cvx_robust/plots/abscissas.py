@@ -52,7 +52,7 @@ def sole_regressor(fit: "Fit") -> Abscissa | None:
     names = fit.names[data.intercept :]
     if data.encoder is not None and len(sources := data.encoder.sources) == 1:
         names = sources if sources[0] in names else names  # as in a polynomial
-    if len(names) != 1:
+    if len(names) != 1 or data.absorbed:
         return None
     values = dense(X[:, [fit.names.index(names[0])]])[:, 0]
     origin = None if data.encoder is None else data.encoder.origins.get(names[0])

@@ -14,6 +14,7 @@ from cvx_robust.data.refinement import hides_responses
 from cvx_robust.data.validation import check_options, coefficients, number_in, whole_number
 from cvx_robust.irls.textbook import solve_textbook
 from cvx_robust.irls.trimmed import solve_trimmed
+from cvx_robust.numerics.threads import threads_for
 from cvx_robust.problems.formulations import L0, ConvexProblem, Problem, is_model, require_problem
 from cvx_robust.problems.penalties import checked_side
 from cvx_robust.problems.results import Answer, ConvergenceWarning, Solution, warn_collinear
@@ -153,8 +154,9 @@ def solve_quietly(
 
         return solve_model(problem, solver, accelerate, options or {}), ()
     plan = Plan.of(require_problem(problem), solver, accelerate, options or {})
-    answer, seconds = answer_to(problem, plan)
-    return completed(problem, answer, plan.solver, seconds), answer.collinear
+    with threads_for(problem.rows.n, problem.rows.p):
+        answer, seconds = answer_to(problem, plan)
+        return completed(problem, answer, plan.solver, seconds), answer.collinear
 
 
 def answer_to(problem: Problem, plan: Plan) -> tuple[Answer, float]:

@@ -3,6 +3,7 @@
 from cvx_robust.certificates.wide import certify_wide
 from cvx_robust.irls.wide.working_set import WorkingSet
 from cvx_robust.numerics.arrays import Floats
+from cvx_robust.numerics.threads import one_thread
 from cvx_robust.numerics.whitening import basis_of
 from cvx_robust.problems.formulations import ConvexProblem
 from cvx_robust.problems.results import Answer, Certificate
@@ -11,7 +12,8 @@ from cvx_robust.problems.status import Status
 
 def solve_wide(problem: ConvexProblem, working_set: WorkingSet, max_iter: int | None) -> Answer:
     """The answer, which needs a certificate too where rounding could mislead its own check."""
-    answer = working_set.solve(problem, max_iter)
+    with one_thread():
+        answer = working_set.solve(problem, max_iter)
     if not (answer.converged and answer.fragile):
         return answer
     proof = certify_wide(problem, answer.coef, answer, None)
@@ -26,4 +28,5 @@ def solve_wide(problem: ConvexProblem, working_set: WorkingSet, max_iter: int | 
 
 def certificate_of(problem: ConvexProblem, coef: Floats, tol: float | None) -> Certificate:
     """The fast side finds the dual point, and the checker decides what it proves."""
-    return certify_wide(problem, coef, WorkingSet(problem).solve(problem), tol)
+    with one_thread():
+        return certify_wide(problem, coef, WorkingSet(problem).solve(problem), tol)

@@ -8,7 +8,7 @@ import numpy as np
 from cvx_robust.bounds import inverse_root
 from cvx_robust.data import validation
 from cvx_robust.estimators.data import prepare
-from cvx_robust.estimators.fit import Fits
+from cvx_robust.estimators.fits import Fits
 from cvx_robust.estimators.fitting import METHODS, options_of
 from cvx_robust.numerics.arrays import Floats
 from cvx_robust.studies.scenarios import Sample, Scenario

@@ -14,6 +14,7 @@ from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.fitting import fit_rows
 from cvx_robust.estimators.thresholding import SKIP, threshold_rule
 from cvx_robust.numerics.arrays import Floats, Indices, Mask, is_sparse
+from cvx_robust.numerics.threads import threads_for
 from cvx_robust.problems import scales
 from cvx_robust.problems.formulations import (
     L0,
@@ -293,7 +294,8 @@ def path(
         problems = [problem.with_parameter(value) for value in values.tolist()]
         values = np.array([each.parameters[over] for each in problems])
     began, way = time.perf_counter(), -1 if over == "l1" else 1  # a lasso starts from its zeros
-    answers = _solve_all(problems[::way], plan, shares_penalty=over != "l1")[::way]
+    with threads_for(problem.rows.n, problem.rows.p):
+        answers = _solve_all(problems[::way], plan, shares_penalty=over != "l1")[::way]
     seconds = time.perf_counter() - began
     found = Path(over, values, problems, answers, plan.solver, seconds, reference)
     if answers[0].collinear:
