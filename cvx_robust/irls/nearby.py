@@ -28,14 +28,15 @@ from cvx_robust.numerics.order import order_statistics
 from cvx_robust.problems.formulations import ConvexProblem
 from cvx_robust.problems.results import Answer
 from cvx_robust.problems.screening import classify, crossings
-from cvx_robust.problems.terms import DualRange
+from cvx_robust.problems.terms import DualRange, Term
 
-_WIDTH = 4.0  # expected moves, within which a row is near
-_SPARE_ROWS = 12  # for each coefficient: near rows beyond those, which hold the fit in place
+_WIDTH = 3.2  # expected moves, within which a row is near
+_SPARE_ROWS = 10  # for each coefficient: near rows beyond those, which hold the fit in place
 _REACH = 4.0  # in radii: a longer move has surely taken folded rows off their pieces
 _SAMPLE = 1024  # at least: rows from which the radius is taken
 _SPANNED = 1e-6  # of the rows' weight: the least curvature of a direction that they determine
 _FEW_COLUMNS = 50  # beyond which a penalised problem gains more by setting columns aside
+_SHRUNK = 1e4  # the fall of b² after which the folded rows carry too much of the old b's rounding
 _ON_FIT = 1e-12  # of the fit's size: residuals that say nothing of the radius
 
 
@@ -45,16 +46,21 @@ class Known(NamedTuple):
     b: Floats
     residuals: Floats
 
+    def beyond(self, older: "Known", ratio: float) -> "Known":
+        """The fit that lies `ratio` times the last change further on."""
+        return Known(*(new + ratio * (new - old) for new, old in zip(self, older, strict=True)))
+
 
 class Nearby:
     """The whitened rows of a dense problem in memory, to be solved with other losses or weights."""
 
     def __init__(self, problem: ConvexProblem, coef: Floats, max_iter: int | None) -> None:
-        self.rows, self.search = problem.rows, Search(problem, 0)
-        self.search.max_steps = max_iter or step_limit(self.rows.p)
+        self.rows, self.term = problem.rows, problem.term
+        self.search = Search(problem, max_iter or step_limit(self.rows.p))
         self.basis, Qt, _ = self.search.set_up(self.rows.whole(), coef)
         self.Qt, self.y = np.ascontiguousarray(Qt), np.array(self.rows.y)
         self.stretch = np.sqrt(np.einsum("ji,ji->i", Qt, Qt) / max(len(Qt), 1))
+        self.last = self.at(coef)
 
     @staticmethod
     def of(problem: ConvexProblem, coef: Floats, max_iter: int | None = None) -> "Nearby | None":
@@ -76,15 +82,15 @@ class Nearby:
     def _known(self, b: Floats) -> Known:
         return Known(b, self.y - b @ self.Qt)
 
-    def solve(self, problem: ConvexProblem, weights: Floats, known: Known) -> Answer | None:
-        """The optimum of the problem's loss on these rows, with these weights.
+    def solve(self, term: Term, weights: Floats, known: Known) -> Answer | None:
+        """The optimum for this term's loss and these weights. It becomes the `last` fit.
 
         None leaves it to an ordinary solve: a sample would be the better pilot, the weighted rows
         miss a direction, the fit follows fill values, or the steps ran out.
         """
         search, width = self.search, 1.0
-        search.term, search.steps = problem.term, 0
-        shape = search.term.dual_range
+        search.term, search.steps = term, 0
+        shape = term.dual_range
         while True:
             rows = self.Qt, weights, self.stretch
             near, Qt, folded, radius, spans = _fold(rows, known.residuals, known.b, shape, width)
@@ -95,12 +101,14 @@ class Nearby:
                 status = search.finish(Qt, block, b, folded, _REACH * radius)
             if status == OPTIMAL:
                 before, known = known, self._known(b)
-                if not _strays(before.residuals, known.residuals, shape, near, weights):
+                has_shrunk = len(folded) and dot(before.b, before.b) > _SHRUNK * dot(b, b)
+                strays = _strays(before.residuals, known.residuals, shape, near, weights)
+                if not (has_shrunk or strays):
                     break
             elif status == OUT_OF_STEPS or radius == math.inf:
                 return None
             width *= 2
-        answer = search.answer(self.basis, b, status)
+        answer, self.last = search.answer(self.basis, b, status), known
         return None if hides_responses(self.rows, answer.coef, known.residuals) else answer
 
 

@@ -19,7 +19,7 @@ from cvx_robust.data.rows import Block
 from cvx_robust.irls.interior.search import Search
 from cvx_robust.irls.interior.steps import SHIFT, Step
 from cvx_robust.numerics import compensated
-from cvx_robust.numerics.arrays import EPS, Floats, Indices, Mask
+from cvx_robust.numerics.arrays import EPS, Floats, Indices
 from cvx_robust.numerics.balancing import Units
 from cvx_robust.numerics.grams import add_weighted
 from cvx_robust.numerics.order import response_spread, spread_indices
@@ -83,7 +83,9 @@ class Rounds:
     ----------
     moved : how far each quantile is from its `separate` fit, in whitened coordinates.
     gaps : and how far from the one before it.
-    r, u : the residuals and the dual values, with one line for each loss and each order.
+    r : the residuals, with one line for each loss and each order.
+    u : the slopes of the losses there.
+    dual : the whole program's dual point, which is 0 until the last round.
     near : how many rows of each quantile lie within ρ.
     """
 
@@ -106,11 +108,13 @@ class Rounds:
         self.distinct = np.unique((Qt.T * random.random(len(Qt))).sum(1), return_index=True)[1]
         self.near = _NEAR_ROWS * (len(Qt) + 2.0)
         self.is_kept = np.zeros((self.count - 1, self.n), bool)
+        self.r, self.dual = np.empty((2 * self.count - 1, self.n)), np.zeros(len(program.target))
         self._evaluate()
 
     def point(self) -> Point:
         """The present point of the whole program."""
-        return Point((self.separate + self.moved @ self.T.T).ravel(), self.u.ravel())
+        coef = self.separate + self.moved @ self.T.T
+        return Point(coef.ravel(), self.dual)
 
     def search(self, max_iter: int | None) -> Search:
         """That of the model around the present fit.
@@ -121,9 +125,8 @@ class Rounds:
         program, orders = self.program, self.count * self.n + np.flatnonzero(self.is_kept)
         parts = [*map(self._sampled, range(self.count)), (orders, np.ones(len(orders)))]
         rows, factors = map(np.concatenate, zip(*parts, strict=True))
-        folded = self.u[: self.count].copy()
-        losses = rows[: len(rows) - len(orders)]
-        folded.ravel()[losses] *= 1 - factors[: len(losses)]
+        folded, losses = self.u.copy(), rows[: len(rows) - len(orders)]
+        folded[losses] *= 1 - factors[: len(losses)]
         self.scales = self._scales([self.r.ravel()[own] for own, _ in parts[:-1]])
         self.origin = np.zeros(self.moved.shape)
         for k in np.flatnonzero(self.is_kept.any(axis=1)):
@@ -132,7 +135,7 @@ class Rounds:
         fitted = (A @ self.origin.ravel())[: len(losses)]
         target[: len(losses)] = self.r.ravel()[losses] / self.scales[losses // self.n] + fitted
         ranges = program.low[rows] * factors, program.high[rows] * factors, np.zeros(len(rows))
-        model = Program(Term(A, target, *ranges), -(folded @ self.A.X).ravel())
+        model = Program(Term(A, target, *ranges), -(folded.reshape(-1, self.n) @ self.A.X).ravel())
         model.units = Units(self.lengths[rows % self.n], np.ones(self.moved.size))
         search = Search(model, max_iter)
         search.origin = self.origin.ravel()
@@ -145,26 +148,26 @@ class Rounds:
         runs, move = self._runs(), optimum.x.reshape(self.moved.shape) - self.origin
         is_linked = np.bincount(runs)[runs] > 1  # the others are at their own optimum already
         self.moved += (is_linked * self.scales)[:, None] * move
-        u, rows, is_exact = self.u.ravel(), self.rows, self.factors == 1
+        u, rows, is_exact = self.u, self.rows, self.factors == 1
         is_broken = self._evaluate()
-        strayed = np.setdiff1d(np.flatnonzero(u != self.u.ravel()), rows[is_exact], True)
+        strayed = np.setdiff1d(np.flatnonzero(u != self.u), rows[is_exact], True)
         has_strayed = (np.abs(self.r.ravel()[strayed]) > _ROUNDING * self.spread).any()
-        is_free = ~np.isclose(optimum.u, self.factors * u[rows], atol=0.0)
-        if is_broken or has_strayed or (is_free & ~is_exact).any():
+        slopes = optimum.u[~is_exact] / self.factors[~is_exact]
+        if is_broken or has_strayed or not np.allclose(slopes, u[rows[~is_exact]], atol=0.0):
             self.near *= _GROWTH
             return False
-        u[rows[is_exact]] = optimum.u[is_exact]
-        self.u = self._balanced(u)
+        self.dual[: len(u)] = u
+        self.dual[rows[is_exact]] = optimum.u[is_exact]
+        self._balance()
         return True
 
     def _evaluate(self) -> bool:
         """Find r and u, and keep the worst orders of each broken line. Returns whether any was."""
         self.gaps, count = self.first_gaps + np.diff(self.moved, axis=0), self.count
-        self.r = -np.vstack([self.moved, self.gaps]) @ self.A.X.T
+        np.matmul(-np.vstack([self.moved, self.gaps]), self.A.X.T, out=self.r)
         self.r[:count] += self.first_r
         high, low = (end.reshape(self.r.shape) for end in (self.program.high, self.program.low))
-        self.u = np.zeros(self.r.shape)
-        self.u[:count] = np.where(self.r[:count] > 0, high[:count], low[:count])
+        self.u = np.where(self.r[:count] > 0, high[:count], low[:count]).ravel()
         noise = _ROUNDING * (np.linalg.norm(self.moved, axis=1) + self.spread)
         number, is_broken = min(_ORDERS * (self.T.shape[1] + 2), len(self.distinct)), False
         for k, (line, is_kept) in enumerate(zip(self.r[count:], self.is_kept, strict=True)):
@@ -188,14 +191,13 @@ class Rounds:
         factors = (sizes[kept] / (radius * self.lengths[kept])) ** _DECAY
         return k * self.n + kept, np.minimum(factors, 1 / least[kept]).clip(1.0)
 
-    def _balanced(self, u: Floats) -> Floats:
+    def _balance(self) -> None:
         """Let the free rows take up the imbalance that rounding has left on X itself."""
-        program, rows = self.program, self.rows
+        program, rows, u = self.program, self.rows, self.dual
         imbalance = program.A.exact_imbalance(u, program.cost).reshape(self.count, -1)
         is_free = (program.low[rows] < u[rows]) & (u[rows] < program.high[rows])
         move = self.step.solve(np.zeros(len(rows)), 0.0, -(imbalance @ self.T).ravel())
         u[rows] += move.u * is_free
-        return u
 
     def _runs(self) -> Indices:
         """For each quantile, the number of its run: of neighbours that kept orders link."""

@@ -81,8 +81,8 @@ def _nearby_solver(fit: "Fit") -> Callable[[Indices], Answer | None] | None:
         return None
     if (nearby := fit.estimator.nearby(fit)) is None:
         return None
-    known, weights = nearby.at(fit.coef), fit.data.rows.relative_weights
-    return lambda times: nearby.solve(nearby.search.problem, times * weights, known)
+    known, weights = nearby.last, fit.data.rows.relative_weights
+    return lambda times: nearby.solve(nearby.term, times * weights, known)
 
 
 def _refitted(fit: "Fit", index: Indices, counts: Floats | None) -> Floats | float:

@@ -1,8 +1,10 @@
 """`fit` with a list of `tau`: each quantile from its neighbours, and then all jointly if asked."""
 
+import math
 import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -20,6 +22,9 @@ from cvx_robust.numerics.arrays import Floats
 from cvx_robust.problems.formulations import Quantile, require_dense
 from cvx_robust.problems.results import ConvergenceWarning, warn_collinear
 
+if TYPE_CHECKING:
+    from cvx_robust.irls.nearby import Nearby
+
 _FURTHEST = 2.0  # times the last change of the coefficients: a longer guess would be mostly noise
 
 
@@ -35,14 +40,27 @@ def fit_quantiles(data: Data, options: dict[str, Any], cov: str = "sandwich") ->
         result = method.fit_all(data, cov)
     else:
         result = _separately(data, taus, options, cov)
-    if result.estimates.collinear:
-        warn_collinear(result.estimates.collinear, result.names)
-    if result.certificate and not result.certificate.optimal:
-        cause = "the quantiles that do not cross were not proved optimal: "
-        warnings.warn(Message(cause, result.certificate.reason), ConvergenceWarning, stacklevel=3)
-    elif not result.converged.all():
-        warn_unconverged(result.estimates)
+    _warn(result)
     return result
+
+
+def _warn(fits: Quantiles) -> None:
+    if fits.data.absorbed:
+        from cvx_robust.estimators.effects.notes import warn_of_effects
+
+        outermost: Any = fits[int(np.abs(fits.tau - 0.5).argmax())]
+        warn_of_effects(outermost, stacklevel=5)
+    elif fits.estimates.collinear:
+        warn_collinear(fits.estimates.collinear, fits.names)
+    if fits.converged.all():
+        return
+    proof, method = fits.certificate, fits.estimates.method
+    if proof is None or fits.n_iter[0] == method.max_iter or not fits.separate.converged.all():
+        warn_unconverged(fits.estimates)
+    else:
+        cause = proof.reason or f"an order is broken by {proof.violation:.2g}"
+        message = Message("the quantiles that do not cross were not proved optimal: ", cause)
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
 def _checked(tau: Any) -> Floats:
@@ -63,46 +81,47 @@ def _require_plain(data: Data, options: dict[str, Any]) -> None:
 
 def _separately(data: Data, taus: Floats, options: dict[str, Any], cov: str) -> Quantiles:
     """From the middle outwards, so that quantiles which follow outliers start no others."""
-    order = np.argsort(taus)
-    found: dict[int, Fit | Estimates] = {}
 
-    def ordinary(k: int) -> Fit:
-        return fit_data(data, "quantile", options | {"tau": float(taus[k])}, cov)
+    def ordinary(tau: float) -> Fit:
+        return fit_data(data, "quantile", options | {"tau": tau}, cov)
 
-    middle = int(np.abs(taus[order] - 0.5).argmin())
-    first = ordinary(order[middle])
-    method: Any = first.estimator
-    is_shared = len(taus) > 1 and not isinstance(options.get("l1"), str)  # each chooses its own
-    nearby = method.nearby(first) if is_shared else None
-    weights = nearby and data.rows.whole().row_weights()
-    coef, logits = {order[middle]: first.coef}, np.log(taus / (1 - taus))
-    for step in (1, -1):
-        for place in range(middle + step, len(taus) if step > 0 else -1, step):
-            k, last, answer = order[place], order[place - step], None
-            if nearby:
-                guess, problem = coef[last], Quantile(data.rows, None, taus[k], **first.penalty)
-                if 0 <= place - 2 * step < len(taus) and (older := order[place - 2 * step]) in coef:
-                    ratio = (logits[k] - logits[last]) / (logits[last] - logits[older])
-                    guess = guess + min(ratio, _FURTHEST) * (guess - coef[older])
-                answer = nearby.solve(problem, weights, nearby.at(guess))
-            if answer:
-                own = replace(method, tau=float(taus[k]))
-                found[k] = _estimates(first.estimates, own, answer.coef, True, answer.n_iter)
-            else:
-                found[k] = ordinary(k)
-            coef[k] = found[k].coef.ravel()
-    return Quantiles(data, taus, [found.get(k, first) for k in range(len(taus))], cov)
+    rising = sorted(taus.tolist())
+    middle = rising.index(min(rising, key=lambda tau: abs(tau - 0.5)))
+    first: Any = ordinary(rising[middle])
+    found = {rising[middle]: first}
+    is_shared = len(taus) > 1 and not isinstance(options.get("l1"), str)  # or each chooses its own
+    nearby = first.estimator.nearby(first) if is_shared else None
+    for side in rising[middle:], rising[middle::-1]:
+        parts = _in_turn(nearby, first, side, ordinary) if nearby else map(ordinary, side[1:])
+        found.update(zip(side[1:], parts, strict=True))
+    return Quantiles(data, taus, [found[tau] for tau in taus.tolist()], cov)
 
 
-def _estimates(
-    like: Estimates, method: RegressionQuantile, coef: Floats, converged: bool, n_iter: int
-) -> Estimates:
-    """Those of one quantile, with the design and the settings of another's."""
+def _in_turn(
+    nearby: "Nearby", first: Fit, taus: list[float], ordinary: Callable[[float], Fit]
+) -> Iterator[Fit | Estimates]:
+    """Each quantile after the first, from a line through the two before it."""
+    rows, steps = first.data.rows, np.diff([math.log(tau / (1 - tau)) for tau in taus])
+    weights, last = rows.whole().row_weights(), nearby.at(first.coef)
+    older = last
+    for k, tau in enumerate(taus[1:]):
+        guess = last.beyond(older, min(steps[k] / steps[k - 1], _FURTHEST))
+        if answer := nearby.solve(Quantile(rows, None, tau).term, weights, guess):
+            older, last = last, nearby.last
+            yield _at(tau, first.estimates, answer.coef, True, answer.n_iter)
+        else:
+            yield (fit := ordinary(tau))
+            older, last = last, nearby.at(fit.coef)
+
+
+def _at(tau: float, like: Estimates, coef: Floats, converged: bool, n_iter: int) -> Estimates:
+    """The estimates of one quantile, with the design and the settings of another's."""
+    method: Any = like.method
     return replace(
         like,
-        method=method,
-        score=Score(L1, tau=method.tau),
-        settings=like.settings | {"tau": method.tau},
+        method=replace(method, tau=tau),
+        score=Score(L1, tau=tau),
+        settings=like.settings | {"tau": tau},
         coef=coef[None],
         converged=np.array([converged]),
         n_iter=np.array([n_iter]),
@@ -124,9 +143,10 @@ class JointQuantile(RegressionQuantile):
         if data.rows.n_weighted < data.rows.n:
             block = block.take(np.flatnonzero(block.row_weights()))
         coef, proof, n_iter = solve_noncrossing(block, taus[order], separate.coef[order], limit)
-        like = replace(separate.estimates, settings={"tau": self.tau, "noncrossing": True})
+        like = replace(separate.estimates, method=self)
+        like.settings = like.settings | {"noncrossing": True}
         parts: list[Fit | Estimates] = [
-            _estimates(like, replace(self, tau=tau), own, proof.optimal, n_iter)
+            _at(tau, like, own, proof.optimal, n_iter)
             for tau, own in zip(self.taus, coef[np.argsort(order)], strict=True)
         ]
         return Quantiles(data, taus, parts, cov, proof, separate)

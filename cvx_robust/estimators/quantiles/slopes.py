@@ -23,10 +23,10 @@ from cvx_robust.numerics.arrays import Floats, dense
 def columns_of(fit: Fit, names: str | Sequence[str] | None) -> list[int]:
     """Those of these coefficients or terms; by default, of the slopes that the data determine."""
     if names is None:
-        if not fit.data.intercept:
+        if not (fit.data.intercept or fit.data.absorbed):
             raise ValueError("without an intercept, name the coefficients that should be equal")
         redundant = {group[-1] for group in fit.estimates.collinear}
-        return [j for j in range(1, len(fit.coef)) if j not in redundant]
+        return [j for j in range(fit.data.intercept, len(fit.coef)) if j not in redundant]
     known = (fit.data.terms or {}) | {name: [j] for j, name in enumerate(fit.names)}
     names = [names] if isinstance(names, str) else names
     for name in (name for name in names if name not in known):
@@ -43,7 +43,7 @@ class Slopes:
         if len(fits) < 2:
             raise ValueError("a test of equal slopes needs two quantiles or more")
         if first.data.absorbed:
-            raise ValueError("the test of equal slopes is not supported with absorbed effects")
+            raise ValueError("slopes cannot be compared across quantiles with absorbed effects")
         for fit in (fit for fit in fits if not fit.uncertainty.known.any()):
             raise ValueError(f"at tau {fit.score.tau:g} there are {fit.uncertainty.note}")
         sums = Sums(first)

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cvx_robust.estimators.fit import Fit
-from cvx_robust.estimators.inference.summary import _number as number
-from cvx_robust.estimators.inference.summary import _pvalue as pvalue
+from cvx_robust.estimators.inference.summary import _number, _pvalue, _setting
 from cvx_robust.estimators.quantiles.slopes import Slopes, columns_of
 from cvx_robust.tables import Table
 
@@ -26,15 +25,16 @@ def summary(fits: "Quantiles") -> Table:
     dropped = f" ({data.n_dropped:,} more dropped for missing values)" if data.n_dropped else ""
     kind = "Non-crossing quantiles" if fits.noncrossing else "Quantiles"
     title = [f"{kind} of {data.target} on {data.rows.n:,} rows{dropped}"]
+    title += [f"with {' and '.join(data.weighted_by)}"] * bool(data.weighted_by)
     pvalues, test = _tests([fits.separate[k] for k in places])
     is_shown = fits.coef.any(axis=0) | (not first.penalty or len(fits.names) <= _LONG)
     errors, rows = np.array([fit.stderr for fit in listed]).T, []
     for j in np.flatnonzero(is_shown).tolist():
-        cells = [number(fit.coef[j], ".6g") for fit in listed]
+        cells = [_number(fit.coef[j], ".6g") for fit in listed]
         rows.append([fits.names[j], *cells, pvalues.get(j, "")])
         if not first.penalty:
-            rows.append(["", *(f"({number(error, '.4g')})" for error in errors[j]), ""])
-    rows.append(["R¹", *(number(fit.r_squared, ".4f") for fit in listed), ""])
+            rows.append(["", *(f"({_number(error, '.4g')})" for error in errors[j]), ""])
+    rows.append(["R¹", *(_number(fit.r_squared, ".4f") for fit in listed), ""])
     header = ["tau", *(f"{fit.score.tau:g}" for fit in listed), "p if equal"]
     if not pvalues:
         header, rows = header[:-1], [row[:-1] for row in rows]
@@ -54,11 +54,11 @@ def _tests(fits: list[Fit]) -> tuple[dict[int, str], str]:
         return pvalues, ""
     try:
         columns, slopes = columns_of(fits[0], None), Slopes(fits)
-        pvalues = {j: pvalue(slopes.test([j]).pvalue) for j in columns}
+        pvalues = {j: _pvalue(slopes.test([j]).pvalue) for j in columns}
         statistic, df, p = slopes.test(columns)
     except ValueError as cause:
         return pvalues, f"no test of equal slopes: {cause}"
-    return pvalues, f"equal slopes: Wald statistic {statistic:.4g}, {df} df (p: {pvalue(p)})"
+    return pvalues, f"equal slopes: Wald statistic {statistic:.4g}, {df} df (p: {_pvalue(p)})"
 
 
 def _outcome(fits: "Quantiles") -> str:
@@ -69,10 +69,12 @@ def _outcome(fits: "Quantiles") -> str:
 
 
 def _by_quantile(fits: list[Fit]) -> list[str]:
-    """Each remark on the standard errors once, with its quantiles unless it is of all."""
+    """Each remark once, with its quantiles unless it is of all."""
     remarks: dict[str, list[str]] = {}
     for fit in fits:
-        for remark in filter(None, (fit.uncertainty.note, fit.uncertainty.doubt)):
+        penalties = ", ".join(_setting(*each) for each in fit.penalty.items())
+        own = penalties, *fit.effects_notes(), fit.uncertainty.note, fit.uncertainty.doubt
+        for remark in filter(None, own):
             remarks.setdefault(remark, []).append(f"{fit.score.tau:g}")
     return [
         remark if len(taus) == len(fits) else f"at tau {', '.join(taus)}, {remark}"
