@@ -1,4 +1,4 @@
-"""Time cvx_robust beside its peers, check every answer, and write docs/speed.md."""
+"""Time cvx_robust beside its peers, check every answer, and write the results into docs/."""
 
 import argparse
 import time

@@ -1,4 +1,4 @@
-"""Write the saved results into the marked blocks of docs/speed.md, and draw its charts."""
+"""Write the saved results into the marked blocks of the manual, and draw their charts."""
 
 import re
 from pathlib import Path
@@ -66,7 +66,9 @@ def by_work(rows: dict[str, dict]) -> dict[str, list[dict]]:
 def means(rows: dict[str, dict]) -> str:
     lines = []
     for key, group in by_work(rows).items():
-        if results := [result for cell in group if (result := standing(cell))]:
+        # A general solver is no peer to speak of, and would flatter the mean.
+        found = filter(None, map(standing, group))
+        if results := [result for result in found if not result.peer.startswith("CVXPY")]:
             work, mean = WORKS[key], geometric_mean(result.ratio for result in results)
             shown = f"{'> ' * any(result.at_least for result in results)}{figure(mean)}×"
             missed = sum(bool(cell_columns(cell)[-1]) for cell in group)
@@ -77,7 +79,7 @@ def means(rows: dict[str, dict]) -> str:
 
 def _peers_block(rows: dict[str, dict]) -> str:
     header = ["Shape", "Data", "Ours", "Fastest peer", "Its time", "Ratio", "Ours / its error"]
-    parts = [means(rows), "![Speed against the fastest peer](figures/speed.png)"]
+    parts = []
     for key, group in by_work(rows).items():
         columns = [cell_columns(cell) for cell in group]
         parts += [f"### {WORKS[key].title}", table([*header, "Miss"], columns), _every_peer(group)]
@@ -113,14 +115,16 @@ def write(folder: Path, sections: list[str], docs: Path) -> None:
     }
     if saved:
         blocks["machine"] = "\n\n".join(dict.fromkeys(data["machine"] for data in saved.values()))
-    page = docs / "speed.md"
-    text = re.sub(
-        r"<!-- (\w+) -->\n.*?<!-- /\1 -->",
-        lambda m: f"<!-- {m[1]} -->\n{blocks[m[1]]}\n<!-- /{m[1]} -->" if m[1] in blocks else m[0],
-        page.read_text(encoding="utf-8"),
-        flags=re.DOTALL,
-    )
-    page.write_text(text, encoding="utf-8")
+    if "peers" in saved:
+        blocks["means"] = means(saved["peers"]["rows"])
+
+    def filled(block: re.Match) -> str:
+        name = block[1]
+        return f"<!-- {name} -->\n{blocks[name]}\n<!-- /{name} -->" if name in blocks else block[0]
+
+    for page in (docs / "speed.md", docs / "benchmarks.md"):
+        text = re.sub(r"(?s)<!-- (\w+) -->\n.*?<!-- /\1 -->", filled, page.read_text("utf-8"))
+        page.write_text(text, encoding="utf-8")
     (docs / "figures").mkdir(exist_ok=True)
     if "peers" in saved:
         _speed_chart(saved["peers"]["rows"]).savefig(docs / "figures/speed.png", dpi=130)

@@ -10,11 +10,16 @@ load_case <- function(path, n, p, quantile) {
 }
 
 best <- function(call, enough, runs, long) {
-  set.seed(1)
+  seed <- 1
   times <- NULL
   repeat {
+    set.seed(seed)
     began <- unclass(Sys.time())
-    answer <- call()
+    answer <- try(call(), silent = TRUE)
+    if (inherits(answer, "try-error")) {  # lmrob fails on some seeds, which are not timed
+      if ((seed <- seed + 1) > 10) stop(answer)
+      next
+    }
     times <- c(times, unclass(Sys.time()) - began)
     if (sum(times) >= (if (length(times) < runs) long else enough)) break
   }
