@@ -10,6 +10,7 @@ The model's optimum is that of the whole program once no order is broken, and no
 reached its kink. The near rows and the kept orders grow in number, so the rounds end.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -35,7 +36,7 @@ _ANYWHERE = 0.5  # times the near rows: those drawn by leverage, which keep the 
 _GROWTH = 1.15  # of the number of near rows, in each round
 _WIDENINGS, _WIDER = 5, 3.0  # and after a model without an optimum, whose rows were too few
 _SOLVED = 1e-11  # of a model's scale: a hundredth of what the proof accepts
-_SAMPLE = 4000  # rows from which ρ is taken
+_SAMPLED = 20  # of the near rows: those in the sample from which ρ is taken
 _ROUNDING = 1e3 * EPS  # of its terms: a residual whose sign says nothing
 _SHIFTS = SHIFT * 30.0 ** np.arange(10)  # of the diagonal: what may cover a Gram's rounding
 
@@ -59,10 +60,8 @@ def search_jointly(
 
 def _best(search: Search, points: Iterator[Point]) -> tuple[float, Point]:
     """The first point that solves a model, whose scale is 1, or else the least wrong."""
-    model, best = (
-        search.program,
-        (np.inf, Point(search.origin, np.zeros(search.program.A.shape[0]))),
-    )
+    model = search.program
+    best = np.inf, Point(search.origin, np.zeros(len(model.target)))
     width, lengths = (model.high - model.low)[~model.is_constraint].sum(), model.units.rows
     for x, u in points:
         r = model.target - model.A @ x
@@ -86,6 +85,9 @@ class Rounds:
     r : the residuals, with one line for each loss and each order.
     u : the slopes of the losses there.
     dual : the whole program's dual point, which is 0 until the last round.
+    is_kept : the orders that the model has. Those link the quantiles into runs.
+    rows, factors, scales, origin : the last model's rows and their weights, each quantile's unit
+        in it, and the fit from which it started.
     near : how many rows of each quantile lie within ρ.
     """
 
@@ -122,26 +124,29 @@ class Rounds:
         Its unknowns are the differences from the first quantile of each run, so that the orders'
         targets are exactly 0. Rounding in them could leave equal quantiles with no feasible point.
         """
-        program, orders = self.program, self.count * self.n + np.flatnonzero(self.is_kept)
+        orders = self.count * self.n + np.flatnonzero(self.is_kept)
         parts = [*map(self._sampled, range(self.count)), (orders, np.ones(len(orders)))]
-        rows, factors = map(np.concatenate, zip(*parts, strict=True))
-        folded, losses = self.u.copy(), rows[: len(rows) - len(orders)]
-        folded[losses] *= 1 - factors[: len(losses)]
+        self.rows, self.factors = map(np.concatenate, zip(*parts, strict=True))
         self.scales = self._scales([self.r.ravel()[own] for own, _ in parts[:-1]])
         self.origin = np.zeros(self.moved.shape)
         for k in np.flatnonzero(self.is_kept.any(axis=1)):
             self.origin[k + 1] = self.origin[k] + self.gaps[k] / self.scales[k]
-        A, target = self.A[rows], np.zeros(len(rows))
-        fitted = (A @ self.origin.ravel())[: len(losses)]
-        target[: len(losses)] = self.r.ravel()[losses] / self.scales[losses // self.n] + fitted
-        ranges = program.low[rows] * factors, program.high[rows] * factors, np.zeros(len(rows))
-        model = Program(Term(A, target, *ranges), -(folded.reshape(-1, self.n) @ self.A.X).ravel())
-        model.units = Units(self.lengths[rows % self.n], np.ones(self.moved.size))
-        search = Search(model, max_iter)
+        search = Search(self._model(len(self.rows) - len(orders)), max_iter)
         search.origin = self.origin.ravel()
-        search.step = self.step = JointStep(A, self.A, rows)
-        self.rows, self.factors = rows, factors
+        search.step = self.step = JointStep(search.program.A, self.A, self.rows)
         return search
+
+    def _model(self, n_losses: int) -> Program:
+        rows, factors, losses = self.rows, self.factors, self.rows[:n_losses]
+        A, target, folded = self.A[rows], np.zeros(len(rows)), self.u.copy()
+        target[:n_losses] = (A @ self.origin.ravel())[:n_losses]
+        target[:n_losses] += self.r.ravel()[losses] / self.scales[losses // self.n]
+        folded[losses] *= 1 - factors[:n_losses]
+        low, high = self.program.low[rows] * factors, self.program.high[rows] * factors
+        cost = -(folded.reshape(-1, self.n) @ self.A.X).ravel()
+        model = Program(Term(A, target, low, high, np.zeros(len(rows))), cost)
+        model.units = Units(self.lengths[rows % self.n], np.ones(len(cost)))
+        return model
 
     def advance(self, optimum: Point) -> bool:
         """Move to the model's optimum. Returns whether that is the whole program's."""
@@ -181,11 +186,11 @@ class Rounds:
 
     def _sampled(self, k: int) -> tuple[Indices, Floats]:
         """The rows that stand for one loss, and the factors on their weights."""
-        sizes, sample = np.abs(self.r[k]), spread_indices(self.n, min(self.n, _SAMPLE))
+        sizes = np.abs(self.r[k])
+        sample = spread_indices(self.n, math.ceil(self.n * _SAMPLED / self.near))
         untied = sample[sizes[sample] > self.noise[k]]
         margins = np.sort(sizes[untied] / self.lengths[untied])
-        rank = int(self.near / self.n * len(sample))
-        radius = margins[rank] if rank < len(margins) else np.inf
+        radius = margins[_SAMPLED] if len(margins) > _SAMPLED else np.inf
         least = _ANYWHERE * self.near * self.leverage
         kept = np.flatnonzero((sizes <= radius * self.reach) | (self.lots <= least))
         factors = (sizes[kept] / (radius * self.lengths[kept])) ** _DECAY

@@ -73,7 +73,7 @@ def _checked(tau: Any) -> Floats:
 
 
 def _require_plain(data: Data, options: dict[str, Any]) -> None:
-    require_dense(data.rows, Keyword("noncrossing"))
+    require_dense(data.rows, Message(Keyword("noncrossing")))
     given = [name for name in PENALTIES if options.get(name) is not None]
     for name in given + ["absorb"] * bool(data.absorbed):
         raise ValueError(Message(Keyword("noncrossing"), " is not supported with ", Keyword(name)))

@@ -44,11 +44,11 @@ def cvxpy_model(block: Block, taus: Floats) -> tuple[cp.Problem, cp.Variable]:
 def _together(title: str, parts: dict[float, Verification]) -> Verification:
     """One report, whose verdict is the worst."""
 
-    def merged(field: str) -> dict[str, Any]:
+    def merged(field: str) -> Any:
         entries = ((tau, getattr(part, field)) for tau, part in parts.items())
         return {f"{name} at {tau:g}": value for tau, own in entries for name, value in own.items()}
 
     verdict = worst(part.verdict for part in parts.values())
     notes = tuple(f"at {tau:g}, {note}" for tau, part in parts.items() for note in part.notes)
-    found = map(merged, ("solutions", "certificates", "distances"))
-    return Verification(title, verdict, *found, notes, raw_gaps=merged("raw_gaps"))
+    found = {name: merged(name) for name in ("solutions", "certificates", "distances", "raw_gaps")}
+    return Verification(title, verdict, notes=notes, **found)
