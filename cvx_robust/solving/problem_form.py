@@ -56,16 +56,17 @@ def _without_redundant(judge: Judge, step: Step) -> tuple[Primal, Groups]:
     for null in null_vectors(step, judge.program.units):
         groups.append(tuple(np.flatnonzero(null).tolist()))
         x = x - x[groups[-1][-1]] * null
-    point = checker.primal(judge.program, x) if groups else judge.best
-    return point if not groups or judge.certificate(point).optimal else judge.best, tuple(groups)
+    if groups and judge.certificate(point := checker.primal(judge.program, x)).optimal:
+        return point, tuple(groups)
+    return judge.best, tuple(groups)
 
 
 def _terms_of(problem: ConvexProblem) -> list[Term]:
-    term, weights = problem.term, problem.weights
-    if weights is not None:
-        used = np.flatnonzero(weights)
-        term = term._replace(weight=term.weight * weights)
-        term = term if len(used) == len(weights) else term.take(used)
+    term, rows = problem.term, problem.rows
+    if rows.weights is not None:
+        term = term._replace(weight=term.weight * rows.weights)
+    if rows.n_weighted < rows.n:
+        term = term.take(rows.used())
     if problem.penalty is None:
         return [term]
     picks = problem.penalty.term()

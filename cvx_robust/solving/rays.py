@@ -42,9 +42,9 @@ def sifted(program: Program, rows: Indices, owners: Indices) -> Indices:
 
 def descent(program: Program) -> Floats | None:
     """A direction in which the objective falls for ever, if one is found."""
-    for x, _ in (
-        Search(derived.steepest_descent(program)).all_points() if program.cost.any() else ()
-    ):
+    if not program.cost.any():  # no term is ever negative
+        return None
+    for x, _ in Search(derived.steepest_descent(program)).all_points():
         for ray in derived.cleaned(x, program.units.columns):
             if checker.is_descent(program, ray):
                 return ray
