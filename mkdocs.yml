@@ -38,35 +38,39 @@ validation:
   anchors: warn
 
 nav:
-  - Start:
+  - Getting started:
       - Overview: index.md
       - Choosing a method: choosing.md
       - Coming from other tools: coming-from.md
-      - Command line: command-line.md
-  - Fitting:
+  - How-to:
       - Frames and files: data.md
-      - M, GM, S and MM: estimators.md
       - Inference: inference.md
       - Plots: plots.md
+      - Model selection: selection.md
       - Wide lassos: lasso.md
       - Many quantiles: quantiles.md
       - Panels: panels.md
-      - Model selection: selection.md
       - Nonlinear models: nonlinear.md
       - Trends and baselines: trends.md
-      - scikit-learn: scikit-learn.md
-      - Dask: dask.md
-  - Optimisation:
-      - Formulations: formulations.md
       - Certificates and verdicts: certificates.md
       - Constraints and paths: modelling.md
       - Your own CVXPY models: models.md
-  - Studies:
+      - scikit-learn: scikit-learn.md
+      - Dask: dask.md
       - Monte Carlo and bounds: monte-carlo.md
-      - Schuster: schuster.md
-      - Genov and Atanasov: genov-atanasov.md
+  - Background:
+      - Robust regression: concepts.md
+      - How the fast side works: fast-side.md
+      - How the exact side works: exact-side.md
+      - How the certificate works: duality.md
+      - Schuster's paper: schuster.md
+      - Genov and Atanasov's paper: genov-atanasov.md
   - Reference:
+      - Formulations: formulations.md
+      - M, GM, S and MM: estimators.md
+      - Command line: command-line.md
       - API: api.md
-      - Speed: speed.md
       - Limits: limits.md
+      - Speed: speed.md
+      - Benchmarks: benchmarks.md
       - Architecture: architecture.md
