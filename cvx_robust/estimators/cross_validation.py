@@ -9,12 +9,13 @@ Huber's threshold follows the scale of the folds' residuals on the way, and l1 f
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cvx_robust.data.messages import Keyword, Message
-from cvx_robust.data.rows import Rows
 from cvx_robust.data.validation import seed_from, whole_number
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.fit import Fit
@@ -36,6 +37,7 @@ _CLIP = 3.0  # robust scales, beyond which a held-out residual counts no more
 _FASTEST_FALL = 0.8  # of the scale and of l1, from each value to the next
 _LEAST_SHARE = 0.4  # of the held-out scale: a fit through most of its rows has none of its own
 _LEAST_SCALE = 1e-8  # of the first: where an exact fit stops it
+_SCORE = attrgetter("score")
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,13 +98,16 @@ def cross_validated(data: Data, kind: Any, options: dict[str, Any], cov: str) ->
     folds = _folds(data, count, options.pop("rng", None))
     spreads = column_spreads(rows.X[rows.used()])[int(data.intercept) :]
     method = kind.with_options(options | {"l1": spreads})
-    curve, converged = _search(data, method, folds)
-    values, scores, n_nonzero, noise = curve.T
+    with one_thread(), ThreadPoolExecutor(os.cpu_count()) as pool:
+        search = _Search(data, method, folds, pool)
+        is_complete = search.run()
+    values, scores, n_nonzero, noise = np.transpose(search.curve)
     best = int(np.argmin(scores))
     choice = CrossValidation(values, scores, n_nonzero, best, spreads, folds)
-    fit = Fit.of(data, replace(method.at_scale(float(noise[best])), l1=choice.l1), cov)
-    fit.estimates.converged &= converged
-    fit.cv, fit.converged = choice, fit.converged and converged
+    method = method.at_scale(float(noise[best])) if search.follows_scale else method
+    fit = Fit.of(data, replace(method, l1=choice.l1), cov)
+    fit.estimates.converged &= is_complete
+    fit.cv, fit.converged = choice, fit.converged and is_complete
     return fit
 
 
@@ -118,72 +123,82 @@ def _folds(data: Data, count: int, rng: Any) -> Indices:
     return folds[units]
 
 
-def _search(data: Data, method: Penalised, folds: Indices) -> tuple[Floats, bool]:
-    """A row of l1, score, slopes and scale for each value; and whether it shows the minimum."""
-    first = scale = _robust_scale(data.rows, data.rows.y) or 1.0
-    problem = method.at_scale(scale).posed(data)
-    follows_scale = bool(problem.term.softness) and method.at_scale(scale) is not method
-    l1 = least_zeroing_factor(problem) or 1.0
-    curve: list[tuple[float, ...]] = []
-    with one_thread(), ThreadPoolExecutor(os.cpu_count()) as pool:
-        training = _Training(problem, folds, method.max_iter, pool)
-        while len(curve) < _MOST and not _has_turned([score for _, score, *_ in curve]):
-            r, own_scale, count = training.held_out(l1, scale / first)
-            if curve and not training.converged:  # as when it begins to follow values like 1e30
-                return np.array(curve), curve[-1][1] > min(score for _, score, *_ in curve)
-            error = max(_robust_scale(problem.rows, r), _LEAST_SCALE * first)
-            curve.append((l1, _score(problem, r, error), max(count - data.intercept, 0), scale))
-            found = max(own_scale, _LEAST_SHARE * error) if follows_scale else scale
-            fall = min(max(found / scale, _FASTEST_FALL), 1.0)
-            scale, l1 = fall * scale, l1 * max(_RATIO * fall, _FASTEST_FALL)
-    return np.array(curve), training.converged
+class _Trial(NamedTuple):
+    """One value of l1, its score and mean support, and the scale at which it was fitted."""
+
+    l1: float
+    score: float
+    n_nonzero: float
+    scale: float
 
 
-class _Training:
-    """A problem for each fold, in which that fold has no weight."""
+class _Search:
+    """A problem for each fold, in which that fold has no weight, and their way down the grid."""
 
     def __init__(
-        self, problem: ConvexProblem, folds: Indices, max_iter: int | None, pool: ThreadPoolExecutor
+        self, data: Data, method: Penalised, folds: Indices, pool: ThreadPoolExecutor
     ) -> None:
-        self.problem, self.folds, self.pool, self.converged = problem, folds, pool, True
-        self.rows = [problem.rows.reweighted(folds != k) for k in range(folds.max() + 1)]
-        self.solvers = [Continuation(max_iter) for _ in self.rows]
+        self.rows = rows = data.rows
+        self.folds, self.pool, self.intercept = folds, pool, data.intercept
+        # Rows that tie on the median response would make every scale collapse.
+        self.untied = rows.whole().row_weights() * (rows.y != rows.quantile(rows.y, 0.5))
+        self.first_scale = self._robust_scale(rows.y) or 1.0
+        scaled = method.at_scale(self.first_scale)
+        self.problem = scaled.posed(data)
+        self.follows_scale = scaled is not method and bool(self.problem.term.softness)
+        self.training = [self.problem.rows.reweighted(folds != k) for k in range(folds.max() + 1)]
+        self.solvers = [Continuation(method.max_iter, is_long=True) for _ in self.training]
+        self.curve: list[_Trial] = []
 
-    def held_out(self, l1: float, shrunk: float) -> tuple[Floats, float, float]:
-        """Each row's residual from the fit without its fold; those fits' mean scale and support."""
-        whole, held_out = self.problem.with_scale(shrunk), np.empty(len(self.folds))
+    def run(self) -> bool:
+        """Fill `curve`. Returns whether it shows the minimum."""
+        l1, scale = least_zeroing_factor(self.problem) or 1.0, self.first_scale
+        converged, held_out = True, np.empty(len(self.folds))
+        while converged and len(self.curve) < _MOST and not self._has_turned():
+            whole = self.problem.with_scale(scale / self.first_scale)
+            solve = partial(self._solve, whole, l1, held_out)
+            solved, own_scale, count = np.mean([*self.pool.map(solve, range(len(self.solvers)))], 0)
+            converged = bool(solved == 1)
+            if self.curve and not converged:  # as when it begins to follow values like 1e30
+                return self.curve[-1] is not min(self.curve, key=_SCORE)
+            error = max(self._robust_scale(held_out), _LEAST_SCALE * self.first_scale)
+            slopes = max(count - self.intercept, 0.0)
+            self.curve.append(_Trial(l1, self._score(held_out, error), slopes, scale))
+            wanted = max(own_scale, _LEAST_SHARE * error) if self.follows_scale else scale
+            fall = min(max(wanted / scale, _FASTEST_FALL), 1.0)
+            scale, l1 = fall * scale, l1 * max(_RATIO * fall, _FASTEST_FALL)
+        return converged
 
-        def solved(k: int) -> tuple[Any, ...]:
-            rows = self.rows[k]
-            share = rows.total_weight / whole.rows.total_weight  # the loss is a sum
-            answer = self.solvers[k].solve(whole.with_rows(rows).with_l1(l1 * share))
-            r = rows.residuals(answer.coef)
-            np.copyto(held_out, r, where=self.folds == k)
-            scale = scales.residual_scale(rows, r, 0)
-            return answer.converged, scale, np.count_nonzero(answer.coef)
+    def _solve(self, whole: ConvexProblem, l1: float, held_out: Floats, k: int) -> tuple[Any, ...]:
+        """Write fold k's residuals. Returns whether its fit converged, its scale and support."""
+        rows = self.training[k]
+        share = rows.total_weight / whole.rows.total_weight  # the loss is a sum
+        answer = self.solvers[k].solve(whole.with_rows(rows).with_l1(l1 * share))
+        r = rows.residuals(answer.coef)
+        np.copyto(held_out, r, where=self.folds == k)
+        return answer.converged, scales.residual_scale(rows, r, 0), np.count_nonzero(answer.coef)
 
-        converged, scale, count = np.mean([*self.pool.map(solved, range(len(self.rows)))], axis=0)
-        self.converged &= bool(converged == 1)
-        return held_out, scale, count
+    def _has_turned(self) -> bool:
+        """Whether the score is hopeless, or has stopped falling although more columns entered."""
+        curve, rows = self.curve, self.problem.rows
+        if curve and curve[-1].score > _HOPELESS * curve[0].score:
+            return True
+        if len(curve) < _FEWEST:
+            return False
+        best, earlier = min(curve, key=_SCORE), min(curve[:-_PATIENCE], key=_SCORE)
+        enough = min(best.n_nonzero + _PATIENCE, (rows.p - self.intercept) / 2, rows.n_weighted / 4)
+        return best.score >= (1 - _GAIN) * earlier.score and curve[-1].n_nonzero >= enough
 
+    def _robust_scale(self, r: Floats) -> float:
+        """The bisquare M-scale about the median."""
+        rule = scales.Scale(scales.BISQUARE, scales.BISQUARE_C, self.untied.sum() / 2)
+        apart = r - self.rows.quantile(r, 0.5)
+        return scales.estimate(rule, apart, self.untied) if self.untied.any() else 0.0
 
-def _has_turned(scores: list[float]) -> bool:
-    if scores and scores[-1] > _HOPELESS * scores[0]:
-        return True
-    return len(scores) >= _FEWEST and min(scores) >= (1 - _GAIN) * min(scores[:-_PATIENCE])
-
-
-def _robust_scale(rows: Rows, r: Floats) -> float:
-    """The bisquare M-scale about the median, without the ties that would make it 0."""
-    apart = r - rows.quantile(r, 0.5)
-    weights = rows.whole().row_weights() * (apart != 0)
-    rule = scales.Scale(scales.BISQUARE, scales.BISQUARE_C, weights.sum() / 2)
-    return scales.estimate(rule, apart, weights) if weights.any() else 0.0
-
-
-def _score(problem: ConvexProblem, r: Floats, scale: float) -> float:
-    limit = _CLIP * scale + 2 * abs(problem.rows.quantile(r, 0.5))  # a quantile lies off centre
-    r, weights = r.clip(-limit, limit), problem.rows.weights
-    if problem.term.softness:
-        return float(np.sqrt(np.average(r**2, weights=weights)))
-    return float(np.average(problem.loss(r), weights=weights))
+    def _score(self, r: Floats, scale: float) -> float:
+        problem = self.problem
+        limit = _CLIP * scale + 2 * abs(problem.rows.quantile(r, 0.5))  # a quantile lies off centre
+        r = r.clip(-limit, limit)
+        if problem.term.softness:
+            return float(np.sqrt(np.average(r**2, weights=problem.weights)))
+        return float(np.average(problem.loss(r), weights=problem.weights))

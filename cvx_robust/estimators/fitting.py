@@ -236,7 +236,8 @@ def _checked_method(method: str, options: dict[str, Any], cov: str, given: Weigh
     if unknown := [name for name in options if name in PENALTIES and name not in valid]:
         others = Message(Keyword("method", "="), "'m', 'lad', 'quantile', 'bpdn' or 'ols'")
         raise ValueError(Message(f"unknown option {unknown[0]!r} for {owner}: use ", others))
-    valid += ("n_folds", "rng") if _asks_for_cv(options) else ()
+    if _asks_for_cv(options):
+        valid = tuple(dict.fromkeys([*valid, "n_folds", "rng"]))
     return checked_call(options, valid, owner, cov, given)
 
 

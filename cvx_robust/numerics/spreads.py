@@ -5,13 +5,14 @@ import numpy as np
 from cvx_robust.numerics.arrays import Floats, Matrix, dense, is_sparse
 from cvx_robust.numerics.order import spread_indices
 
-_REACH = 4.5  # median absolute deviations, which are 3 standard deviations of normal data
+# A narrower limit would shorten the tail of a skewed column, and so let it off its penalty.
+_SHARE, _REACH = 0.95, 6.0  # this quantile of the deviations, times this
 _SAMPLE = 201  # rows that place the limits
 _BLOCK_ENTRIES = 1 << 20
 
 
 def column_spreads(X: Matrix) -> Floats:
-    """Standard deviations after winsorising, which leaves a dummy or a sparse column as it is.
+    """Standard deviations with wild entries clipped. A column that is mostly one value has none.
 
     A constant column gets its size, and a column of zeros 1.
     """
@@ -25,8 +26,8 @@ def column_spreads(X: Matrix) -> Floats:
         values = dense(X[:, block])
         centres = np.median(values[sample], axis=0)
         values = values - centres
-        limits = _REACH * np.median(np.abs(values[sample]), axis=0)
-        limits[limits == 0] = np.inf
+        typical, high = np.quantile(np.abs(values[sample]), [0.5, _SHARE], axis=0)
+        limits = np.where(typical > 0, _REACH * high, np.inf)
         found = values.clip(-limits, limits).std(axis=0)
         spreads[block] = np.where(found > 0, found, np.abs(centres))
     return np.where(spreads > 0, spreads, 1.0)

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from matplotlib.ticker import LogFormatter
 
 from cvx_robust.data.validation import one_of
 from cvx_robust.plots.style import GREY, axes_or_new, line_style, plain
@@ -37,6 +38,8 @@ def plot_path(path: "Path", ax: Any = None, kind: str | None = None) -> Any:
     ax.set_xlabel(path.parameter)
     if path.parameter in ("lam", "threshold", "l1") and path.values[0] > 0:
         ax.set_xscale("log")
+        ax.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.4)))
+        ax.xaxis.set_major_formatter("{x:g}")
     elif path.parameter == "k":
         ax.locator_params(axis="x", integer=True)
     if path.criterion is not None:

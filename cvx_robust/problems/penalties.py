@@ -131,6 +131,11 @@ def checked_penalty(n_coef: int, l1: Any, l2: Any, bounds: Any) -> Penalty | Non
         return None
     strengths = []
     for name, given in (("l1", l1), ("l2", l2)):
+        if isinstance(given, str):
+            rule = (
+                f" must be a number or one for each column, not {given!r}: only fit takes l1='cv'"
+            )
+            raise ValueError(Message(Keyword(name), rule))
         strength = per_coefficient(0.0 if given is None else given, name, n_coef)
         if given is not None and not 0 <= strength.min() <= strength.max() < np.inf:
             raise ValueError(

@@ -12,16 +12,19 @@ if TYPE_CHECKING:
 
 
 class Continuation:
-    """The problems may differ in the loss's parameter, and in the size of a penalty."""
+    """The problems may differ in the loss's parameter, and in the size of a penalty.
 
-    def __init__(self, max_iter: int | None = None) -> None:
-        self.max_iter = max_iter
+    A run that `is_long` repays a working set on taller designs than one solve does.
+    """
+
+    def __init__(self, max_iter: int | None = None, is_long: bool = False) -> None:
+        self.max_iter, self.is_long = max_iter, is_long
         self.coef: Floats | None = None
         self.working_set: WorkingSet | None = None
 
     def solve(self, problem: ConvexProblem) -> Answer:
         """The fast side's answer."""
-        if self.working_set is None and suits_working_set(problem):
+        if self.working_set is None and suits_working_set(problem, self.is_long):
             from cvx_robust.irls.wide.working_set import WorkingSet
 
             self.working_set = WorkingSet(problem, self.coef)

@@ -28,6 +28,7 @@ FAST_OPTIONS = ("max_iter", "start", "time_limit")
 MOST_WHITENED = 2000  # columns, up to which all are whitened if a working set fails
 
 _FEWEST_WIDE = 40
+_QUICKLY_WHITENED = 20_000  # entries of X
 _FEW_COLUMNS = 200  # up to which Newton's method on a dense factor suits a sparse design too
 
 
@@ -54,13 +55,15 @@ def is_large_and_sparse(rows: Rows) -> bool:
     return rows.p > _FEW_COLUMNS and is_sparse(rows.X)
 
 
-def suits_working_set(problem: Problem) -> bool:
+def suits_working_set(problem: Problem, is_repeated: bool = False) -> bool:
     """Whether passes over X are likely to cost less than factorising all of its columns."""
     penalty, n, p = problem.penalty, problem.rows.n_weighted, problem.rows.p
-    if p < _FEWEST_WIDE or type(penalty) is not Penalty or problem.side or problem.rows.is_dask:
+    if type(penalty) is not Penalty or problem.side or problem.rows.is_dask:
         return False
-    is_wide = np.count_nonzero(penalty.l1) ** 2 > 2 * n or p > n
-    return is_wide and penalty.n_free() <= _FEW_COLUMNS
+    assert isinstance(problem, ConvexProblem)
+    is_wide = p >= _FEWEST_WIDE and (np.count_nonzero(penalty.l1) ** 2 > 2 * n or p > n)
+    spares_whitening = is_repeated and problem.term.softness > 0 and n * p > _QUICKLY_WHITENED
+    return (is_wide or spares_whitening) and penalty.n_free() <= _FEW_COLUMNS
 
 
 def has_columns_to_spare(problem: Problem) -> bool:
@@ -101,7 +104,7 @@ def solve_fast(
     **limits: Any,
 ) -> Answer:
     """The optimum. A program takes a `time_limit`, and the other methods a `start`."""
-    if suits_working_set(problem) and not limits:
+    if working_set or (suits_working_set(problem) and not limits):
         from cvx_robust.solving.wide import WorkingSet, solve_wide
 
         answer = solve_wide(problem, working_set or WorkingSet(problem, start), max_iter)

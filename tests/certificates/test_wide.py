@@ -48,6 +48,14 @@ def test_the_optimum_without_a_column_is_not_proved_by_its_own_dual(answer, opti
     assert proof.lower_bound <= optimum
 
 
+def test_a_feasible_dual_point_proves_no_other_coefficients(answer):
+    # It fits as well as the optimum, so all of its excess is in the penalty.
+    coef = answer.coef.copy()
+    coef[:51] += 1e-3 * np.linalg.svd(X[:, :51])[2][-1]
+    proof = certify_wide(PROBLEM, coef, answer._replace(coef=coef), None)
+    assert proof.gap == pytest.approx(PROBLEM.objective(coef) - PROBLEM.objective(answer.coef))
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_no_hint_lifts_the_bound_above_the_optimum(answer, optimum, seed):
     rng = np.random.default_rng(seed)

@@ -24,13 +24,13 @@ def test_with_outliers_it_predicts_nearly_as_well_as_lassocv_without(method):
 def test_a_score_is_the_clipped_loss_of_separate_fits_without_each_fold():
     rng = np.random.default_rng(0)
     y = X @ TRUTH + rng.uniform(-1, 1, 100)
-    cv = cr.fit(X[:99], y[:99], "lad", l1="cv", n_folds=9, rng=5).cv
+    cv = cr.fit(X[:99], y[:99], "lad", l1="cv", n_folds=3, rng=5).cv
     errors = []
-    for fold in range(9):
+    for fold in range(3):
         inside, outside = (np.flatnonzero(test) for test in (cv.folds != fold, cv.folds == fold))
-        part = cr.fit(X[inside], y[inside], "bpdn", lam=1e-7, l1=1e-7 * cv.l1 * 88 / 99)
+        part = cr.fit(X[inside], y[inside], "bpdn", lam=1e-7, l1=1e-7 * cv.l1 * 2 / 3)
         errors += [*np.abs(part.predict(X[outside]) - y[outside])]
-    assert np.bincount(cv.folds).tolist() == [11] * 9
+    assert np.bincount(cv.folds).tolist() == [33] * 3
     assert cv.scores[cv.best_index] == cv.scores.min() == pytest.approx(np.mean(errors), rel=0.01)
 
 
@@ -85,6 +85,32 @@ def test_an_upper_quantile_is_scored_by_its_own_loss():
     assert cr.fit(design, y, "quantile", tau=0.9, l1="cv").coef[1] > 1.8  # of 2.56
 
 
+@pytest.mark.parametrize("kind", ["skewed", "on and off"])
+def test_irrelevant_columns_with_long_tails_hide_no_signal(kind):
+    rng = np.random.default_rng(0)
+    design = rng.normal(size=(1150, 200))
+    if kind == "skewed":
+        design[:, 3:] = np.exp(1.5 * design[:, 3:])
+    else:
+        design[:, 3] += 1e4 * (rng.random(1150) < 0.03)
+    y = design[:, :3] @ [3, -2, 2] + rng.normal(size=1150)
+    fit = cr.fit(design[:150], y[:150], "m", l1="cv")
+    assert np.std(fit.predict(design[150:]) - y[150:]) < 1.4
+
+
+@pytest.mark.parametrize("method", ["ols", "m"])
+def test_responses_that_are_mostly_zero_keep_their_slopes(method):
+    design, latent, truth = correlated(400, 60, k=3, share=0.0)
+    fit = cr.fit(design, np.maximum(latent - np.quantile(latent, 0.75), 0), method, l1="cv")
+    assert (np.sign(fit.coef[1:]) == np.sign(truth))[truth != 0].all()
+
+
+def test_the_l1_loss_of_m_is_lad_with_its_own_scale():
+    fit = cr.fit(X, Y, "m", loss="l1", l1="cv")
+    np.testing.assert_allclose(fit.coef, cr.fit(X, Y, "lad", l1="cv").coef, atol=1e-9)
+    assert fit.scale < 1.5
+
+
 def test_sparse_and_dense_designs_agree():
     thin = X * (np.abs(X) > 1)
     thin[:, 0], thin[:, 1] = 0.0, X[:, 1] + 9
@@ -96,7 +122,7 @@ def test_spreads_resist_wild_entries_and_take_dummies_as_they_are():
     column = np.random.default_rng(0).normal(size=4000)
     wild, dummy = np.where(np.arange(4000) < 40, 1e9, column), np.arange(4000) < 400
     spreads = column_spreads(np.c_[3 * column, wild, dummy, np.full(4000, 0.1), 0 * column])
-    np.testing.assert_allclose(spreads, [3, 1, 0.3, 0.1, 1], rtol=0.06)
+    np.testing.assert_allclose(spreads, [3, 1.56, 0.3, 0.1, 1], rtol=0.06)
 
 
 @pytest.mark.parametrize(("regressor", "method"), [(MRegressor, "m"), (LADRegressor, "lad")])
@@ -117,12 +143,12 @@ def test_a_search_that_was_cut_short_has_not_converged():
     ("call", "message"),
     [
         (lambda: cr.fit(X, Y, l1="cv"), "use method='m'"),
-        (lambda: cr.fit(X, Y, "m", l1="auto"), "l1 must be a number.*'cv'"),
+        (lambda: cr.fit(X, Y, "m", l1="auto"), "l1 must be a number.*not 'auto'"),
         (lambda: cr.fit(X, Y, "m", l1="cv", loss="tukey"), "need the loss 'huber'"),
         (lambda: cr.fit(X, Y, "m", l1="cv", n_folds=1), "n_folds must be"),
         (lambda: cr.fit(X, Y, "lad", l1=1.0, n_folds=3), "unknown option 'n_folds'"),
         (lambda: cr.fit(X[:4], Y[:4], "m", l1="cv"), "too few rows: 4 for 5 folds"),
-        (lambda: cr.fit_many(X, np.c_[Y, Y], "m", l1="cv"), "for a single fit"),
+        (lambda: cr.fit_many(X, np.c_[Y, Y], "m", l1="cv"), "only fit takes"),
     ],
 )
 def test_errors(call, message):

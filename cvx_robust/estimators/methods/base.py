@@ -174,13 +174,11 @@ class Penalised(Method):
         if all(getattr(self, name) is None for name in PENALTIES):
             return {}
 
-        if isinstance(self.l1, str):
-            rule = " must be a number, one for each slope, or 'cv' for a single fit"
-            raise ValueError(Message(Keyword("l1"), f"{rule}, not {self.l1!r}"))
-
         def padded(values: Any, free: float) -> Any:
             columns = data.rows.p - 1
-            if values is None or not data.intercept or np.shape(values) not in ((), (columns,)):
+            if isinstance(values, str | None) or not data.intercept:
+                return values
+            if np.shape(values) not in ((), (columns,)):
                 return values
             return [free, *np.broadcast_to(values, columns).tolist()]
 

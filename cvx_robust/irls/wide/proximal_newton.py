@@ -58,7 +58,7 @@ def minimise(problem: Restricted, b: Floats, u: Floats, most: int) -> tuple[Floa
         rows[R] -= width * before
         if steps == most or (taken < limit and width * np.abs(u - before).max() <= floor):
             break
-        if stage == 0 == width:  # the loss is nearly a kink
+        if not (stage or width):  # the first steps did not suffice, so the loss is nearly a kink
             width = problem.typical / (high - low)
         width = max(_NARROWING * width, floor / (high - low)) * (width > softness)
     return u, steps
@@ -92,12 +92,15 @@ def _descend(problem: Restricted, loss: DualRange, rows: Floats, b: Floats, most
             return steps
         if not _coordinate_descent(A, table, rows, b, move, curvature):
             improve_on_support(problem, rows[CURVATURE], rows[MODEL], b, move)
-        length = _advance(A, table, rows, loss, b, move)
-        factor = (
-            min(damping, 0.05) if length == 1 else 1.0 if length > 0.3 else max(3.0, damping**-0.5)
-        )
-        damping = clip(factor * damping, _LEAST_DAMPING, 1.0)
+        damping = _next_damping(damping, _advance(A, table, rows, loss, b, move))
     return most
+
+
+def _next_damping(damping: float, length: float) -> float:
+    """Less after a whole step, so that the last ones converge quadratically; more after a short."""
+    if length == 1:
+        return max(damping * min(damping, 0.05), _LEAST_DAMPING)
+    return damping if length > 0.3 else min(max(3 * damping, damping**0.5), 1.0)
 
 
 @kernel
