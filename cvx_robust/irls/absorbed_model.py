@@ -30,6 +30,7 @@ _OLDEST, _STALE = 8, 1.5  # a factorisation serves so many steps, unless a weigh
 _UNSEEN = 1e-7  # scales: the most by which the rounding of a few huge effects may stir the others
 _SETTLED = 1e-4  # of the loss's constant: a Newton step whose square is negligible
 _LONGEST = 0.2  # of that constant: a longer first step could leave for another local optimum
+_MOST_STEPS = 60  # for one level, which cover a billion thresholds
 _TRIED = 12  # rows of a level from which other effects are sought
 _FILL = 1e10  # thresholds: an effect that went so far would lose its digits
 _TIE = 1e-9  # of a level's weight: costs that differ by less are equal
@@ -148,19 +149,21 @@ def _descend(
     kind: int, constants: Constants, rows: Level, first: int, end: int, shift: float, width: float
 ) -> float:
     """The nearest optimum from `shift`, by Newton's steps within a bracket."""
-    unit = width / rows[2][first] if len(rows[2]) else width
-    low, high, longest = -np.inf, np.inf, _LONGEST * unit
-    for _ in range(60):
+    m = rows[2][first] if len(rows[2]) else 1.0
+    low, high, longest = -np.inf, np.inf, _LONGEST * width / m
+    for _ in range(_MOST_STEPS):
         _, pull, weight, curvature = _sums(kind, constants, rows, first, end, shift, width)
-        if not abs(pull) > 16 * EPS * weight * unit:
+        if not abs(pull) > 16 * EPS * width * (weight / m + rows[1][first] * m):
             break
-        plain = abs(pull) / weight
+        plain, before = abs(pull) / weight, shift
         length = min(abs(pull) / curvature if curvature > 0 else np.inf, max(longest, plain))
         low, high = (shift, high) if pull > 0 else (low, shift)
         shift += length if pull > 0 else -length
-        if length < _SETTLED * unit or high - low < _SETTLED**2 * unit:
+        if shift != before and not low < shift < high:
+            shift = (low + high) / 2
+        if abs(shift - before) * m < _SETTLED * width:
             break
-        shift, longest = shift if low < shift < high else (low + high) / 2, 1.5 * longest
+        longest *= 1.5
     return shift
 
 

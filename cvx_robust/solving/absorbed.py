@@ -7,7 +7,7 @@ in long groups only the rows near each group's quantile. Either way the checker 
 
 import math
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +27,8 @@ _RIDGE = 1e-12  # of the weights, for a level whose rows are all at an end of th
 _CORRECTIONS = 5
 _TALL = 20_000, 4, 300  # rows from which screening pays: in all, in a group, and for each other
 _SCREENS = 5
-_PROFILE_STEPS = 15
+_PROFILE_STEPS, _REWEIGHT = 20, 5  # at most, and with the same weights
+_CAUTION = 3.0  # times the residuals' root mean square: the distance that a run expects
 
 
 class Solved(NamedTuple):
@@ -56,28 +57,30 @@ class AbsorbedProblem:
     def solve(self, start: Floats, usual: Floats, max_iter: int | None = None) -> Solved:
         """From a rough fit, or for a smooth loss from what should be its optimum."""
         self.n_iter, self.max_iter = 0, sys.maxsize if max_iter is None else max_iter
-        best, least, self.usual = start, math.inf, usual
-        for point in self._points(start):
+        self.best, self.usual, least = start, usual, None
+        for point in self._points():
             judge = Judge(self.program, point)
             if judge.certificate(judge.best).optimal:
                 return Solved(point.x, True, self.n_iter)
+            least = checker.primal(self.program, self.best).objective if least is None else least
             if judge.best.objective <= least:
-                best, least = point.x, judge.best.objective
+                self.best, least = point.x, judge.best.objective
             del judge, point
-        return Solved(best, False, self.n_iter)
+        return Solved(self.best, False, self.n_iter)
 
-    def _points(self, x: Floats) -> Iterator[Point]:
+    def _points(self) -> Iterator[Point]:
+        """Each run starts from the best point so far."""
         if self.softness:
-            yield Point(
-                self._at_ends(x), self._balanced(self.program.rows.slope(self._residuals(x)))
-            )
+            slopes = self._balanced(self.program.rows.slope(self._residuals(self.best)))
+            yield Point(self._at_ends(self.best), slopes)
+            del slopes
         elif self._is_tall():
-            x, margin = self._profiled(x)
+            self.best, margin = self._profiled(self.best)
             for _ in range(_SCREENS):
-                x = yield from self._moves(x, _REACHES[0], self._near(x, margin))
-                margin *= 4
+                yield from self._moves(_REACHES[0], self._near(self.best, margin))
+                margin *= 3
         for reach in _REACHES:
-            x = yield from self._moves(x, reach, None)
+            yield from self._moves(reach, None)
 
     def _residuals(self, x: Floats) -> Floats:
         return self.A.exact_residuals(self.y, x)
@@ -95,35 +98,35 @@ class AbsorbedProblem:
             u -= room * step.descent(np.zeros(len(u)), -imbalance)[1]
         return u
 
-    def _moves(self, x: Floats, reach: float, kept: Mask | None) -> Generator[Point, None, Floats]:
-        """Offer optima for the `kept` rows, until another row strays. Returns the last."""
+    def _moves(self, reach: float, kept: Mask | None) -> Iterator[Point]:
+        """Offer optima for the `kept` rows, until a row strays from the side that was assumed."""
         if self.n_iter >= self.max_iter:
-            return x
-        program, r = self.program, self._residuals(x)
+            return
+        program, start, before, r = self.program, self.best, self.n_iter, self._residuals(self.best)
         rows = np.arange(len(r)) if kept is None else np.flatnonzero(kept)
         reach *= max(typical(np.abs(r)), self.threshold)
-        u = np.where(r > 0, program.high, program.low)
+        is_above, is_assumed = r > 0, (np.abs(r) > reach) | (False if kept is None else ~kept)
+        u, r = np.where(is_above, program.high, program.low), r[rows].clip(-reach, reach)
         u[rows] = 0.0
-        ranges = (field[rows] for field in program.rows[2:5])
-        term = Term(self.A if kept is None else self.A[rows], r[rows].clip(-reach, reach), *ranges)
+        A = self.A if kept is None else self.A[rows]
+        term = Term(A, r, *(field[rows] for field in program.rows[2:5]))
         part = Program(term, -self.A.exact_imbalance(u, program.cost)).in_units_of(program, rows)
-        search, start, before = Search(part, self.max_iter - self.n_iter), x, self.n_iter
-        search.step = step = AbsorbedStep(term.A)
-        is_assumed = np.abs(r) > reach
-        is_assumed, is_above = is_assumed if kept is None else is_assumed | ~kept, r > 0
-        del r
-        for move, own in search.first_points() if reach < np.inf else search.all_points():
+        search = Search(part, self.max_iter - before)
+        search.step = step = AbsorbedStep(A)
+        # From too near the ends of their ranges, rows with large residuals allow only tiny steps.
+        distance = _CAUTION * math.sqrt(r @ r / len(r))
+        for move, own in search.first_points(distance) if reach < np.inf else search.all_points():
             self.n_iter, u[rows] = before + search.n_iter, own
             if not np.isfinite(move).all():
                 continue
-            x = self._at_ends(start + move)
-            yield Point(x, u)
-            has_crossed = (self._residuals(start + move) > 0) != is_above
+            if not self.softness:  # rounding can send an effect far along its interval of optima
+                move = np.append(move[: A.first_group], np.zeros(len(move) - A.first_group))
+            yield Point(x := self._at_ends(start + move), u)
+            has_crossed = (self._residuals(x) > 0) != is_above
             if (is_assumed & has_crossed).any() or np.abs(move).max() > 0.9 * reach:
                 break
         if step.has_stalled:  # and another run would too
             self.max_iter = 0
-        return x
 
     def _at_ends(self, x: Floats) -> Floats:
         """Where a group's effect has an interval of optima, take the end nearer to the usual one.
@@ -147,46 +150,49 @@ class AbsorbedProblem:
         """A better start, and by how much its fitted values may be off.
 
         With each group's effect at its quantile, the objective is nearly quadratic in the other
-        unknowns. Its curvature is taken as a multiple of that of least squares.
+        unknowns. A row's curvature is taken as a multiple of one over the size of its residual.
         """
-        A, program, step, m = self.A, self.program, AbsorbedStep(self.A), self.A.first_group
-        widths = program.high - program.low
-        step.factorise(widths, np.full(A.shape[1], _RIDGE * widths.mean()))
-        x, last, length, total = x.copy(), None, 0.0, widths.sum()
-        for _ in range(_PROFILE_STEPS):
-            u, scale = self._profile_slopes(x)
+        A, step, m = self.A, AbsorbedStep(self.A), self.A.first_group
+        x, length = x.copy(), 2.0
+        for count in range(_PROFILE_STEPS):
+            if count % _REWEIGHT == 0:
+                weights = np.abs(self._residuals(x))
+                scale, last = typical(weights) or 1.0, None
+                np.divide(self.program.high - self.program.low, weights + scale, out=weights)
+                step.factorise(weights, np.full(A.shape[1], _RIDGE * weights.mean()))
+            u = self._profile_slopes(x)
             pull, dx = A.moments(u)[:m], step.descent(u)[0][:m]
             del u
-            if last is None:
-                length = 3 * scale
-            else:  # the secant rule
+            if last is not None:  # the secant rule
                 length /= float(np.clip(1 - (pull @ last[0]) / last[1], 0.3, 3.0))
             x[:m] += length * dx
             last, error = (dx, pull @ dx), scale * math.sqrt(m / A.shape[0])
-            if (moved := length * math.sqrt(abs(last[1]) / total)) <= error / 4:
+            if (moved := length * math.sqrt(abs(last[1]) / weights.sum())) <= error / 4:
                 break
         return x, 3 * (error + moved)
 
-    def _profile_slopes(self, x: Floats) -> tuple[Floats, float]:
-        """Put each group's effect at its quantile. Returns u, and the size of a residual.
-
-        The rows on the quantile make their group's sum of u zero.
-        """
+    def _profile_slopes(self, x: Floats) -> Floats:
+        """Put each group's effect at its quantile, whose rows make the group's sum of u zero."""
         A, r = self.A, self._residuals(x)
         moves = nearer(A.quantiles(r, self.weights, self.tau), 0.0)
         x[A.first_group :] += moves
         r = A.multiplied(r, -1)
         r -= A.of_groups(moves)
-        is_on, scale = r == 0, typical(A.multiplied(np.abs(r)))
-        u = np.where(r > 0, self.program.high, self.program.low)
+        is_on, u = r == 0, np.where(r > 0, self.program.high, self.program.low)
         del r
         sums, counts = (np.add.reduceat(A.multiplied(each), A.starts[:-1]) for each in (u, is_on))
-        return np.subtract(u, A.of_groups(sums / counts), out=u, where=is_on), scale
+        return np.subtract(u, A.of_groups(sums / counts), out=u, where=is_on)
 
     def _near(self, x: Floats, margin: float) -> Mask:
-        """Put each group's effect at its quantile, and find the rows within `margin` of that."""
+        """Put each group's effect at its quantile, and find the rows within `margin` of that.
+
+        It is wider for a row of high leverage, whose fitted value is less sure.
+        """
         A, r = self.A, self._residuals(x)
         low, high = ends = A.quantiles(r, self.weights, self.tau)
         x[A.first_group :] += nearer(ends, 0.0)
-        r, margin = A.multiplied(r, -1), A.multiplied(margin, -1)
-        return (r >= A.of_groups(low) - margin) & (r <= A.of_groups(high) + margin)
+        margins = np.einsum("ij,ij->i", A.X, A.X)
+        margins *= margin**2 / max(typical(margins), np.finfo(float).tiny) / 4
+        margins = np.sqrt(margins + A.multiplied(margin, -1) ** 2, out=margins)
+        r = A.multiplied(r, -1)
+        return (r + margins >= A.of_groups(low)) & (r - margins <= A.of_groups(high))

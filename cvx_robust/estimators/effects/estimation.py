@@ -18,6 +18,7 @@ from cvx_robust.irls.linear_model import rule_of
 from cvx_robust.numerics.arrays import Floats, is_sparse
 from cvx_robust.numerics.loss_formulas import HUBER
 from cvx_robust.problems import scales
+from cvx_robust.problems.program import typical
 from cvx_robust.solving.absorbed import AbsorbedProblem, Solved
 from cvx_robust.solving.thresholds import EFFICIENT
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 METHODS = ("mm", "s", "m", "ht", "ols", "lad", "quantile", "bpdn")
 
 _SMOOTH_STEPS = 100  # of reweighting, after which the interior-point method is the quicker way
+_VANISHED = 1e-11  # of a typical response: a scale that is on its way to zero
 _EXACT = 16  # roundings: the scale that stands for that of an exact fit
 
 
@@ -84,11 +86,18 @@ def _estimates(panel: Panel, method: Any, step: float) -> Estimates:
         fixed = scale if isinstance(scale, float) else np.nan
         return _as_estimates(method, score, settings, _quantile(panel, 0.5, method.max_iter), fixed)
     found = replace(method, start=_start(panel, method.start)).estimate(inner, panel.y[None])
-    if loss.kind != HUBER or not found.converged[0]:
+    x, scale = found.coef[0], found.scale[0]
+    if loss.kind != HUBER:
         return found
-    proved = _huber(panel, loss.c * found.scale[0], found.coef[0], method.max_iter)
+    if found.converged[0]:
+        proved = _huber(panel, loss.c * scale, x, method.max_iter)
+    elif scale < _VANISHED * typical(np.abs(panel.y)):  # Huber's loss tends to L1
+        proved = _quantile(panel, 0.5, method.max_iter)
+        scale = min(scale, _least_scale(panel, x) / _EXACT**2)
+    else:
+        return found
     proved = proved._replace(n_iter=proved.n_iter + found.n_iter[0])
-    return _as_estimates(method, score, found.settings, proved, found.scale[0])
+    return _as_estimates(method, score, found.settings, proved, scale)
 
 
 def _start(panel: Panel, start: Any) -> Any:

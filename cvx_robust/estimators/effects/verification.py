@@ -50,7 +50,7 @@ def with_dummies(fit: "AbsorbedFit") -> Fit:
     data = Data(Rows(hstack(blocks, format="csr"), source.rows.y[rows], weights), False)
     twin = Fit(data, replace(fit.estimates, coef=np.concatenate(coef)[None], collinear=()))
     twin.scale, twin.score, twin.rounding = fit.scale, fit.score, fit.rounding
-    twin.estimated_scale = fit.scale
+    twin.estimated_scale = fit.scale or fit.estimated_scale
     return twin
 
 

@@ -87,6 +87,15 @@ def test_a_tall_quantile_fit_screens_its_rows_and_is_still_optimal():
     assert check_loss(y - fit.fitted, 0.35) == pytest.approx(least, rel=1e-9)
 
 
+def test_a_quantile_far_from_the_median_needs_few_steps():
+    rng, (firm, year) = np.random.default_rng(0), np.divmod(np.arange(60_000), 20)
+    X = np.exp(1.5 * rng.normal(size=(60_000, 2)))
+    y = X @ SLOPES + np.sin(firm) + X[:, 0] * rng.normal(size=60_000)
+    fit = cr.fit(X, y, "quantile", tau=0.9, absorb=[firm, year], max_iter=60)
+    assert fit.converged
+    np.testing.assert_allclose(fit.coef, SLOPES + np.array([1.28, 0]), atol=0.1)
+
+
 @pytest.mark.parametrize(("sizes", "most_steps"), [((150, 90, 4), 200), ((150, 90, 60), 15)])
 def test_large_factors_by_conjugate_gradients(sizes, most_steps, monkeypatch):
     monkeypatch.setattr(levels, "_DENSE", (0, 0))
@@ -153,6 +162,16 @@ def test_of_a_pair_it_is_the_unusual_row_that_is_flagged(method):
 def test_the_scale_allows_for_the_absorbed_degrees_of_freedom(method, n_years):
     fit = cr.fit(TWO_WAYS, data=panel(2000, n_years), method=method)
     assert fit.scale == pytest.approx(1.0, abs=0.15 if method == "mm" else 0.06)
+
+
+@pytest.mark.parametrize("method", ["lad", "m", "mm"])
+def test_an_exact_fit_has_no_scale(method):
+    frame = panel(12, 5).eval("y = 2 * x - z + firm / 3 + year ** 2")
+    frame.loc[:2, "y"] += 9
+    with pytest.warns(cr.FitWarning, match="lie exactly on the fit"):
+        fit = cr.fit(TWO_WAYS, data=frame, method=method)
+    assert (fit.converged, fit.scale, fit.outliers.tolist()) == (True, 0, [0, 1, 2])
+    assert fit.verify().verdict != "disagree"
 
 
 def test_the_scale_holds_where_the_effects_could_fit_most_rows():

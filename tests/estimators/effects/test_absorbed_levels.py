@@ -1,4 +1,4 @@
-"""What becomes of the levels: singletons, components, predictions, refusals and large categories."""
+"""Absorbed levels: singletons, components, predictions, refusals and large categories."""
 
 import pickle
 
