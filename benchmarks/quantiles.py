@@ -16,7 +16,7 @@ from benchmarks.tables import header, row, run
 from benchmarks.timing import Timing, best, duration, figure, warmed
 
 TAILS = {"normal": None, "t₅": 5}
-CAP = 60.0  # seconds for a peer
+CAP = 30.0  # seconds for a peer; `pfnb` now and then never ends
 
 
 def drawn(n: int, p: int, random: np.random.Generator, tails=None, uneven=0.4) -> Case:
@@ -43,11 +43,11 @@ def fit(case: Case, tau, **options):
     return cr.fit(case.X[:, 1:], case.y, "quantile", tau=tau, **options)
 
 
-def in_r(case: Case, expression: str) -> Timing:
+def in_r(case: Case, expression: str, repeat: bool = True) -> Timing:
     if not r_session.available():
         return Timing("skipped: no Rscript")
     r_session.load(case)
-    return r_session.measure("quantreg", expression, CAP, repeat=True)
+    return r_session.measure("quantreg", expression, CAP, repeat)
 
 
 def compared(ours: Timing, peer: Timing, excess: Callable[[np.ndarray], float] | None) -> list:
@@ -59,7 +59,7 @@ def compared(ours: Timing, peer: Timing, excess: Callable[[np.ndarray], float] |
 
 def many(seed: int) -> None:
     header("99 quantiles", "ours", "quantreg `pfnb`", "times faster", "excess")
-    for n, p, tails in [(5_000, 10, "normal"), (50_000, 20, "normal"), (50_000, 20, "t₅")]:
+    for n, p, tails in [(50_000, 20, "normal"), (50_000, 20, "t₅")]:
         case = drawn(n, p, np.random.default_rng(seed), TAILS[tails])
         row(f"{n:,}×{p}, {tails}", *_many(case, evenly(99)))
 
@@ -74,7 +74,8 @@ def _many(case: Case, taus: np.ndarray) -> list:
 
 
 def noncrossing(seed: int) -> None:
-    header("9 that do not cross", "crossings", "ours", "CVXPY, Clarabel", "times faster", "excess")
+    peer = "CVXPY, Clarabel", "times faster", "excess", "its worst crossing"
+    header("9 that do not cross", "crossings", "ours", *peer)
     for tails in TAILS:
         case = drawn(2_000, 6, np.random.default_rng(seed), TAILS[tails])
         row(f"2,000×6, {tails}", *_beside_cvxpy(case, evenly(9)))
@@ -102,10 +103,10 @@ def _beside_cvxpy(case: Case, taus: np.ndarray) -> list:
 
     ours = warmed(lambda: fit(case, taus, noncrossing=True))
     own = objectives(case, ours.answer.coef, taus).sum()
-    cells = compared(
-        ours, best(by_cvxpy), lambda coef: own / objectives(case, coef, taus).sum() - 1
-    )
-    return [_crossings(ours.answer), *cells]
+    peer = best(by_cvxpy)
+    cells = compared(ours, peer, lambda coef: own / objectives(case, coef, taus).sum() - 1)
+    worst = max(-np.diff(case.X @ peer.answer.T).min(), 0.0)
+    return [_crossings(ours.answer), *cells, f"{worst:.0e}"]
 
 
 def _beside_separate(case: Case, taus: np.ndarray) -> list:
@@ -149,7 +150,7 @@ def _anova(cases: list[Case], count: int) -> str:
     stacked = Case(np.vstack([case.X for case in cases]), np.hstack([case.y for case in cases]))
     model = f"quantreg::rq(y[i] ~ regressors[i, ], 1:{count} / {count + 1})"
     rows = f"split(seq_along(y), rep(1:{len(cases)}, each = {len(cases[0].y)}))"
-    found = in_r(stacked, f"sapply({rows}, function(i) anova({model})$table$pvalue)")
+    found = in_r(stacked, f"sapply({rows}, function(i) anova({model})$table$pvalue)", False)
     return f"{np.mean(found.answer < 0.05):.1%}" if found.status == "ok" else found.status
 
 
