@@ -33,6 +33,7 @@ from cvx_robust.problems.formulations import BPDN, LAD, ConvexProblem, Huber, Qu
 
 BALANCED = 1e-11  # the ε up to which the gap stands: as if the weights were changed by this share
 _PLAIN = 100.0  # the cancellation up to which X·T needs no compensated arithmetic
+LEAST_SHARE = _PLAIN * EPS  # of ε: the rounding of the imbalance itself
 _SAME_LOSS = 1e-9  # the share by which two formulas for one loss may differ in rounding
 _SINGULAR = 1e-12  # the least eigenvalue of a unit-diagonal Gram matrix that is not rounding
 
@@ -177,7 +178,7 @@ def check(problem: ConvexProblem, coef: Floats, r: Matrix, point: DualPoint, lev
     ends = (penalty.gaps(target - coef[column], u + sign * drift) for sign in (-1, 1))
     gap += np.maximum(*ends).sum()
     # Inside a quadratic loss the gap is a sum of squares, whose root the change of u lengthens.
-    change = (share - _PLAIN * EPS) * room * np.sqrt(loss.softness * rows.total_weight / 2)
+    change = (share - LEAST_SHARE) * room * np.sqrt(loss.softness * rows.total_weight / 2)
     gap += change * (change + 2 * np.sqrt(abs(gap)))
     charge = share * (2 * objective + loss.softness * room**2 * rows.total_weight)
     lower_bound = max(objective - gap - charge, 0.0)
@@ -224,7 +225,7 @@ def _share(gram: Floats, imbalance: Floats, reach: Floats) -> float:
     except np.linalg.LinAlgError:
         return np.inf
     change = np.linalg.solve(gram, imbalance / lengths) / lengths
-    return float(reach @ np.abs(change)) + _PLAIN * EPS
+    return float(reach @ np.abs(change)) + LEAST_SHARE
 
 
 def decrease(problem: ConvexProblem, coef: Floats, r: Matrix, move: Floats) -> float:

@@ -9,10 +9,13 @@ to the gap. `checker` judges u on the few other columns, such as an intercept. I
 leave each g uncertain, and the worse end counts.
 
 A plain lasso has no minimum where |g| > l1. If the largest excess is a share ε of l1, then
-u/(1 + ε) is a dual point, whose bound is lower by at most ε·objective.
+u/(1 + ε) is a dual point, whose bound is lower by at most ε·objective. Unless ε is negligible, such
+a point is checked in place of u.
 """
 
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,60 +35,88 @@ _SUM_ERROR = 16 * EPS  # of ‖x‖·‖weight·u‖, in a g
 _OFFSET = 100.0  # of its centred length: a column that is worth centring
 
 
+class _Proved(NamedTuple):
+    """What a u proves; its ε; and how much of its gap is owed to the doubt in each g."""
+
+    bound: Bound
+    point: DualPoint | None
+    excess: float
+    rounding: float
+
+
 def certify_wide(
     problem: ConvexProblem, coef: Floats, rival: Answer, tol: float | None
 ) -> Certificate:
     """Judge `coef` by the slopes of a rival answer, which are taken as a hint only."""
-    penalty, inside, loss = problem.penalty, problem.within_bounds(coef), checker.loss_of(problem)
-    assert penalty is not None
     assert rival.slopes is not None
-    rows, u = problem.rows, rival.slopes.clip(loss.low, loss.high)
-    weights = rows.whole().row_weights()
-    pull, error = (weights * u) @ rows.X, _lengths(rows.X)
-    # An unpenalised column has to balance, unless g clearly presses it against a bound.
-    ends = np.where(pull > 0, penalty.high, penalty.low)
-    clear = np.abs(pull) > _SAME_L1 * error * np.linalg.norm(weights * u)
-    is_free = (penalty.l1 == 0) & (penalty.l2 == 0) & ~(clear & (ends == rival.coef))
-    free, support = (
-        np.flatnonzero(is_free),
-        np.flatnonzero(is_free | (inside != 0) | (rival.coef != 0)),
-    )
-    support = support if len(support) else np.zeros(1, np.intp)
-
+    inside, loss = problem.within_bounds(coef), checker.loss_of(problem)
+    u, lengths = rival.slopes.clip(loss.low, loss.high), _lengths(problem.X)
+    dual = problem.rows.whole().row_weights() * u
+    pull = dual @ problem.X
+    free = _free_columns(problem, rival.coef, pull, _SAME_L1 * np.linalg.norm(dual) * lengths)
+    support = np.union1d(np.flatnonzero((inside != 0) | (rival.coef != 0)), [0, *free])
     part = problem.on_columns(support)
     trial = Trial(part, inside[support], part.rows.whole(), tol)
     trial.offer_move(rival.coef[support] - inside[support])
-    level = trial.yardstick.row_loss * rows.n_weighted
-    bound, trial.point = _bound_on_free_columns(problem, free, trial.r, u, level)
-    room = checker.data_room(loss, np.abs(u).max(), level / rows.total_weight)
-    rounding = _SUM_ERROR * np.linalg.norm(weights * u)
-    doubt = min(bound.imbalance, 1.0) * room * np.linalg.norm(weights) + rounding
-    matters = ~is_free & (np.abs(pull) + doubt * error >= penalty.l1)
-    _centre(rows.X, free, np.flatnonzero(matters), weights * u, pull, error)
-    error *= doubt
 
-    others = Penalty(*(field[~is_free] for field in penalty))
-    gaps, excesses = zip(
-        *(
-            _penalty_gap(others, inside[~is_free], g[~is_free])
-            for g in (pull - error, pull + error)
-        ),
-        strict=True,
-    )
-    objective, excess = bound.objective + penalty.value(inside), max(excesses)
-    gap = bound.gap + np.maximum(*gaps).sum()
-    charge = (excess + 2 * bound.imbalance) * objective
-    lower_bound = objective - gap - charge - (bound.objective - bound.gap - bound.lower_bound)
-    gap += charge * (excess > _SAME_L1)
-    if not gap < objective:  # u = 0 says that no objective is negative
-        gap, trial.point = objective, None
-    trial.bound = Bound(objective, max(lower_bound, 0.0), gap, bound.imbalance)
-    excused = 2 * np.minimum(error, _SAME_L1 * (penalty.l1 + np.abs(pull))) @ np.abs(inside)
-    certificate = trial.certificate(tol, excused)
+    level = trial.yardstick.row_loss * problem.rows.n_weighted
+    check = partial(_check, problem, inside, trial.r, free, lengths, level)
+    proved = check(u, pull)
+    if _SAME_L1 < proved.excess < np.inf:
+        shrink = 1 / (1 + 2 * proved.excess)
+        proved = check(shrink * u, shrink * pull)
+    trial.bound, trial.point = proved.bound, proved.point
+    certificate = trial.certificate(tol, proved.rounding)
     certificate = replace(certificate, redundant=tuple(free[list(certificate.redundant)].tolist()))
     if (inside == coef).all():
         return certificate
-    return Trial(problem, inside, rows.whole(), tol).with_violation(certificate, coef)
+    return Trial(problem, inside, problem.rows.whole(), tol).with_violation(certificate, coef)
+
+
+def _free_columns(problem: ConvexProblem, coef: Floats, pull: Floats, noise: Floats) -> Indices:
+    """The columns whose g must be zero: without a penalty, and not clearly pressed on a bound."""
+    assert problem.penalty is not None
+    l1, l2, low, high = problem.penalty
+    is_pressed = (np.abs(pull) > noise) & (coef == np.where(pull > 0, high, low))
+    return np.flatnonzero((l1 == 0) & (l2 == 0) & ~is_pressed)
+
+
+def _check(
+    problem: ConvexProblem,
+    coef: Floats,
+    r: Floats,
+    free: Indices,
+    lengths: Floats,
+    level: float,
+    u: Floats,
+    pull: Floats,
+) -> _Proved:
+    """Bound the optimum by u, whose g is `pull`. `level` is a typical objective."""
+    penalty, rows, loss = problem.penalty, problem.rows, checker.loss_of(problem)
+    assert penalty is not None
+    bound, point = _bound_on_free_columns(problem, free, r, u, level)
+    # `doubt` times ‖x‖ bounds what balancing u, and rounding, can do to a g.
+    weights = rows.whole().row_weights()
+    room = checker.data_room(loss, np.abs(u).max(), level / rows.total_weight)
+    doubt = np.clip(bound.imbalance - checker.LEAST_SHARE, 0.0, 1.0) * room * np.linalg.norm(weights)
+    doubt += _SUM_ERROR * np.linalg.norm(weights * u)
+    near = np.setdiff1d(np.flatnonzero(np.abs(pull) + doubt * lengths >= penalty.l1), free)
+    pull, lengths = pull.copy(), lengths.copy()
+    pull[near], lengths[near] = _centred(rows.X, free, near, weights * u, pull[near], lengths[near])
+    pull[free], lengths[free] = 0.0, 0.0
+    errors = doubt * lengths
+
+    ends = [_penalty_gap(penalty, coef, pull + sign * errors) for sign in (-1, 1)]
+    gaps, excesses = zip(*ends, strict=True)
+    objective, excess = bound.objective + penalty.value(coef), max(excesses)
+    gap = bound.gap + np.maximum(*gaps).sum()
+    if excess > _SAME_L1 or not gap < objective:  # u = 0 says that no objective is negative
+        return _Proved(Bound(objective, 0.0, objective, np.inf), None, excess, 0.0)
+    # The checker has charged its ε on the loss. Both it and ours are due on the whole objective.
+    charged = bound.objective - bound.gap - bound.lower_bound
+    lower_bound = max(objective - gap - charged - (excess + 2 * bound.imbalance) * objective, 0.0)
+    rounding = 2 * np.minimum(errors, _SAME_L1 * (penalty.l1 + np.abs(pull))) @ np.abs(coef)
+    return _Proved(Bound(objective, lower_bound, gap, bound.imbalance), point, excess, rounding)
 
 
 def _bound_on_free_columns(
@@ -103,21 +134,20 @@ def _bound_on_free_columns(
     return checker.check(part, np.zeros(len(free)), r, point, level), point
 
 
-def _centre(
+def _centred(
     X: Matrix, free: Indices, columns: Indices, dual: Floats, pull: Floats, lengths: Floats
-) -> None:
-    """Take g and the length of columns with an offset again, less their fit by the free columns.
+) -> tuple[Floats, Floats]:
+    """The g and length of these columns; of one with an offset, less its fit by the free columns.
 
-    A balanced u gives those the same g, with far less doubt.
+    A balanced u gives that the same g, with far less doubt.
     """
-    if not len(free):
-        return
     F = dense(X[:, free])
-    fits = np.linalg.pinv(F) @ X[:, columns]
+    fits = np.linalg.pinv(F) @ X[:, columns] if len(free) else np.zeros((0, len(columns)))
     explained = np.einsum("ij,ij->j", fits, F.T @ F @ fits)
-    for k in np.flatnonzero(explained > (1 - _OFFSET**-2) * lengths[columns] ** 2):
+    for k in np.flatnonzero(explained > (1 - _OFFSET**-2) * lengths**2):
         x = compensated.residuals(F, dense(X[:, columns[[k]]]).ravel(), fits[:, k])
-        pull[columns[k]], lengths[columns[k]] = dual @ x, np.linalg.norm(x)
+        pull[k], lengths[k] = dual @ x, np.linalg.norm(x)
+    return pull, lengths
 
 
 def _penalty_gap(penalty: Penalty, coef: Floats, pull: Floats) -> tuple[Floats, float]:
