@@ -13,6 +13,7 @@ from cvx_robust.problems.formulations import ConvexProblem
 
 # A point inside the exponential cone, and one inside every power cone, and inside their duals.
 _IN_EXPONENTIAL, _IN_POWER = (-1.0, 1.0, 1.0), (1.0, 1.0, 0.0)
+_NEGLIGIBLE = 1e-4  # smaller entries would drag a geometric mean down to them
 _SWEEPS = 20  # of balancing rows against columns
 
 
@@ -138,7 +139,8 @@ class ConicForm(NamedTuple):
     def balance(self) -> tuple[Floats, Floats]:
         """Units of the rows and of x, in which the data have geometric means near 1."""
         cost = csr_array(np.vstack([self.c, np.sqrt(np.abs(self.P.diagonal()))]))
-        data = block_array([[self.G, csr_array(self.h[:, None])], [cost, None]], format="coo")
+        G = _without_negligible(self.G)
+        data = block_array([[G, csr_array(self.h[:, None])], [cost, None]], format="coo")
         data.eliminate_zeros()
         m, n = data.shape
         cone = np.r_[self.cones.largest(np.arange(m - 2.0)), m - 2, m - 1].astype(int)
@@ -155,7 +157,8 @@ class ConicForm(NamedTuple):
         rows = abs(vstack([self.G[:n_rows], csr_array(self.c[None])], format="coo"))
         terms = np.r_[self.slack_terms(x)[:n_rows], np.abs(self.c) @ np.abs(x)]
         least, used = np.full(len(x), np.inf), rows.data > 0
-        np.minimum.at(least, rows.col[used], terms[rows.row[used]] / rows.data[used])
+        with np.errstate(over="ignore"):  # such an entry never counts
+            np.minimum.at(least, rows.col[used], terms[rows.row[used]] / rows.data[used])
         return np.where(least < np.inf, least, np.abs(x))
 
     def evened(self, x: Floats) -> "Evened":
@@ -215,6 +218,16 @@ class ConicForm(NamedTuple):
         fixed = np.select([~is_equation, count == 0, count == 1], [0.0, alone, through_helper])
         factors = np.maximum(self.cones.largest(np.abs(z)) / slope, np.nan_to_num(fixed, posinf=0))
         return vstack([diags_array(factors) @ on_coef, diags_array(squares[:p])], format="csr")
+
+
+def _without_negligible(G: Matrix) -> Matrix:
+    """|G| without what is tiny in both its row and column, as the tail of a peak is."""
+    G = abs(G).tocoo()
+    in_row, in_column = np.zeros(G.shape[0]), np.zeros(G.shape[1])
+    np.maximum.at(in_row, G.row, G.data)
+    np.maximum.at(in_column, G.col, G.data)
+    G.data *= G.data >= _NEGLIGIBLE * np.minimum(in_row[G.row], in_column[G.col])
+    return G
 
 
 class Evened(NamedTuple):

@@ -219,3 +219,22 @@ def test_a_solver_without_duals():
     x = cp.Variable(4)
     model = cp.Problem(cp.Maximize(C @ x), [cp.abs(x) <= 1])
     assert solved(model, "SCIP") == pytest.approx(9, 1e-8)
+
+
+@pytest.mark.parametrize("width", [0.03, 0.07, 0.2])
+@pytest.mark.parametrize("in_a_ball", [False, True])
+def test_the_vanishing_tails_of_peaks_do_not_upset_the_scaling(in_a_ball, width):
+    rng, t = np.random.default_rng(0), np.linspace(0, 1, 150)
+    peaks = np.exp(-(((t[:, None] - np.linspace(0.15, 0.85, 6)) / width) ** 2))
+    y = peaks @ [0.5, 0, 0.3, 0.2, 0, 0] + 0.1 + rng.normal(0, 0.02, 150) + (t * 149 % 20 < 0.5)
+    shares, level = cp.Variable(6, nonneg=True), cp.Variable()
+    r, limits = y - peaks @ shares - level, [cp.sum(shares) == 1]
+    model = cp.Problem(cp.Minimize(cp.norm2(r)), limits)
+    if in_a_ball:
+        model = cp.Problem(
+            cp.Minimize(cp.sum(cp.huber(r, 0.03))), [*limits, cp.norm(shares) <= 0.6]
+        )
+    expected = model.solve(cp.CLARABEL)
+    solution = cr.solve(model)
+    assert solution.converged
+    assert solution.objective == pytest.approx(expected, rel=1e-6)
