@@ -2,6 +2,14 @@
 # # 1. Why does one outlier break least squares?
 #
 # Thirty readings follow y = 1 + 0.5x, with noise of standard deviation 0.3. One is mistyped.
+# We fit a line in three ways. Each minimises a sum Σ ρ(r) of a loss ρ of the residuals r, which
+# makes it an *M-estimator*. The *scale* below is a robust estimate of the noise's deviation.
+#
+# - Least squares has ρ(r) = r²/2.
+# - Huber's loss is r²/2 up to a threshold of 1.345 scales, and rises along a straight line beyond.
+# - The *MM-estimator*, the default of `cr.fit`, is two M-estimates in a row. The first searches for
+#   the line whose residuals have the least scale, which nearly half of the rows cannot spoil. From
+#   there, the second minimises Tukey's loss, which is constant beyond 4.685 scales.
 
 # %%
 import matplotlib.pyplot as plt
@@ -26,11 +34,12 @@ for method, fit in fits.items():
     print(f"{methods[method]:14} slope {fit.coef[1]:.3f}")
 
 # %% [markdown]
-# A fit that minimises Σ ρ(r) balances the rows' pulls ψ(r) = ρ′(r): at the optimum, Xᵀψ(r) = 0.
+# The derivative ψ(r) = ρ′(r) is a row's influence: how hard it pulls on the line. At the optimum
+# the pulls balance, Xᵀψ(r) = 0, where X has the columns 1 and x.
 #
 # - Least squares has ψ(r) = r. One row can pull as hard as it likes.
-# - Huber's ψ is capped. Past the cap, a larger error pulls no harder.
-# - The ψ of the MM-estimator returns to zero. A distant row does not pull at all.
+# - Huber's ψ is capped at the threshold. Past it, a larger error pulls no harder.
+# - Tukey's ψ, and so MM's, returns to zero. A distant row does not pull at all.
 #
 # Let the error grow, and watch the slope.
 

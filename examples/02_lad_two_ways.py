@@ -33,7 +33,8 @@ print(f"linear program  {problem.objective(coef.value):.9f}")
 # ## As iteratively reweighted least squares (IRLS)
 #
 # Since |r| = r²/|r|, solve least squares with the weights 1/|r| of the last fit, and repeat. The
-# iteration only creeps up on the optimum, so `cr.solve` finishes it with exact steps.
+# iteration only creeps up on the optimum, whereas `cr.solve` ends exactly on it. Lesson 12 shows
+# why reweighting works, and how to finish it.
 
 # %%
 weights, objectives = np.ones(25), []

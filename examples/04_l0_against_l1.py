@@ -1,10 +1,11 @@
 # %% [markdown]
 # # 4. What does relaxing ℓ0 to ℓ1 cost?
 #
-# What we mean by "a few outliers" is that at most k entries of δ are nonzero: ‖δ‖₀ ≤ k. That
-# problem drops the k worst rows, and is not convex. BPDN puts the convex ‖δ‖₁ in its place.
+# What we mean by "a few outliers" is that at most k entries of δ are nonzero: ‖δ‖₀ ≤ k. Here δ
+# holds each row's outlier, as in lesson 3. This ℓ0 problem drops the k worst rows, and is not
+# convex. Basis pursuit denoising (BPDN) puts the convex ‖δ‖₁ in its place.
 #
-# Here 14 of 40 rows are too high, all in the right half.
+# In these data, 14 of 40 rows are too high, all in the right half.
 
 # %%
 import math
@@ -37,8 +38,9 @@ assert relaxed.coef[1] > 1
 # ℓ0 names exactly the bad rows. The ℓ1 fit is far off, and no solver is to blame: it is the proved
 # optimum of the relaxed problem. Each outlier still pulls with the force λ, and together they win.
 #
-# The price of ℓ0 is a search among subsets. Branch and bound proves its answer while looking at
-# few of them, but its work still grows exponentially in the worst case.
+# The price of ℓ0 is a search among subsets. Branch and bound (`"bnb"`) rules out whole families of
+# subsets by a lower bound on their cost. It proves its answer while looking at few of them, but its
+# work still grows exponentially in the worst case.
 
 # %%
 assert cr.certify(cr.BPDN(X, y, lam=0.4), relaxed.coef).optimal
@@ -62,5 +64,5 @@ plt.show()
 # ## Exercise
 #
 # ℓ0 was told the true k. Solve it with k = 10 and k = 18 on the same 14 outliers: which mistake is
-# worse? Compare with `cr.path(cr.L0(X, y)).best_value`. Then give the outliers random signs. Does
-# ℓ1 still break?
+# worse? `cr.path(cr.L0(X, y)).best_value` chooses k from the data: on which side does it err? Then
+# give the outliers random signs. Does ℓ1 still break?

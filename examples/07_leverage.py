@@ -29,12 +29,15 @@ for name, fit in fits.items():
 # The true slope is 0.8. A row's pull on the slope is ψ(r)·x, and Huber's loss caps only ψ. That fit
 # is dragged to the bad rows, and flags none of them.
 #
-# A generalised M-estimator (GM) also down-weights rows of unusual x. With weights from the hat
-# matrix it fails here, because the six rows mask each other. With robust distances it recovers most
-# of the slope, and is still convex at a given scale, so its optimum can be proved.
+# A generalised M-estimator (GM) also down-weights rows of unusual x. The classical measure of
+# that is the hat value, the diagonal of X(XᵀX)⁻¹Xᵀ. It fails here, because the six rows inflate the
+# spread of x and so mask each other. A robust distance takes the centre and spread from the bulk of
+# the rows. With it GM recovers most of the slope, and is still convex at a given scale, so its
+# optimum can be proved.
 #
 # MM starts from a search for the line that fits half of the rows best. It gives the bad rows no
-# weight at all, but its loss is not convex: `verify` can confirm only that the fit is stationary.
+# weight at all, but its loss is not convex: `verify` can confirm only that the gradient is
+# zero, and says "inconclusive". The outlier map plots its residuals against the robust distances.
 
 # %%
 for name in ("GM, robust distances", "MM"):

@@ -21,19 +21,25 @@ runs.loc[:7, "output"] += rng.choice([-1, 1], 8) * rng.uniform(20, 40, 8)
 
 robust = cr.select(runs, "output")
 classical = cr.select(runs, "output", method="ols")
-print(robust)
+print(robust.table[["terms", "p", "BICR", "delta"]].head(6).round(1).to_string(index=False))
 print("least squares chooses:", classical.table["terms"].iloc[0])
 
 # %% [markdown]
-# `select` fits every model made of the linear, product and square terms, and ranks them by a robust
-# BIC. All share one scale: at its own scale, each model would seem to fit about equally well.
+# `select` fits every model made of the linear, product (`heat:stir`) and square terms. It ranks
+# them by a robust Bayesian information criterion, for p coefficients and N rows:
+#
+#     BICR = 2 Σ ρ(r/s) + p·log N
+#
+# The first part measures the misfit, with Tukey's loss ρ, and the second is the price of the
+# coefficients. Lower is better, and `delta` is a model's BICR less the best one's. All models share
+# one scale s: at its own scale, each would seem to fit about equally well.
 #
 # The robust ranking finds `heat` and its square. Least squares misses the curvature, and so the
 # peak. A `delta` below about 2 is weak evidence: these data leave no doubt about the square, but
 # barely rule out `stir`.
 
 # %%
-print(robust.best.summary())
+print(robust.best.coef_table().round(2))
 assert set(robust.best.names) == {"Intercept", "heat", "heat^2"}
 assert robust.table["delta"].iloc[1] < 2
 assert "heat^2" not in classical.best.names
@@ -50,12 +56,12 @@ top = robust.table.head(6)
 right.bar_label(right.barh(top["terms"], top["delta"]), fmt="%.1f", padding=3)
 right.invert_yaxis()
 right.margins(x=0.25)
-right.set(xlabel="robust BIC above the best", title="The six best models")
+right.set(xlabel="delta: BICR above the best", title="The six best models")
 plt.show()
 
 # %% [markdown]
 # ## Exercise
 #
 # Repeat for 20 seeds, and count how often each method finds the true terms. Do the same with
-# `criterion="aicr-sum"`, which charges 2 for a coefficient in place of log N. Does it err towards
-# too many terms or too few?
+# `criterion="aicr-sum"`, a robust form of Akaike's criterion, which charges 2 for a coefficient in
+# place of log N. Does it err towards too many terms or too few?

@@ -4,7 +4,8 @@
 # `certify` judges coefficients from anywhere. It builds a point of the dual problem, whose value no
 # fit can beat. The gap to that bound is at least your distance from the optimal objective.
 #
-# Here are two home-made solvers for Huber regression. One has a common bug.
+# Here are two home-made solvers for Huber regression. Both reweight least squares with
+# w = min(1, 1/|r|), and one has a common bug.
 
 # %%
 import matplotlib.pyplot as plt
@@ -65,5 +66,7 @@ plt.show()
 # %% [markdown]
 # ## Exercise
 #
-# Write gradient descent for this problem; the gradient is `-X.T @ np.clip(r, -1, 1)`. How many
-# steps does it need to be certified? Multiply a column of X by 1,000 and try both solvers again.
+# Write gradient descent for this problem. With the residuals r, the gradient is
+# `-X.T @ np.clip(r, -1, 1)`, and a safe step length is `1 / np.linalg.norm(X, 2) ** 2`. How many
+# steps does it need to be certified? Multiply a column of X by 1,000, and allow it 1,000 steps.
+# Does it still get there? Does reweighting with √w?

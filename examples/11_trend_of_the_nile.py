@@ -3,8 +3,8 @@
 #
 # The Nile's annual flow at Aswan, 1871 to 1970, fell near 1898 (Cobb, 1978). `trend` fits one level
 # z for each year by minimising Σ loss(y − z) + lam·Σ|z[t+1] − z[t]|. The ℓ1 penalty makes most
-# differences exactly zero, which leaves a few steps. By default the loss is Huber's, and lam is
-# chosen from the data.
+# differences exactly zero, which leaves a few steps, at years called *knots*. By default the loss
+# is Huber's, and lam is chosen from the data.
 
 # %%
 from pathlib import Path
