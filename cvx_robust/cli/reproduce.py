@@ -21,7 +21,7 @@ def reproduce(
     out: Annotated[Path | None, option("Where to write. Default: results/PAPER.", "FOLDER")] = None,
     trials: Annotated[int | None, option("Trials a point: fewer are quicker.", "N")] = None,
 ) -> Report:
-    """Run a paper's experiments again, and write its figures and tables.
+    """Run a paper's experiments again, print its results beside ours, and write the figures.
 
     Examples:
 
@@ -43,7 +43,8 @@ def reproduce(
         study = importlib.import_module(f"cvx_robust.studies.{module}")
         written = study.reproduce(Path(staging), trials=trials, progress=True)
         placed = [_place(path, folder / path.relative_to(staging)) for path in written]
-    return Report("\n".join(map(str, placed)))
+    comparisons = [path.read_text(encoding="utf-8") for path in placed if path.suffix == ".txt"]
+    return Report("\n".join([*comparisons, *map(str, placed)]))
 
 
 def _place(new: Path, target: Path) -> Path:

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from cvx_robust.estimators.data import prepare
-from cvx_robust.estimators.fitting import METHODS
+from cvx_robust.estimators.fitting import METHODS, fit
 from cvx_robust.estimators.m_estimation import SCHEMES
 from cvx_robust.estimators.selection.ranking import select
+from cvx_robust.losses import get
 from cvx_robust.numerics.arrays import Floats
 
 # Eq. 14. The noise and the ten shifts give the paper's noise-to-signal ratios of 7.76% and 32%.
@@ -113,6 +114,29 @@ def six_models() -> pd.DataFrame:
     """Table II, for one sample."""
     X, Y = draw(np.random.default_rng(0), 1)
     return _with_coefficients(X, Y[0], SIX_MODELS)
+
+
+def lfr_readings(trials: int) -> pd.DataFrame:
+    """The six models' LFR under each reading of eq. 11: its median and central 95% of samples."""
+    random, huber, found = np.random.default_rng(2), get("huber"), []
+    for X, Y in (draw(random, 1) for _ in range(trials)):
+        terms = np.column_stack([X, X.prod(axis=1), X**2])
+        designs = [terms[:, 1:2], *(terms[:, :size] for size in range(1, 6))]  # SIX_MODELS
+        fits = [fit(design, Y[0], **_PAPER) for design in designs]
+        r, s = np.array([each.residuals for each in fits]), np.array([[f.scale] for f in fits])
+        c = huber.c
+        readings = {
+            "standardised, common scale": huber.rho(r / s[-1]),
+            "standardised, own scale": huber.rho(r / s),
+            "raw": huber.rho(r),
+            "raw, threshold c·s": s**2 * huber.rho(r / s),
+            "raw, branch by r/s": np.where(abs(r / s) <= c, r**2 / 2, c * abs(r) - c**2 / 2),
+        }
+        found.append([costs.mean(axis=1) for costs in readings.values()])
+    labels = [list(readings), [f"M{number}" for number in range(1, 7)]]
+    index = pd.MultiIndex.from_product(labels, names=["reading", "model"])
+    points = np.quantile(found, [0.5, 0.025, 0.975], axis=0).reshape(3, -1)
+    return pd.DataFrame(points.T, index, ["LFR", "low", "high"]).reset_index()
 
 
 def motor() -> pd.DataFrame:

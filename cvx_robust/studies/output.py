@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.progress import track
 
 from cvx_robust.reading import atomic_path
+from cvx_robust.tables import Table
 
 
 def tracked(items: Iterable[Any], total: int, progress: bool) -> Any:
@@ -25,6 +26,12 @@ def made_folder(out: Path) -> Path:
     except OSError as error:
         raise ValueError(f"cannot make the folder {out}: {error.strerror}") from error
     return out
+
+
+def write_comparison(tables: Iterable[Table], path: Path) -> None:
+    """Write the tables that set a paper's results beside ours, whole or not at all."""
+    with atomic_path(path) as scratch:
+        scratch.write_text("\n\n".join(map(str, tables)) + "\n", encoding="utf-8")
 
 
 def write_figure(figure: Any, path: Path, dpi: int) -> None:

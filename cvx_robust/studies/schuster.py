@@ -15,9 +15,10 @@ from cvx_robust.data.validation import whole_number
 from cvx_robust.numerics.arrays import Floats
 from cvx_robust.reading import write_table
 from cvx_robust.studies.monte_carlo import simulate
-from cvx_robust.studies.output import made_folder, write_figure
+from cvx_robust.studies.output import made_folder, write_comparison, write_figure
 from cvx_robust.studies.scenarios import Outliers, Scenario
-from cvx_robust.studies.schuster_plots import draw
+from cvx_robust.studies.schuster_plots import SHOWN, draw
+from cvx_robust.tables import Table
 
 N = 100  # the paper gives none
 COEF = (-0.1, 7.0, 3.0)
@@ -27,6 +28,17 @@ _HUGE = 1e6
 _SNR_DB = (0, 20, 40, 60, 70)  # σ is the paper's λ at 60 dB
 _SIGMA_AT_SNR_10 = 10**-0.5
 _BOUND_DRAWS = 500
+_MODERATE_PERCENT = 20  # our reading of the paper's "low to moderate" contamination
+
+# What the paper's text and captions say of each RMSE over the oracle's. It tabulates no values.
+_AT_THE_BOUND = dict.fromkeys(("BPDN, λ = 0.001", "HT, from LAD", "HT, adaptive"), "near 1")
+_CLAIMS = {
+    "figure1": _AT_THE_BOUND | {"RM, from LAD": "near 1"},
+    "figure2": _AT_THE_BOUND,
+    "figure3": _AT_THE_BOUND,
+    "figure4": {"HT, from LAD": "near 1", "RM, from LAD": "near 1"},
+    "figure5": {"BPDN, λ = 0.001": "below LAD", "HT, from LAD": "near 1", "RM, from LAD": "near 1"},
+}
 
 
 class Experiment(NamedTuple):
@@ -35,6 +47,7 @@ class Experiment(NamedTuple):
     title: str
     scenarios: list[Scenario]
     ours: tuple[str, ...]
+    featured: str = "HT, from LAD"  # drawn with LAD against the bounds
 
 
 def experiments() -> dict[str, Experiment]:
@@ -66,7 +79,7 @@ def experiments() -> dict[str, Experiment]:
         "figure1": Experiment("No outliers", over_snr(None), ("ht",)),
         "figure2": Experiment("10% fixed outliers", over_snr(drawn_once(0.1)), ("ht",)),
         "figure3": Experiment("20% fixed outliers", over_snr(drawn_once(0.2)), ("ht",)),
-        "figure4": Experiment("20% random outliers", over_snr(random), ("rm",)),
+        "figure4": Experiment("20% random outliers", over_snr(random), ("rm",), "RM, from LAD"),
         "figure5": Experiment("Outliers of mean −10⁶, SNR 10", shares, ("ht", "rm")),
         "moderate": Experiment("20% one-sided moderate outliers, SNR 10", sizes, ("ht", "mm")),
     }
@@ -104,19 +117,47 @@ def run(
 def reproduce(out: Path, *, trials: int | None = None, progress: bool = True) -> list[Path]:
     """Write Figures 1 to 5 and the moderate outliers into the folder `out`, as CSV and PNG.
 
-    `trials` is the number for each point, by default the paper's 1,000. Returns the files' paths.
+    `trials` is the number for each point, by default the paper's 1,000. Returns the files' paths,
+    of which the last sets the paper's claims beside our values, as text.
     """
     trials = TRIALS if trials is None else whole_number(trials, "trials", 2)
     out = made_folder(out)
-    written = []
+    written, tables = [], {}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for seed, (stem, experiment) in enumerate(experiments().items()):
             table = run(experiment, trials, rng=seed, executor=pool, progress=progress)
+            tables[stem], title = table, f"{experiment.title} ({trials:,} trials)"
             numbers, picture = out / f"schuster-{stem}.csv", out / f"schuster-{stem}.png"
             write_table(table, numbers)
-            write_figure(draw(table, f"{experiment.title} ({trials:,} trials)"), picture, dpi=110)
+            write_figure(draw(table, title, experiment.featured), picture, dpi=110)
             written += [numbers, picture]
+    written.append(out / "schuster-comparison.txt")
+    write_comparison([_comparison(tables, trials)], written[-1])
     return written
+
+
+def _comparison(tables: dict[str, pd.DataFrame], trials: int) -> Table:
+    rows = []
+    for stem, claims in _CLAIMS.items():
+        table = tables[stem][tables[stem]["coefficient"] == SHOWN]
+        if "outlier_percent" in table:
+            table, lad = table[table["outlier_percent"] <= _MODERATE_PERCENT], "above 1"
+        else:
+            lad = f"{(table['lad_predicted'] / table['oracle_bound']).mean():.2f}, predicted"
+        for name, claim in ({"LAD": lad} | claims).items():
+            ours = table[table["estimator"] == name]
+            span = f"{ours['vs_oracle'].min():.2f} to {ours['vs_oracle'].max():.2f}"
+            error = f"{ours['vs_oracle_se'].max():.2f}"
+            rows.append([f"Fig. {stem[-1]}: {name}", claim, span, error])
+    return Table(
+        [f"Schuster's results and ours: the RMSE of θ₃ over the oracle's, in {trials:,} trials"],
+        ["estimator", "paper", "ours", "largest std err"],
+        rows,
+        [
+            "The paper has plots but no tables, so its column gives what its text claims.",
+            f"Ours range over the SNRs, and in Fig. 5 over 0 to {_MODERATE_PERCENT}% of outliers.",
+        ],
+    )
 
 
 def _point(sigma: float, outliers: Any, **labels: int) -> Scenario:

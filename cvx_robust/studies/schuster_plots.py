@@ -1,9 +1,13 @@
 """The figures of `studies.schuster`."""
 
+from typing import Any
+
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cvx_robust.plots.style import BLACK, GREY, MARKERS, PALETTE
+from cvx_robust.plots.style import BLACK, BLUE, GREEN, GREY, VERMILION
+
+SHOWN = 2  # the coefficient of n², as in the paper
 
 _AXES = {
     "snr_db": "SNR, 1/σ² (dB)",
@@ -11,43 +15,61 @@ _AXES = {
     "outlier_sigmas": "Size of the outliers (σ)",
 }
 _BOUNDS = {
-    "oracle_bound": ("Oracle bound", BLACK, "-"),
-    "crb_random_model": ("CRB, random model", GREY, "--"),
+    "oracle_bound": ("oracle bound", BLACK, "-"),
     "crb_no_outliers": ("CRB, no outliers", GREY, ":"),
-    "lad_predicted": ("LAD, predicted", GREY, "-."),
 }
-_SHOWN = 2  # the coefficient of n², as in the paper
-_LARGEST_RATIO = 2.5
+_COLUMNS = 4
+_BROKEN = 4.0  # a ratio to the oracle's RMSE beyond which a point is marked at the panel's edge
 
 
-def draw(table: pd.DataFrame, title: str) -> Figure:
-    """The RMSE with its bounds and, beside it, the RMSE over the oracle's with 95% error bars."""
-    table, x = table[table["coefficient"] == _SHOWN], table.columns[0]
-    figure = Figure(figsize=(9.0, 4.6), layout="constrained")
-    whole, near = figure.subplots(1, 2, sharex=True)
-    for index, (name, rows) in enumerate(table.groupby("estimator", sort=False)):
-        ours = str(name).endswith("default")
-        style = {
-            "color": PALETTE[min(index, len(PALETTE) - 1)],
-            "marker": MARKERS[index % len(MARKERS)],
-            "markersize": 5 if ours else 4,
-            "linewidth": 1.6 if ours else 1.0,
-            "linestyle": "--" if index >= len(PALETTE) else "-",
-        }
-        whole.plot(rows[x], rows["rmse"], label=name, **style)
-        near.errorbar(rows[x], rows["vs_oracle"], 1.96 * rows["vs_oracle_se"], **style)
-    points = table.drop_duplicates(x)
-    for column, (label, colour, dashes) in _BOUNDS.items():
-        if column in points:
-            style = {"color": colour, "linestyle": dashes, "linewidth": 0.8, "zorder": 1}
-            whole.plot(points[x], points[column], label=label, **style)
-            near.plot(points[x], points[column] / points["oracle_bound"], **style)
-    whole.set(xlabel=_AXES[x], ylabel="RMSE of θ₃", yscale="log")
-    near.set(xlabel=_AXES[x], ylabel="RMSE over the oracle's")
-    lowest = min(
-        table["vs_oracle"].min(), (points["crb_no_outliers"] / points["oracle_bound"]).min()
-    )
-    near.set_ylim(lowest - 0.05, min(near.get_ylim()[1], _LARGEST_RATIO))
+def draw(table: pd.DataFrame, title: str, featured: str) -> Figure:
+    """The RMSE of LAD and the `featured` estimator, and each estimator's over the oracle's.
+
+    Most estimators lie within a few percent of each other, so each has a panel of its own.
+    """
+    table, x = table[table["coefficient"] == SHOWN], table.columns[0]
+    estimators = {str(name): rows for name, rows in table.groupby("estimator", sort=False)}
+    figure = Figure(figsize=(11.0, 4.8), layout="constrained")
     figure.suptitle(title)
-    figure.legend(loc="outside lower center", ncols=4, frameon=False, fontsize="small")
+    halves = figure.add_gridspec(1, 2, width_ratios=[1, 2.1])
+    left, right = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
+    _draw_errors(left.add_subplot(), x, estimators, featured)
+
+    panels = list(right.subplots(-(-len(estimators) // _COLUMNS), _COLUMNS, sharey=True).flat)
+    ratios = table["vs_oracle"]
+    top = 1.15 * ratios.where(ratios < _BROKEN, 1.0).max()
+    for ax, (name, rows) in zip(panels, estimators.items(), strict=False):
+        _draw_ratios(ax, x, name, rows, top)
+    for ax in panels[len(estimators) :]:
+        ax.remove()
+    panels[0].set_ylim(min(0.9, 0.95 * ratios.min()), top)
+    right.supxlabel(_AXES[x], fontsize="medium")
+    key = f" (▲: over {_BROKEN:g})" if (ratios >= _BROKEN).any() else ""
+    right.supylabel(f"RMSE over the oracle's, with 95% intervals{key}", fontsize="medium")
     return figure
+
+
+def _draw_errors(ax: Any, x: str, estimators: dict[str, pd.DataFrame], featured: str) -> None:
+    lad = estimators["LAD"]
+    for column, (label, colour, dashes) in _BOUNDS.items():
+        ax.plot(lad[x], lad[column], dashes, color=colour, linewidth=1, label=label)
+    for name, marker, colour in (("LAD", "s", VERMILION), (featured, "x", BLUE)):
+        rows = estimators[name]
+        ax.plot(rows[x], rows["rmse"], marker, color=colour, fillstyle="none", label=name)
+    ax.set(xlabel=_AXES[x], ylabel="RMSE of θ₃", yscale="log")
+    ax.legend(fontsize="small")
+
+
+def _draw_ratios(ax: Any, x: str, name: str, rows: pd.DataFrame, top: float) -> None:
+    colour = VERMILION if name == "LAD" else GREEN if name.endswith("default") else BLUE
+    broken = rows["vs_oracle"] >= _BROKEN
+    ratios = rows["vs_oracle"].mask(broken)
+    ax.axhline(1, color=BLACK, linewidth=0.8)
+    ax.errorbar(rows[x], ratios, 1.96 * rows["vs_oracle_se"], fmt="o-", markersize=3, color=colour)
+    ax.plot(rows[x][broken], [0.97 * top] * broken.sum(), "^", color=colour)
+    ax.locator_params(axis="x", nbins=5)
+    if name == "LAD" and "lad_predicted" in rows:
+        predicted = rows["lad_predicted"] / rows["oracle_bound"]
+        ax.plot(rows[x], predicted, "--", color=GREY, label="predicted")
+        ax.legend(fontsize="small", frameon=False, handletextpad=0.3, borderaxespad=0.1)
+    ax.set_title(name, fontsize="medium")

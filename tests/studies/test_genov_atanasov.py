@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from cvx_robust.cli import main
 from cvx_robust.studies import genov_atanasov_experiments as experiments
 from cvx_robust.studies.genov_atanasov import reproduce
 
@@ -46,7 +47,27 @@ def test_reproduce_writes_its_tables(tmp_path):
     assert second["terms"][0] == "x1 + x2"
     assert second.loc[0, ["Intercept", "x1", "x2"]].tolist() == pytest.approx([-68, 13, 23], abs=1)
     assert set(motor["data"]) == {"simulated"}
-    assert paths[5].read_bytes().startswith(b"\x89PNG")
+    assert paths[6].read_bytes().startswith(b"\x89PNG")
+    assert first["Qb_paper"].notna().equals(~first["studentize"])
+
+
+def test_the_command_prints_the_papers_values_beside_ours(tmp_path, capsys):
+    with pytest.raises(SystemExit) as stopped:
+        main(["reproduce", "genov-atanasov", "--out", str(tmp_path), "--trials", "2"])
+    assert not stopped.value.code
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    ours = pd.read_csv(tmp_path / "genov-atanasov-table-2.csv", index_col="model")
+    assert ["M1", "35.74", f"{ours.loc['M1', 'LFR']:.2f}"] in [row[:3] for row in rows]
+    kleiner = next(row for row in rows if row[:2] == ["mallows,", "huber-kleiner,"])
+    assert kleiner[-6::2] == ["0.0032", "9", "87,859"]
+
+
+def test_only_the_last_reading_covers_the_papers_lfr_of_the_wrong_models():
+    table = experiments.lfr_readings(60).set_index(["model", "reading"])
+    for model, paper in (("M1", 35.74), ("M2", 107.4)):
+        assert list(table.loc[model].query(f"low < {paper} < high").index) == ["raw, branch by r/s"]
+    # Nearly normal residuals in units of their own deviation: E ρ(Z) is 0.466 for Huber's loss.
+    assert table.loc[("M2", "standardised, own scale"), "LFR"] == pytest.approx(0.466, abs=0.03)
 
 
 def test_bad_arguments_are_refused(tmp_path):

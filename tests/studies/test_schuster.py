@@ -4,6 +4,7 @@ import pytest
 from matplotlib.image import imread
 
 from cvx_robust.studies import schuster, simulate
+from cvx_robust.studies.schuster_plots import draw
 
 FIGURES = schuster.experiments()
 FIGURE_5 = {point.labels["outlier_percent"]: point for point in FIGURES["figure5"].scenarios}
@@ -43,13 +44,30 @@ def test_reproduce_writes_every_figure_with_its_numbers(tmp_path):
     out = tmp_path / "new" / "folder"
     written = schuster.reproduce(out, trials=4, progress=False)
     assert sorted(written) == sorted(out.iterdir())
-    assert len(written) == 12
+    assert len(written) == 13
     assert all(imread(path).std() > 0 for path in written if path.suffix == ".png")
     table = pd.read_csv(out / "schuster-figure4.csv")
     assert len(table) == 5 * 7 * 3
     assert table.notna().all(axis=None)
     assert (table["crb_no_outliers"] < table["crb_random_model"]).all()
     assert (table["crb_random_model"] < table["lad_predicted"]).all()
+
+    lines = (out / "schuster-comparison.txt").read_text(encoding="utf-8").splitlines()
+    ours = third_coefficient(table).loc["RM, from LAD", "vs_oracle"]
+    row = next(line for line in lines if line.startswith("Fig. 4: RM, from LAD"))
+    assert f"near 1  {ours.min():.2f} to {ours.max():.2f}".split() == row.split()[5:-1]
+    assert "1.25, predicted" in next(line for line in lines if line.startswith("Fig. 1: LAD"))
+
+
+def test_each_estimator_has_a_panel_and_a_breakdown_is_marked_within_it():
+    experiment = FIGURES["figure5"]._replace(scenarios=[FIGURE_5[0], FIGURE_5[45]])
+    table = schuster.run(experiment, 10, rng=0, progress=False)
+    panels = {ax.get_title(): ax for ax in draw(table, "", experiment.featured).axes}
+    assert set(panels) == {"", *table["estimator"]}
+    for name, broken in (("HT, adaptive", [45]), ("HT, default", [])):
+        (marks,) = (line for line in panels[name].lines if line.get_marker() == "^")
+        assert list(marks.get_xdata()) == broken
+        assert all(height < panels[name].get_ylim()[1] for height in marks.get_ydata())
 
 
 def test_reproduce_refuses_bad_arguments_before_it_writes(tmp_path):
