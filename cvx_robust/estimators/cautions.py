@@ -55,7 +55,7 @@ def warn_unconverged(estimates: Estimates, remedies: str = "") -> None:
 def warn_of_fit(fit: "Fit", stacklevel: int) -> None:
     """Warn of each caution. A scale that the fit did not need is found only if it may be 0."""
     rows, scale = fit.data.rows, fit.estimated_scale
-    if any(len(each.levels) < _FEW_CLUSTERS for each in fit.data.clusters):
+    if any(len(each.levels) < _FEW_CLUSTERS for each in fit.data.clusters) and not fit.penalty:
         warnings.warn("; ".join(cluster_cautions(fit)), FitWarning, stacklevel=stacklevel)
     if math.isnan(scale):
         may_be_exact = not rows.is_dask and often_exact(rows.y, fit.scaled_residuals)
