@@ -9,12 +9,12 @@ Examples
 array([201.])
 """
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
 
 from cvx_robust.data import validation
+from cvx_robust.data.messages import warn
 from cvx_robust.estimators.fitting import fit
 from cvx_robust.numerics.arrays import Floats, Matrix, dense
 from cvx_robust.problems.results import CollinearityWarning
@@ -129,10 +129,9 @@ def _interpolant(X: Matrix, y: Floats, weights: Floats | None, intercept: bool) 
     slopes = np.linalg.lstsq(X - centre, y - level)[0]
     if np.abs((X - centre) @ slopes + level - y).max() > _THROUGH * np.abs(y).max():
         return None
-    warnings.warn(
+    warn(
         f"{n} rows for {p} coefficients: the fit passes through every row, outliers included",
         CollinearityWarning,
-        stacklevel=3,
     )
     return np.append(level - centre @ slopes, slopes) if intercept else slopes
 

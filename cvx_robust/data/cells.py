@@ -7,7 +7,6 @@
 import contextlib
 import functools
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 
@@ -17,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cvx_robust.data import times
-from cvx_robust.data.messages import Message, Wording
+from cvx_robust.data.messages import Message, Wording, warn
 from cvx_robust.data.numerals import (
     AMOUNT,
     SIGN,
@@ -63,7 +62,7 @@ class LeftOutWarning(UserWarning):
 
 
 def leave_out(part: str) -> None:
-    warnings.warn(f"{part} and is left out", LeftOutWarning, stacklevel=3)
+    warn(f"{part} and is left out", LeftOutWarning)
 
 
 def refuse(values: pd.Series, bad: Mask, complaint: str, *more: str | Wording) -> None:
@@ -265,7 +264,7 @@ def _check_levels(values: pd.Series, example: str) -> None:
     if spellings.has_duplicates:
         alike = list(levels[spellings.duplicated(keep=False)])
         message = f"column {values.name!r}: {alike} look alike but count as different categories"
-        warnings.warn(message, stacklevel=2)
+        warn(message)
 
 
 def _unless_category(values: pd.Series, problem: str, remedy: Wording) -> ValueError:

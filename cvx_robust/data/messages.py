@@ -1,5 +1,7 @@
 """Messages that keep their parts, so that the command line can word them with its flags."""
 
+import inspect
+import warnings
 from typing import NamedTuple, Self
 
 
@@ -46,3 +48,11 @@ class Message(str):
 def message_of(error: BaseException) -> str:
     """The text of an error or a warning: a `Message`, if it was given one."""
     return error.args[0] if error.args and isinstance(error.args[0], Message) else str(error)
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's own line, however deep in the package the cause was found."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(("cvx_robust.", "functools")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -1,13 +1,12 @@
 """Dates and clock times, as people spell them."""
 
-import warnings
 from typing import NamedTuple
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvx_robust.data.messages import Message, Wording
+from cvx_robust.data.messages import Message, Wording, warn
 
 DATE = (
     r"(?P<day>(?:\d{1,4}[-/.]\d\d?[-/.]|\d\d?[- ][A-Za-z]{3,9}[- ]|[A-Za-z]{3,9} \d\d?,? )\d{1,4}"
@@ -97,5 +96,5 @@ def durations(text: pd.Series) -> pd.Series:
             f"column {times.name!r}, row {falls.index[0]}: the clock starts again, and is read as "
             "the time of day; for the time that has passed, write the date in its cells too"
         )
-        warnings.warn(message, stacklevel=2)
+        warn(message)
     return times

@@ -1,12 +1,11 @@
 """Warnings about a fit that may not be what its user takes it for."""
 
 import math
-import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cvx_robust.data.messages import Keyword, Message
+from cvx_robust.data.messages import Keyword, Message, warn
 from cvx_robust.data.rounding import near_resolution, often_exact
 from cvx_robust.estimators.estimates import Estimates
 from cvx_robust.irls.categories import Category, categories_of
@@ -49,14 +48,14 @@ def warn_unconverged(estimates: Estimates, remedies: str = "") -> None:
     failed, total = np.count_nonzero(~estimates.converged), len(estimates.converged)
     which = "the fit" if total == 1 else f"{failed} of {total} fits"
     message = Message(f"{which} did not converge: {remedies}raise ", Keyword("max_iter"))
-    warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    warn(message, ConvergenceWarning)
 
 
-def warn_of_fit(fit: "Fit", stacklevel: int) -> None:
+def warn_of_fit(fit: "Fit") -> None:
     """Warn of each caution. A scale that the fit did not need is found only if it may be 0."""
     rows, scale = fit.data.rows, fit.estimated_scale
     if any(len(each.levels) < _FEW_CLUSTERS for each in fit.data.clusters) and not fit.penalty:
-        warnings.warn("; ".join(cluster_cautions(fit)), FitWarning, stacklevel=stacklevel)
+        warn("; ".join(cluster_cautions(fit)), FitWarning)
     if math.isnan(scale):
         may_be_exact = not rows.is_dask and often_exact(rows.y, fit.scaled_residuals)
         if not may_be_exact:
@@ -64,7 +63,7 @@ def warn_of_fit(fit: "Fit", stacklevel: int) -> None:
     else:
         may_be_exact = near_resolution(rows.sample(1000).y if rows.is_dask else rows.y, scale)
     for caution in cautions_of(fit) if may_be_exact else fit.breakdowns():
-        warnings.warn(caution, FitWarning, stacklevel=stacklevel)
+        warn(caution, FitWarning)
 
 
 def category_cautions(fit: "Fit") -> list[str]:
@@ -113,7 +112,7 @@ def warn_of_fits(fits: "Fits") -> None:
     exact = [t for t in suspects.tolist() if not fits[t].scale and fits[t].rejected.any()]
     if exact:
         first = f"in column {exact[0]}, {_exact_majority(fits[exact[0]])[0]}"
-        warnings.warn(f"{len(exact)} of {len(fits)} fits are exact: {first}", FitWarning, 3)
+        warn(f"{len(exact)} of {len(fits)} fits are exact: {first}", FitWarning)
 
 
 def _exact_majority(fit: "Fit") -> list[str]:

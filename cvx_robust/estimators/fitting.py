@@ -130,7 +130,7 @@ def fit(
         warn_collinear(result.estimates.collinear, result.names)
     if not result.converged:
         warn_unconverged(result.estimates)
-    warn_of_fit(result, stacklevel=3)
+    warn_of_fit(result)
     return result
 
 

@@ -1,11 +1,11 @@
 """The plain CVXPY model of a problem, on the data as given."""
 
-import warnings
 from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
+from cvx_robust.data.messages import warn
 from cvx_robust.exact.big_m import fitted_limits
 from cvx_robust.exact.formulations import convex_formula, l0, penalised
 from cvx_robust.exact.trimming import Trimming
@@ -61,7 +61,7 @@ def _delta_limits(problem: L0) -> tuple[Floats, Floats]:
     limits = fitted_limits(trimming.Q, fit.residuals, fit.kept, fit.rss)
     if not limits.valid:
         message = "no valid big-M bound is known for this problem: the model may miss the optimum"
-        warnings.warn(message, stacklevel=3)
+        warn(message)
     ends = np.zeros((2, problem.rows.n))
     ends[:, trimming.used] = (fit.residuals - [limits.high, limits.low]) / trimming.root_weights
     return np.minimum(ends[0], 0), np.maximum(ends[1], 0)

@@ -1,10 +1,10 @@
 """What solvers and certificates return."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from cvx_robust.data.messages import warn
 from cvx_robust.numerics.arrays import Floats
 from cvx_robust.problems.status import Status
 
@@ -221,9 +221,8 @@ def warn_collinear(groups: Sequence[Sequence[int]], names: Sequence[str] | None 
         for group in labels
     ]
     more = f" (and {len(groups) - 5} more)" if len(groups) > 5 else ""
-    warnings.warn(
+    warn(
         f"{'; '.join(causes)}{more}: the fitted values are right, "
         "but the coefficients are not unique",
         CollinearityWarning,
-        stacklevel=3,
     )

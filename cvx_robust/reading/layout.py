@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cvx_robust.data.cells import MISSING, is_value, leave_out, numbers
-from cvx_robust.data.messages import Keyword, Message, Wording
+from cvx_robust.data.messages import Keyword, Message, Wording, warn
 from cvx_robust.data.numerals import SIGN
 
 Row = list[str]
@@ -147,7 +147,7 @@ class _Head:
             choice = f" to {first} for names, or to 0 if the file has none"
             raise ValueError(Message(problem, _HEADER_OPTION, choice))
         message = "the file has no header row, so its columns are called column1, column2 and so on"
-        warnings.warn(message, stacklevel=2)
+        warn(message)
         return 0
 
     def _is_spaced(self, i: int) -> bool:
@@ -207,7 +207,7 @@ def _without_footers(table: pd.DataFrame, head: _Head) -> pd.DataFrame:
         else:
             for k in itertools.takewhile(labelled.__contains__, range(i, 0, -1)):
                 message = f"row {k}, {tail[k][:6]}, may sum up the others, but is kept as data"
-                warnings.warn(message, stacklevel=2)
+                warn(message)
             break
         del tail[i]
     return table.loc[: max(tail, default=None)]

@@ -1,7 +1,6 @@
 """`solve`: one entry to the fast side, the branch and bound, and every CVXPY solver."""
 
 import time
-import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cvx_robust.certificates.l0 import judge_l0, prove_l0
-from cvx_robust.data.messages import Message
+from cvx_robust.data.messages import Message, warn
 from cvx_robust.data.refinement import hides_responses
 from cvx_robust.data.validation import check_options, coefficients, number_in, whole_number
 from cvx_robust.irls.textbook import solve_textbook
@@ -138,7 +137,7 @@ def solve(
         warn_collinear(collinear)
     if not solution.converged:
         message = Message(f"{solution.solver}: ", solution.status)
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warn(message, ConvergenceWarning)
     return solution
 
 

@@ -1,7 +1,6 @@
 """`path`: one problem solved over a grid of its parameter, and a choice among the solutions."""
 
 import time
-import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 
 from cvx_robust.certificates import conic
 from cvx_robust.data import validation
+from cvx_robust.data.messages import warn
 from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.fitting import fit_rows
 from cvx_robust.estimators.thresholding import SKIP, threshold_rule
@@ -303,7 +303,7 @@ def path(
     if not found.converged.all():
         failed = np.flatnonzero(~found.converged)
         message = f"{len(failed)} of {len(found)} values failed: {answers[failed[0]].message}"
-        warnings.warn(f"{plan.solver}: {message}", ConvergenceWarning, stacklevel=2)
+        warn(f"{plan.solver}: {message}", ConvergenceWarning)
     return found
 
 

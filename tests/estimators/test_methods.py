@@ -41,3 +41,11 @@ def test_a_new_method_gets_inference_and_verification(monkeypatch, cov):
     assert "by 'plain'" in str(new.summary())
     with pytest.raises(ValueError, match="its options are c, max_iter"):
         cr.fit(X, y, "plain", tau=0.5)
+
+
+@pytest.mark.parametrize("tau", [0.5, [0.3, 0.6]])
+def test_a_warning_names_the_callers_line(tau):
+    x = np.arange(30.0)
+    with pytest.warns(cr.CollinearityWarning) as caught:
+        cr.fit(np.c_[x, 2 * x], np.sin(x), "quantile", tau=tau)
+    assert {each.filename for each in caught} == {__file__}

@@ -1,12 +1,12 @@
 """The covariance of a fit's coefficients, or the reason why there is none."""
 
 import math
-import warnings
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from cvx_robust.data.messages import warn
 from cvx_robust.data.validation import number_in
 from cvx_robust.estimators.cautions import FitWarning
 from cvx_robust.estimators.inference.correlated import correlated
@@ -77,9 +77,9 @@ def uncertainty(fit: "Fit") -> Uncertainty:
         found = _estimated(fit)
     except NoCovariance as cause:
         found = _unknown(fit, str(cause))
-        warnings.warn(found.note, FitWarning, stacklevel=5)
+        warn(found.note, FitWarning)
     if found.doubt:
-        warnings.warn(found.doubt, FitWarning, stacklevel=5)
+        warn(found.doubt, FitWarning)
     return found
 
 

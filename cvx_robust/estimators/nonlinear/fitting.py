@@ -182,7 +182,7 @@ def curve_fit(
         warn_collinear(result.estimates.collinear, curve.names)
     if not result.converged:
         warn_unconverged(result.estimates, "try another p0, give bounds, or ")
-    warn_of_fit(result, stacklevel=3)
+    warn_of_fit(result)
     return result
 
 

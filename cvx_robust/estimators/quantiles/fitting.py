@@ -1,14 +1,13 @@
 """`fit` with a list of `tau`: each quantile from its neighbours, and then all jointly if asked."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from cvx_robust.data.messages import Keyword, Message
+from cvx_robust.data.messages import Keyword, Message, warn
 from cvx_robust.data.validation import number_in
 from cvx_robust.estimators.cautions import warn_unconverged
 from cvx_robust.estimators.data import Data
@@ -60,7 +59,7 @@ def _warn(fits: Quantiles) -> None:
     else:
         cause = proof.reason or f"an order is broken by {proof.violation:.2g}"
         message = Message("the quantiles that do not cross were not proved optimal: ", cause)
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warn(message, ConvergenceWarning)
 
 
 def _checked(tau: Any) -> Floats:

@@ -1,14 +1,13 @@
 """`select`: the choice among models, after section III of Genov and Atanasov."""
 
 import textwrap
-import warnings
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from cvx_robust.data import validation
-from cvx_robust.data.messages import Message, Wording
+from cvx_robust.data.messages import Message, Wording, warn
 from cvx_robust.estimators import methods
 from cvx_robust.estimators.cautions import warn_of_fit
 from cvx_robust.estimators.data import prepare
@@ -177,9 +176,9 @@ class Selection(Tabular):
         self.best = self.fit(0)
         if self.best.estimates.collinear:
             warn_collinear(self.best.estimates.collinear, self.best.names)
-        warn_of_fit(self.best, stacklevel=4)
+        warn_of_fit(self.best)
         if not (self.best.converged and self._records[0]["converged"]):
-            warnings.warn("the best model did not converge", ConvergenceWarning, stacklevel=3)
+            warn("the best model did not converge", ConvergenceWarning)
 
     def fit(self, position: int) -> Fit:
         """The candidate at this position of the table, fitted as `best` is."""

@@ -1,6 +1,5 @@
 """`trend` and its result."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cvx_robust.data.messages import Keyword, Message
+from cvx_robust.data.messages import Keyword, Message, warn
 from cvx_robust.data.validation import number_in, one_of, whole_number
 from cvx_robust.estimators.trends import noise
 from cvx_robust.estimators.trends.choice import chosen
@@ -212,7 +211,7 @@ def trend(
     found = Trend(signal, method, model, solved, dropped)
     if not found.converged:
         problem = f"the trend at lam {found.lam:.3g} is not proved optimal: "
-        warnings.warn(Message(problem, found.status), ConvergenceWarning, stacklevel=2)
+        warn(Message(problem, found.status), ConvergenceWarning)
     return found
 
 
