@@ -3,7 +3,7 @@
 No random set of rows is clean in every level, so the slopes are sought apart from the effects. The
 candidates are two near-LAD fits, one of them blind to leverage points, and the S-estimate of the
 differences within groups, in which the groups' effects cancel. Each level then takes the best of
-its local optima, and the least criterion wins.
+its local optima, and the least criterion wins unless only leverage points favour it.
 """
 
 from typing import TYPE_CHECKING, Any
