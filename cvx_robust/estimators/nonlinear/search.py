@@ -12,10 +12,18 @@ from cvx_robust.estimators import noise as noises
 from cvx_robust.estimators.limits import LEAST_DIVISOR
 from cvx_robust.estimators.noise import Judged, Noise, Residuals, Tail
 from cvx_robust.estimators.nonlinear.curves import Curve
-from cvx_robust.estimators.nonlinear.steps import RCOND, Point, Reached, Reweighted, least_squares
+from cvx_robust.estimators.nonlinear.least_squares import (
+    RCOND,
+    descend,
+    levenberg_marquardt,
+    linear_reach,
+    rms,
+)
+from cvx_robust.estimators.nonlinear.steps import Reached, Reweighted
 from cvx_robust.estimators.nonlinear.stretches import rejected_stretch
 from cvx_robust.estimators.thresholding import SCALE_WINDOW, SKIP, threshold_rule
 from cvx_robust.numerics.arrays import Floats
+from cvx_robust.numerics.order import quantile
 from cvx_robust.problems import scales
 from cvx_robust.problems.scales import universal_threshold
 
@@ -122,15 +130,19 @@ def _fits_to_few_rows(
     curve: Curve, p0: Floats, count: int, random: np.random.Generator
 ) -> list[Floats]:
     """Least squares from p0 on random sets of p + 1 rows, some of which hold no outlier."""
-    point, used, fits = Point.of(curve, p0), np.flatnonzero(curve.whole().row_weights()), []
+    point, used = curve.linearised(p0), np.flatnonzero(curve.whole().row_weights())
     # A set with a wild response would only drive f to wild parameters.
-    wild = _WILD * curve.quantile(np.abs(point.r), 0.5)
-    for _ in range(count):
-        weights, size = np.zeros(curve.n), min(curve.p + 1, len(used))
-        weights[random.choice(used, size, replace=False)] = 1 / size
-        if np.abs(point.r[weights > 0]).max() <= wild:
-            fits.append(least_squares(curve, point, point.r, weights, 6))
-    return fits
+    r, wild = point.r, _WILD * curve.quantile(np.abs(point.r), 0.5)
+    size = min(curve.p + 1, len(used))
+    sets = [random.choice(used, size, replace=False) for _ in range(count)]
+    sets = [rows for rows in sets if abs(r[rows]).max() <= wild]
+    if not sets:
+        return []
+    equal, drawn = np.full(size, 1 / size), np.bincount(np.ravel(sets), minlength=curve.n)
+    typical = quantile(np.array([rms(r[rows], equal) for rows in sets]), 0.5)
+    reach = linear_reach(curve, point, drawn / drawn.sum(), typical)
+    point = point._replace(rough=True)
+    return [levenberg_marquardt(curve, point, rows, r[rows], equal, reach, 5) for rows in sets]
 
 
 class _Candidate(NamedTuple):
@@ -156,10 +168,9 @@ class _Evidence:
 
     def at(self, coef: Floats) -> tuple[Residuals, Floats]:
         """The residuals and the Jacobian, whose leverages stand in for a rank."""
-        curve, values = self.curve, self.curve.values(coef)
-        r, weights = curve.y - values, curve.relative_weights
-        found = Residuals(r, values, self.counts, weights, 0.0, self.least, self.tail)
-        return found.at(self.used), curve.jacobian(coef, values)[self.used]
+        point, weights = self.curve.linearised(coef), self.curve.relative_weights
+        found = Residuals(point.r, point.values, self.counts, weights, 0.0, self.least, self.tail)
+        return found.at(self.used), point.J[self.used]
 
     def judged(self, coef: Floats, noise: Noise | None, lenient: bool = False) -> _Candidate:
         """The noise that suits a fit, which was made under `noise` or else is only a guess.
@@ -254,10 +265,10 @@ def _through_few_rows(
 
 def _tame_least_squares(curve: Curve, p0: Floats) -> Floats:
     """Least squares without the rows that lie far further from the curve at p0 than it varies."""
-    point, weights = Point.of(curve, p0), curve.whole().row_weights()
+    point, weights = curve.linearised(p0), curve.whole().row_weights()
     reach = max(np.ptp(point.values), curve.quantile(np.abs(point.r), 0.5))
     weights *= np.abs(point.r) <= 10 * reach
-    return least_squares(curve, point, point.r, weights / weights.sum())
+    return descend(curve, point, point.r, weights / weights.sum())
 
 
 def _alternate(evidence: _Evidence, coef: Floats, noise: Noise, rounds: int) -> _Candidate:

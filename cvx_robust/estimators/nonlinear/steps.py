@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cvx_robust.data.rows import Rows
-from cvx_robust.estimators.limits import LEAST_SCALE
-from cvx_robust.estimators.nonlinear.curves import Curve, rounding_errors, without_underflow
+from cvx_robust.estimators.nonlinear.curves import Curve, Point, without_underflow
+from cvx_robust.estimators.nonlinear.least_squares import column_sizes, descend, gauss_newton, rms
 from cvx_robust.irls.convex import solve_convex
 from cvx_robust.irls.loop import reweight
 from cvx_robust.losses import Loss
@@ -19,31 +19,9 @@ from cvx_robust.problems.formulations import LAD, ConvexProblem, Huber
 STATIONARY = 1e-6  # scales by which one more step may move a converged fit
 
 _TOL = 1e-8  # scales: about what a Jacobian from differences can resolve
-RCOND = 1e-9  # singular values under this share of the largest are the differences' error
 _NEAR = 1e-2  # scales within which a Gauss-Newton step needs no safeguard
 _FAR = 1e3  # scales beyond which a residual's gradient is kept, but not its size
 _FIRST_DAMPING, _LEAST_DAMPING = 1e-4, 1e-9  # under the least, a step is as good as undamped
-_ENOUGH_GAIN = 1e-3  # relative: the weights change after each solve, so it need not be exact
-_EXACT = 1e-14  # for those of SciPy's tests that are not to stop it early
-_LEAST_BOX = 1e-12  # SciPy refuses bounds that rounding has made equal
-
-
-class Point(NamedTuple):
-    """The model linearised at `coef`."""
-
-    coef: Floats
-    values: Floats
-    r: Floats
-    J: Floats
-    rounding: Floats
-
-    @classmethod
-    def of(cls, curve: Curve, coef: Floats) -> "Point":
-        values = curve.values(coef)
-        J = curve.jacobian(coef, values)
-        if not np.isfinite(J).all():
-            raise ValueError(f"f has no finite derivative at {coef}: give bounds that avoid it")
-        return cls(coef, values, curve.y - values, J, rounding_errors(coef, values, J))
 
 
 class Reached(NamedTuple):
@@ -59,7 +37,10 @@ class Steps:
     """What `reweight` drives. Each of its steps is a move to the parameters that `improve` gives.
 
     A model that works in the user's own parameters judges for itself when a step is too small.
+    A tolerance looser than `STATIONARY` makes do with rough Jacobians.
     """
+
+    trial: tuple[Any, Any] = None, None  # the parameters last tried, and f's values there
 
     def __init__(self, curve: Curve) -> None:
         self.curve, self.weights = curve, curve.whole().row_weights()
@@ -75,16 +56,23 @@ class Steps:
         self, b: Floats, scale: float, refresh: bool, step: Floats
     ) -> tuple[float, float, float]:
         """The loop sees one coordinate: the distance that the fitted values have travelled."""
-        self.last, point = self.coef, Point.of(self.curve, self.coef)
+        values = self.trial[1] if self.trial[0] is self.coef else None
+        point = self.curve.linearised(self.coef, self.tol > STATIONARY, values)
         floor = max(quantile(point.rounding, 0.5), self.curve.least_scale)
-        scale, self.movement, coef = self.improve(point, scale, floor)
-        self.coef = np.clip(coef, self.curve.low, self.curve.high)
-        step[0] = 0.0 if np.array_equal(self.coef, self.last) else self.movement * scale
+        self.last = self.coef
+        scale, self.movement, self.coef = self.improve(point, scale, floor)
+        step[0] = 0.0 if self.coef.tolist() == self.last.tolist() else self.movement * scale
         return scale, 0.0, 0.0
 
     def improve(self, point: Point, scale: float, floor: float) -> tuple[float, float, Floats]:
         """The scale, the distance from stationarity in scales, and better parameters."""
         raise NotImplementedError
+
+    def tried(self, point: Point, step: Floats) -> tuple[Floats, Floats]:
+        """The parameters after a step, and the change in f."""
+        coef = (point.coef + step).clip(self.curve.low, self.curve.high)
+        _, values = self.trial = coef, self.curve.values(coef)
+        return coef, values - point.values
 
 
 class Reweighted(Steps):
@@ -98,26 +86,26 @@ class Reweighted(Steps):
         scale = max(scales.estimate(self.rule, point.r, self.curve.weights, scale), floor)
         r, weights = point.r, self.weights
         if self.loss is not None:
-            # A nearer row with the same gradient leaves a sum of squares its precision.
-            r = r.clip(-_FAR * scale, _FAR * scale)
-            excess = np.maximum(np.abs(point.r) / (_FAR * scale), 1.0)
-            weights = weights * self.loss.weight(point.r / scale) * excess
-        if not weights.any():
+            weights = weights * self.loss.weight(r / scale)
+            if abs(r).max() > _FAR * scale:
+                # A nearer row with the same gradient leaves a sum of squares its precision.
+                weights *= np.maximum(abs(r) / (_FAR * scale), 1.0)
+                r = r.clip(-_FAR * scale, _FAR * scale)
+        total = weights.sum()
+        if not total:
             return scale, math.inf, point.coef
-        weights = weights / weights.sum()
-        step = _gauss_newton(self.curve, point, r, weights)
-        movement = max(_rms(point.J @ step, weights) - _rms(point.rounding, weights), 0.0) / scale
+        weights = weights / total
+        step, noise = gauss_newton(self.curve, point, r, weights), rms(point.rounding, weights)
+        expected = point.J @ step
+        movement = max(rms(expected, weights) - noise, 0.0) / scale
         if movement <= self.tol:
             return scale, movement, point.coef
-        coef = np.clip(point.coef + step, self.curve.low, self.curve.high)
-        change = self.curve.values(coef) - point.values
-        miss = _rms(change - point.J @ step, weights) - _rms(point.rounding, weights)
+        (coef, change), size = self.tried(point, step), rms(r, weights)
         # Near the optimum a sum of squares is too flat to judge by, but shrinking steps can.
-        closing = movement < min(_NEAR, self.movement)
-        descends = closing or _rms(r - change, weights) < _rms(r, weights)
-        if descends and miss <= 0.5 * movement * scale:
+        descends = movement < min(_NEAR, self.movement) or rms(r - change, weights) < size
+        if descends and rms(change - expected, weights) - noise <= 0.5 * movement * scale:
             return scale, movement, coef
-        return scale, movement, least_squares(self.curve, point, r, weights)
+        return scale, movement, descend(self.curve, point, r, weights)
 
 
 class Linearised(Steps):
@@ -130,8 +118,8 @@ class Linearised(Steps):
     def improve(self, point: Point, scale: float, floor: float) -> tuple[float, float, Floats]:
         scale = max(scales.residual_scale(self.curve, point.r), floor)
         problem, step, solved = self._solve(point, scale, 0.0)
-        change, noise = point.J @ step, _rms(point.rounding, self.weights)
-        movement = max(_rms(change, self.weights) - noise, 0.0) / scale
+        change, noise = point.J @ step, rms(point.rounding, self.weights)
+        movement = max(rms(change, self.weights) - noise, 0.0) / scale
         if self.threshold is None:  # the linear problem may have a whole face of optima
             gain = self._gain(problem, point.r, change) * self.curve.n_observations
             movement = min(movement, max(gain, 0.0) / scale)
@@ -139,9 +127,9 @@ class Linearised(Steps):
         for _ in range(40 if movement > self.tol else 0):
             if self.damping:
                 step = self._solve(point, scale, self.damping)[1]
-            coef = np.clip(point.coef + step, self.curve.low, self.curve.high)
+            coef, change = self.tried(point, step)
             promised = self._gain(problem, point.r, point.J @ step)
-            gain = self._gain(problem, point.r, self.curve.values(coef) - point.values)
+            gain = self._gain(problem, point.r, change)
             if gain >= 0.25 * promised - noise * (self.threshold or 1.0) / 16:
                 if gain >= 0.75 * promised:
                     self.damping = self.damping / 4 if self.damping > _LEAST_DAMPING else 0.0
@@ -152,7 +140,7 @@ class Linearised(Steps):
     def _solve(
         self, point: Point, scale: float, damping: float
     ) -> tuple[ConvexProblem, Floats, bool]:
-        curve, units = self.curve, _column_sizes(point.J, self.weights)
+        curve, units = self.curve, column_sizes(point.J, self.weights)
         slope = 1.0 if self.threshold is None else min(self.threshold, scale)
         penalty: dict[str, Any] = {
             "l2": damping * curve.total_weight * slope / scale,
@@ -172,75 +160,3 @@ class Linearised(Steps):
         with np.errstate(all="ignore"):
             r = r.clip(-reach, reach)
             return float(self.weights @ (problem.loss(r) - problem.loss(r - change)))
-
-
-def least_squares(
-    curve: Curve, point: Point, r: Floats, weights: Floats, tries: int = 30
-) -> Floats:
-    """Some trust-region steps towards the values at `point` plus r, for weights that sum to 1."""
-    from scipy import optimize
-
-    used, size = np.flatnonzero(weights), _rms(r, weights) or 1.0
-    root, units = np.sqrt(weights[used]) / size, _reach(curve, point, weights, size)
-    latest = [point.values]
-
-    # SciPy's first trust region is as large as its variables, so each starts at 1.
-    def parameters(z: Floats) -> Floats:
-        return np.clip(point.coef + (z - 1) * units, curve.low, curve.high)
-
-    def residuals(z: Floats) -> Floats:
-        values = latest[0] = curve.values(parameters(z))
-        if not np.abs(values).max() < 1 / LEAST_SCALE:
-            return np.full(len(used), np.inf)
-        return ((values - point.values) - r)[used] * root
-
-    def jacobian(z: Floats) -> Floats:
-        J = point.J if (z == 1).all() else curve.jacobian(parameters(z), latest[0])
-        return np.nan_to_num(J[used] * units * root[:, None], posinf=0.0, neginf=0.0)
-
-    with np.errstate(all="ignore"):
-        box = [1 + (end - point.coef) / units for end in (curve.low, curve.high)]
-        box[1] = np.maximum(box[1], box[0] + _LEAST_BOX)
-        limits = {"ftol": _ENOUGH_GAIN, "xtol": _EXACT, "gtol": _EXACT, "max_nfev": tries}
-        found = optimize.least_squares(residuals, np.ones(curve.p), jacobian, box, **limits)
-    return parameters(found.x)
-
-
-def _reach(curve: Curve, point: Point, weights: Floats, size: float) -> Floats:
-    """The move of each parameter that changes f by `size`, or less if f bends before that."""
-    slopes = _column_sizes(point.J, weights, np.nan)
-    reach = np.where(slopes > 0, size / slopes, curve.steps)
-    for j in np.flatnonzero(slopes > 0):
-        for _ in range(40):
-            coef, upwards = point.coef.copy(), curve.high[j] - point.coef[j] >= reach[j]
-            coef[j] = max(coef[j] + (reach[j] if upwards else -reach[j]), curve.low[j])
-            miss = curve.values(coef) - point.values - point.J[:, j] * (coef[j] - point.coef[j])
-            allowed = 0.25 * slopes[j] * reach[j] + _rms(point.rounding, weights)
-            if _rms(miss, weights) <= allowed:
-                break
-            reach[j] /= 4
-    return reach
-
-
-def _gauss_newton(curve: Curve, point: Point, r: Floats, weights: Floats) -> Floats:
-    """The weighted least-squares step of the linearised model, within the bounds."""
-    root, units = np.sqrt(weights), _column_sizes(point.J, weights)
-    size = _rms(r, weights) or 1.0
-    A, target, units = point.J / units * root[:, None], r * root / size, size / units
-    low, high = (curve.low - point.coef) / units, (curve.high - point.coef) / units
-    step = np.linalg.lstsq(A, target, rcond=RCOND)[0]
-    if (step < low).any() or (step > high).any():
-        from scipy.optimize import lsq_linear
-
-        step = lsq_linear(A, target, (low, high), method="bvls", tol=_EXACT).x
-    return step * units
-
-
-def _column_sizes(J: Floats, weights: Floats, if_zero: float = 1.0) -> Floats:
-    sizes = np.sqrt(weights @ J**2)
-    return np.where(sizes > 0, sizes, if_zero)
-
-
-def _rms(values: Floats, weights: Floats) -> float:
-    with np.errstate(all="ignore"):
-        return math.sqrt(weights @ values**2)
