@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from support.loss_definitions import contaminated
