@@ -125,7 +125,7 @@ def fit(
     if prepared.absorbed:
         from cvx_robust.estimators.effects.notes import warn_of_effects
 
-        warn_of_effects(result, stacklevel=3)  # type: ignore[arg-type]
+        warn_of_effects(result)  # type: ignore[arg-type]
     elif result.estimates.collinear:
         warn_collinear(result.estimates.collinear, result.names)
     if not result.converged:

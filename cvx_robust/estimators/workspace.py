@@ -37,6 +37,7 @@ class Workspace:
     """
 
     categories: list[Category] | None = None  # once a search has found them
+    guess: Floats | None = None  # coefficients from which to descend, in place of a search
 
     def __init__(
         self, rows: Rows, Y: Floats, resistant: bool, max_iter: int | None, step: float = 0.0
@@ -70,9 +71,13 @@ class Workspace:
         def on(part: Design) -> Rule:
             return self._rule(rule_for, float(part.weights.sum()), 0.0)
 
-        batch = starts.search(
-            self.design, self.Y, on, self.distance, seed, count, self.max_iter, tol=tol
-        )
+        if self.guess is None:
+            batch = starts.search(
+                self.design, self.Y, on, self.distance, seed, count, self.max_iter, tol=tol
+            )
+        else:
+            batch = self.starting_at(self.guess[None])
+            batch = iterate(self.design, self.Y, on(self.design), batch, self.max_iter, tol)
         if categories:
             whole, limits = on(self.design), (self.max_iter, tol)
             batch = settled(self.design, self.Y, whole, batch, categories, self.distance, limits)

@@ -34,7 +34,7 @@ def _hampel(t: float, flat: float, end: float) -> tuple[float, float, float]:
 
 
 @kernel
-def _terms(kind: int, t: float, constants: Constants) -> tuple[float, float, float]:
+def unit_terms(kind: int, t: float, constants: Constants) -> tuple[float, float, float]:
     if kind == FAIR:
         return t - math.log1p(t), 1.0 / (1.0 + t), 1.0 / (1.0 + t) ** 2
     if kind == LP:
@@ -62,13 +62,13 @@ def _terms(kind: int, t: float, constants: Constants) -> tuple[float, float, flo
 
 
 @kernel
-def _huber(t: float) -> tuple[float, float, float]:
+def huber(t: float) -> tuple[float, float, float]:
     inner = min(t, 1.0)
     return inner * (t - inner / 2), 1.0 / max(t, 1.0), 1.0 if t <= 1.0 else 0.0
 
 
 @kernel
-def _skip(t: float) -> tuple[float, float, float]:
+def skip(t: float) -> tuple[float, float, float]:
     inside = 1.0 if t <= 1.0 else 0.0
     return min(t, 1.0) ** 2 / 2, inside, inside
 
@@ -84,18 +84,18 @@ def evaluate(kind: int, constants: Constants, term: int, u: Floats, out: Floats)
             out[i] = tukey(u[i] * inverse)[WEIGHT]
     elif kind == HUBER and term == WEIGHT:
         for i in range(len(u)):
-            out[i] = _huber(abs(u[i]) * inverse)[WEIGHT]
+            out[i] = huber(abs(u[i]) * inverse)[WEIGHT]
     else:
         for i in range(len(u)):
             t = abs(u[i]) * inverse
             if kind == TUKEY:
                 terms = tukey(t)
             elif kind == HUBER:
-                terms = _huber(t)
+                terms = huber(t)
             elif kind == SKIP:
-                terms = _skip(t)
+                terms = skip(t)
             else:
-                terms = _terms(kind, t, constants)
+                terms = unit_terms(kind, t, constants)
             out[i] = unit * terms[term]
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from statsmodels.datasets import stackloss
 from support.loss_definitions import PSI, contaminated, with_ones
+from support.random_problems import clean_data
 
 import cvx_robust as cr
 from cvx_robust.estimators.cautions import FitWarning
@@ -132,3 +133,11 @@ def test_the_clean_ends_of_a_spline_are_kept(method):
             np.abs(cr.fit("y ~ bs(x, df=6)", data=data, method=method).fitted - x * x / 2).max()
             < 0.4
         )
+
+
+def test_the_bootstrap_of_mm_needs_no_search_to_give_the_fits_of_one(monkeypatch):
+    X, y = clean_data(300, 3)
+    fit, index = cr.fit(X[:, 1:], y), np.sort(np.random.default_rng(0).integers(300, size=300))
+    searched = cr.fit(X[index, 1:], y[index])
+    monkeypatch.delattr("cvx_robust.irls.starts.search")
+    np.testing.assert_allclose(fit.refit(index, None).coef, searched.coef, atol=1e-6)

@@ -7,7 +7,6 @@ that dummies would give.
 
 import copy
 import math
-import warnings
 from dataclasses import replace
 from functools import cached_property
 from statistics import NormalDist
@@ -17,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from cvx_robust.data.cells import refuse
+from cvx_robust.data.messages import warn
 from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.cautions import FitWarning
 from cvx_robust.estimators.data import Data
@@ -197,7 +197,7 @@ class AbsorbedFit(Fit):
         values = design @ self.coef + _summed(effects, codes)
         for (first, later), own in zip(self.connected, codes[1:], strict=True):
             if ((first[codes[0]] != later[own]) & ~np.isnan(values)).any() and X is not None:
-                warnings.warn(notes.UNCONNECTED, FitWarning, stacklevel=2)
+                warn(notes.UNCONNECTED, FitWarning)
         if interval is not None:
             errors = self.uncertainty.of_predictions(design - _summed(self._centres, codes))
             variances = self._effect_variances(codes) / _efficiency(self.score)

@@ -1,10 +1,10 @@
 """What is said of absorbed effects: in the summary, and as warnings."""
 
-import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cvx_robust.data.messages import warn
 from cvx_robust.estimators.cautions import FitWarning
 from cvx_robust.problems.results import CollinearityWarning
 
@@ -37,12 +37,12 @@ def described(fit: "AbsorbedFit") -> list[str]:
     return notes + _halved(fit) + _explained(fit) + _biased(fit)
 
 
-def warn_of_effects(fit: "AbsorbedFit", stacklevel: int) -> None:
+def warn_of_effects(fit: "AbsorbedFit") -> None:
     """Of the regressors that the effects explain, and of a quantile in short groups."""
     for sentence in _explained(fit):
-        warnings.warn(sentence, CollinearityWarning, stacklevel=stacklevel)
+        warn(sentence, CollinearityWarning)
     for sentence in _biased(fit):
-        warnings.warn(sentence, FitWarning, stacklevel=stacklevel)
+        warn(sentence, FitWarning)
 
 
 def _explained(fit: "AbsorbedFit") -> list[str]:

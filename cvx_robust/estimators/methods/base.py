@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -54,7 +54,7 @@ class Method:
     @functools.cache
     def option_names(cls) -> tuple[str, ...]:
         """Those that `fit` accepts, a class's own before the inherited ones."""
-        options = {field.name for field in fields(cls)}
+        options = {each.name for each in fields(cls) if each.repr}
         declared = (name for each in cls.__mro__ for name in inspect.get_annotations(each))
         return tuple(name for name in dict.fromkeys(declared) if name in options)
 
@@ -197,7 +197,18 @@ class RandomStarts(Method):
 
     n_starts: int | None = None
     rng: Any = None
+    guess: Floats | None = field(default=None, repr=False)  # no option: it replaces the search
+
+    def workspace(self, data: Data, Y: Floats, resistant: bool) -> Workspace:
+        space = super().workspace(data, Y, resistant)
+        space.guess = self.guess
+        return space
+
+    def for_residuals(self) -> Self:
+        return replace(self, guess=None)
 
     def resampled(self, fit: "Fit", index: Indices) -> Self:
         seed = None if self.rng is None else int(index.sum())
-        return replace(super().resampled(fit, index), rng=seed)
+        s_coef = fit.estimates.s_coef
+        guess = None if s_coef is None else s_coef[fit.index]
+        return replace(super().resampled(fit, index), rng=seed, guess=guess)

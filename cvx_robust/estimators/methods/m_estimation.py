@@ -127,7 +127,8 @@ class M(Penalised, RandomStarts):
         return replace(super().resampled(fit, index), leverage=leverage)
 
     def for_residuals(self) -> Self:
-        return replace(self, start=np.zeros(np.size(self.start))) if np.ndim(self.start) else self
+        start = np.zeros(np.size(self.start)) if np.ndim(self.start) else self.start
+        return replace(super().for_residuals(), start=start)
 
     def _started(self, data: Data, Y: Floats, loss: losses.Loss) -> tuple[Workspace, Batch]:
         start = self.start

@@ -48,7 +48,7 @@ def _warn(fits: Quantiles) -> None:
         from cvx_robust.estimators.effects.notes import warn_of_effects
 
         outermost: Any = fits[int(np.abs(fits.tau - 0.5).argmax())]
-        warn_of_effects(outermost, stacklevel=5)
+        warn_of_effects(outermost)
     elif fits.estimates.collinear:
         warn_collinear(fits.estimates.collinear, fits.names)
     if fits.converged.all():
