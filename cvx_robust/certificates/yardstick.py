@@ -95,9 +95,10 @@ class Yardstick(NamedTuple):
         """Measure these rows. Residuals that any fit could make zero do not count."""
         weights = sample.row_weights()
         X, y, _ = sample if sample.weights is None else sample.take(np.flatnonzero(weights))
-        sizes = np.sort(np.abs(compensated.residuals(X, y, coef)))
-        sizes = sizes[min(len(coef), len(y) // 2) :]
-        terms = _ranked(abs(X) @ np.abs(coef), 0.5) + _ranked(np.abs(y[y != 0]), 0.1)
+        sizes, own = np.abs(compensated.residuals(X, y, coef)), abs(X) @ np.abs(coef)
+        terms = _ranked(own, 0.5) + _ranked(np.abs(y[y != 0]), 0.1)
+        sizes[(own > _ORDINARY * terms) & (sizes <= _EXACT * own)] = 0.0  # a far row on the fit
+        sizes = np.sort(sizes)[min(len(coef), len(y) // 2) :]
         spread, quartile = response_spread(y), _ranked(sizes, 0.25)
         # The best coefficients known carry their own error, unless an offset could hide real noise.
         unit = NOISE if EPS * terms <= _NO_OFFSET * spread else _EXACT

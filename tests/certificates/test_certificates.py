@@ -217,3 +217,14 @@ def test_a_solver_that_gives_no_point_is_not_credited_with_one():
     assert report.solutions["SCIP"].solver == "pilot"
     assert report.verdict == "inconclusive"
     assert "pilot, not SCIP" in str(report)
+
+
+def test_a_far_rows_rounding_is_not_taken_for_the_scale_among_repeated_rows():
+    rng = np.random.default_rng(8)
+    X = rng.normal(size=(30, rng.integers(1, 8)))
+    n_far, distance = rng.integers(1, 6), 10.0 ** rng.integers(3, 13)
+    y = X.sum(axis=1) + rng.standard_t(2, 30)
+    X[:n_far] += distance
+    drawn = rng.integers(30, size=30)
+    problem = cr.LAD(np.c_[np.ones(30), X][drawn], y[drawn])
+    assert cr.verify(problem).verdict == "agree"
