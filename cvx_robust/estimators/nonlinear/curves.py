@@ -14,10 +14,7 @@ from cvx_robust.estimators.limits import LEAST_DIVISOR, LEAST_SCALE, ROUNDING_MA
 from cvx_robust.estimators.weighting import Weighting
 from cvx_robust.numerics.arrays import EPS, Floats, is_dask
 from cvx_robust.numerics.compiling import kernel
-from cvx_robust.numerics.linear import factorise
 from cvx_robust.problems.penalties import checked_penalty
-
-WEAK_PIVOT = 1e-6  # of its diagonal entry in JᵀJ: too small for rough columns or normal equations
 
 _FIRST_STEP = EPS ** (1 / 3)  # of a parameter's size
 _STRAIGHT = 1e-4  # the bend over the change within a difference; the error is its square
@@ -141,7 +138,6 @@ class Curve(Rows):
         """A copy whose X is the Jacobian at `coef`."""
         return self.changed(X=without_underflow(self.linearised(coef).J))
 
-    @np.errstate(all="ignore")
     def linearised(self, coef: Floats, rough: bool = False, values: Floats | None = None) -> Point:
         """The model at `coef`, whose `values` the caller may have already."""
         for point in self.known:
@@ -149,8 +145,6 @@ class Curve(Rows):
                 return point
         values = self.values(coef) if values is None else values
         J = self.jacobian(coef, values, rough)
-        if rough and factorise(J.T @ J, WEAK_PIVOT, 1.0, np.empty((self.p, self.p + 1))):
-            J, rough = self.jacobian(coef, values), False  # its errors would hide collinearity
         if not np.isfinite(J).all():
             raise ValueError(f"f has no finite derivative at {coef}: give bounds that avoid it")
         point = Point(coef, values, self.y - values, J, rounding_errors(coef, values, J), rough)
@@ -247,7 +241,7 @@ def _parabola(
 
 
 @kernel
-def _bits(value: float) -> int:
+def _bits(value: float) -> Any:
     """|value| as an integer of the same order, with NaN on top, so that a maximum vectorises."""
     return np.float64(abs(value)).view(np.int64)
 

@@ -10,25 +10,29 @@ import math
 import numpy as np
 
 from cvx_robust.estimators.limits import LEAST_SCALE
-from cvx_robust.estimators.nonlinear.curves import WEAK_PIVOT, Curve, Point
+from cvx_robust.estimators.nonlinear.curves import Curve, Point
 from cvx_robust.numerics.arrays import EPS, Floats, Indices
 from cvx_robust.numerics.compiling import allocating_kernel, kernel
 from cvx_robust.numerics.linear import clip, dot, factorise, substitute
 
 RCOND = 1e-9  # singular values under this share of the largest are the differences' error
 
+_WEAK = 1e-6  # of its diagonal entry: a pivot too small for normal equations, or for a rough J
 _ENOUGH_GAIN = 1e-3  # relative: the weights change after each solve, so it need not be exact
 _SOLVED = 0.1  # of the cost: a full step that keeps its promise so well leaves little to gain
 _SECANT = 0.3  # of the change in f: after a smaller miss, Broyden's update will do for a rough J
 _INSIDE = 0.995  # of the way to a bound: on it, a height or a width of 0 may leave f flat
 _EXACT = 1e-14  # so that SciPy does not stop early
 
+Trial = tuple[Floats, Floats]  # parameters, and f's values there
 
-def gauss_newton(curve: Curve, point: Point, r: Floats, weights: Floats) -> Floats:
-    """The weighted least-squares step of the linearised model."""
+
+def gauss_newton(curve: Curve, point: Point, r: Floats, weights: Floats) -> tuple[Point, Floats]:
+    """The linearisation, made precise if need be, and its weighted least-squares step."""
     step, low, high = np.empty(curve.p), curve.low - point.coef, curve.high - point.coef
     if _solve_inside(point.J.T, r, weights, low, high, step):
-        return step
+        return point, step
+    point = curve.linearised(point.coef, values=point.values)
     root, units, size = np.sqrt(weights), column_sizes(point.J, weights), rms(r, weights) or 1.0
     A, target, units = point.J / units * root[:, None], r * root / size, size / units
     step, low, high = np.linalg.lstsq(A, target, rcond=RCOND)[0], low / units, high / units
@@ -36,10 +40,10 @@ def gauss_newton(curve: Curve, point: Point, r: Floats, weights: Floats) -> Floa
         from scipy.optimize import lsq_linear
 
         step = lsq_linear(A, target, (low, high), method="bvls", tol=_EXACT).x
-    return step * units
+    return point, step * units
 
 
-def descend(curve: Curve, point: Point, r: Floats, weights: Floats) -> Floats:
+def descend(curve: Curve, point: Point, r: Floats, weights: Floats) -> Trial:
     """Better parameters, also where the Gauss-Newton step is too long."""
     reach, rows = linear_reach(curve, point, weights, rms(r, weights)), np.flatnonzero(weights)
     return levenberg_marquardt(curve, point, rows, r[rows], weights[rows], reach, 30)
@@ -48,21 +52,21 @@ def descend(curve: Curve, point: Point, r: Floats, weights: Floats) -> Floats:
 @np.errstate(all="ignore")
 def levenberg_marquardt(
     curve: Curve, point: Point, rows: Indices, r: Floats, weights: Floats, reach: Floats, tries: int
-) -> Floats:
+) -> Trial:
     """The parameters after some steps, the first of about `reach`. Only `rows` have r and w."""
-    coef, Jt, start = point.coef, point.J.T.take(rows, 1), point.values[rows]
-    left, cost, radius = r, rms(r, weights) ** 2, math.sqrt(curve.p)
+    coef, fitted, Jt = point.coef, point.values, point.J.T.take(rows, 1)
+    cost, radius = rms(r, weights) ** 2, math.sqrt(curve.p)
     for turn in range(1, tries + 1):
         trial = coef.copy()
-        promised, length = _move(trial, Jt, left, weights, reach, radius, curve.low, curve.high)
+        promised, length = _move(trial, Jt, r, weights, reach, radius, curve.low, curve.high)
         if not promised > 0:
             break
         values = curve.values(trial)
-        after = r - (values[rows] - start)
+        after = r - (values[rows] - fitted[rows])
         gain = cost - rms(after, weights) ** 2 if abs(values).max() < 1 / LEAST_SCALE else -math.inf
         if gain > 0:
-            step, change = trial - coef, left - after
-            coef, left, cost = trial, after, cost - gain
+            step, change = trial - coef, r - after
+            coef, fitted, r, cost = trial, values, after, cost - gain
             solved = length < 0.9 * radius and abs(gain - promised) < _SOLVED * cost
             if solved or 0.25 * promised < gain < _ENOUGH_GAIN * cost or turn == tries:
                 break
@@ -75,7 +79,7 @@ def levenberg_marquardt(
             radius = length / 4
         elif gain > 0.75 * promised:
             radius = max(radius, 2 * length)
-    return coef
+    return coef, fitted
 
 
 def linear_reach(curve: Curve, point: Point, weights: Floats, size: float) -> Floats:
@@ -129,7 +133,7 @@ def _solve_inside(
 ) -> bool:
     """The undamped step, and whether it is accurate and within the bounds."""
     (gram, downhill), factor = _normal_equations(Jt, r, weights), np.empty((len(Jt), len(Jt) + 1))
-    sound = not factorise(gram, WEAK_PIVOT, 1.0, factor)
+    sound = not factorise(gram, _WEAK, 1.0, factor)
     substitute(factor, downhill, step)
     for j in range(len(step)):
         sound &= low[j] <= step[j] <= high[j]

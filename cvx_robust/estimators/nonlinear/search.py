@@ -1,7 +1,8 @@
 """Where a curve's robust fit starts: the best of several fits, and the noise that goes with it."""
 
 import math
-from operator import attrgetter
+from collections.abc import Iterator
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from cvx_robust.estimators.noise import Judged, Noise, Residuals, Tail
 from cvx_robust.estimators.nonlinear.curves import Curve
 from cvx_robust.estimators.nonlinear.least_squares import (
     RCOND,
+    Trial,
     descend,
     levenberg_marquardt,
     linear_reach,
@@ -87,7 +89,8 @@ def start_near(curve: Curve, coef: Floats) -> Start:
 
 
 def _settled(curve: Curve, coef: Floats) -> Reached:
-    scale = max(scales.residual_scale(curve, curve.residuals(coef)), curve.least_scale)
+    r = curve.linearised(coef, rough=True).r
+    scale = max(scales.residual_scale(curve, r), curve.least_scale)
     return _narrow(curve).run(coef, scale, _ROUGH_ITER, _ROUGH_TOL)
 
 
@@ -108,27 +111,30 @@ def _best_of_many(curve: Curve, p0: Floats, count: int, random: np.random.Genera
     """
     loss, weights = thresholding(curve, SKIP)[0], curve.whole().row_weights() / curve.mean_weight
 
-    def cost(coef: Floats, scale: float) -> float:
-        return 2 * float(weights @ loss.rho(curve.residuals(coef) / scale))
+    def cost(r: Floats, scale: float) -> float:
+        return 2 * float(weights @ loss.rho(r / scale))
 
     mad = scales.Scale(scales.MAD, target=curve.total_weight)
     found = []
     for approach in _APPROACHES:
         rough = Reweighted(curve, approach, mad).run(p0, 0.0, _ROUGH_ITER, _ROUGH_TOL)
         found.append(_settled(curve, rough.coef))
-    scale, drawn = min(each.scale for each in found), _fits_to_few_rows(curve, p0, count, random)
-    drawn.sort(key=lambda coef: scales.residual_scale(curve, curve.residuals(coef)))
-    drawn[1:] = sorted(drawn[1:], key=lambda coef: cost(coef, 3 * scale))
-    found += [_settled(curve, coef) for coef in drawn[:2]]
+    scale, drawn = min(each.scale for each in found), []
+    for coef, values in _fits_to_few_rows(curve, p0, count, random):
+        r = curve.y - values
+        drawn.append((scales.residual_scale(curve, r), cost(r, 3 * scale), coef))
+    drawn.sort(key=itemgetter(0))  # the best by each measure goes on
+    drawn[1:] = sorted(drawn[1:], key=itemgetter(1))
+    found += [_settled(curve, coef) for _, _, coef in drawn[:2]]
     scale = min(each.scale for each in found)
-    costs = np.array([cost(each.coef, scale) for each in found])
+    costs = np.array([cost(curve.residuals(each.coef), scale) for each in found])
     # Of equal fits, such as aliases of a sinusoid, the first has strayed least from p0.
     return found[int(np.argmax(costs <= costs.min() + 1))]
 
 
 def _fits_to_few_rows(
     curve: Curve, p0: Floats, count: int, random: np.random.Generator
-) -> list[Floats]:
+) -> Iterator[Trial]:
     """Least squares from p0 on random sets of p + 1 rows, some of which hold no outlier."""
     point, used = curve.linearised(p0), np.flatnonzero(curve.whole().row_weights())
     # A set with a wild response would only drive f to wild parameters.
@@ -137,12 +143,13 @@ def _fits_to_few_rows(
     sets = [random.choice(used, size, replace=False) for _ in range(count)]
     sets = [rows for rows in sets if abs(r[rows]).max() <= wild]
     if not sets:
-        return []
+        return
     equal, drawn = np.full(size, 1 / size), np.bincount(np.ravel(sets), minlength=curve.n)
     typical = quantile(np.array([rms(r[rows], equal) for rows in sets]), 0.5)
     reach = linear_reach(curve, point, drawn / drawn.sum(), typical)
     point = point._replace(rough=True)
-    return [levenberg_marquardt(curve, point, rows, r[rows], equal, reach, 5) for rows in sets]
+    for rows in sets:
+        yield levenberg_marquardt(curve, point, rows, r[rows], equal, reach, 5)
 
 
 class _Candidate(NamedTuple):
@@ -193,7 +200,7 @@ class _Evidence:
 def _is_suspect(even: Start, p0: Floats, evidence: _Evidence) -> bool:
     """Whether the fit rests on ties or loses a stretch, or its residuals grow with a curve."""
     curve = even.curve
-    rejected = np.abs(curve.residuals(even.coef)) > 3 * max(even.scale, evidence.least)
+    rejected = np.abs(curve.linearised(even.coef).r) > 3 * max(even.scale, evidence.least)
     if even.scale <= evidence.least:
         return bool(rejected.any())
     if rejected_stretch(curve, rejected) is not None:
@@ -268,7 +275,7 @@ def _tame_least_squares(curve: Curve, p0: Floats) -> Floats:
     point, weights = curve.linearised(p0), curve.whole().row_weights()
     reach = max(np.ptp(point.values), curve.quantile(np.abs(point.r), 0.5))
     weights *= np.abs(point.r) <= 10 * reach
-    return descend(curve, point, point.r, weights / weights.sum())
+    return descend(curve, point, point.r, weights / weights.sum())[0]
 
 
 def _alternate(evidence: _Evidence, coef: Floats, noise: Noise, rounds: int) -> _Candidate:

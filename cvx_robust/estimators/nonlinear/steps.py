@@ -95,8 +95,8 @@ class Reweighted(Steps):
         if not total:
             return scale, math.inf, point.coef
         weights = weights / total
-        step, noise = gauss_newton(self.curve, point, r, weights), rms(point.rounding, weights)
-        expected = point.J @ step
+        point, step = gauss_newton(self.curve, point, r, weights)
+        expected, noise = point.J @ step, rms(point.rounding, weights)
         movement = max(rms(expected, weights) - noise, 0.0) / scale
         if movement <= self.tol:
             return scale, movement, point.coef
@@ -105,7 +105,8 @@ class Reweighted(Steps):
         descends = movement < min(_NEAR, self.movement) or rms(r - change, weights) < size
         if descends and rms(change - expected, weights) - noise <= 0.5 * movement * scale:
             return scale, movement, coef
-        return scale, movement, descend(self.curve, point, r, weights)
+        self.trial = descend(self.curve, point, r, weights)
+        return scale, movement, self.trial[0]
 
 
 class Linearised(Steps):
