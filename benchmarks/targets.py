@@ -29,6 +29,7 @@ later = functools.partial
 _PROBLEMS = {"LAD": rivals.quantile_problem, "Huber": rivals.huber_problem}
 _PROOF_LIMIT = 60.0
 _WIDTHS = (3, 5, 8)
+_FORMULAS = {"np.log(x0) + x1 + I(x1**2)": ["a", "x1", "b"], "x1 + C(g)": ["x1", "g"]}
 _LADDER = (30, 40, 50, 60, 80, 100, 125, 160, 200, 250, 320, 400, *(500 * 2**i for i in range(12)))
 
 
@@ -228,6 +229,17 @@ def interfaces(options: Namespace) -> Measurements:
 
         return beside_arrays(method, lambda: getattr(sklearn, name)().fit(X, y).coef_)
 
+    def with_formula(terms: str) -> dict:
+        """On groups of 300 rows, against frames that hold the formula's columns ready-made."""
+        rows = table(3000)[["x0", "x1", "y"]].assign(g=np.arange(3000) % 4)
+        groups = [group for _, group in rows.assign(x0=np.exp(rows.x0)).groupby(rows.index // 300)]
+        made = [g.assign(a=np.log(g.x0), b=g.x1**2, g=g.g.astype("category")) for g in groups]
+        made = [group[[*_FORMULAS[terms], "y"]] for group in made]
+        base = warmed(lambda: [cr.fit(group, "y", "lad").coef for group in made])
+        ours = warmed(lambda: [cr.fit(f"y ~ {terms}", data=g, method="lad").coef for g in groups])
+        right = np.allclose(ours.answer, base.answer)
+        return _within(ours.seconds / len(groups), base.seconds / len(groups), "a frame", 2, right)
+
     def command_line(n: int) -> dict:
         def fit(path: Path) -> str:
             return _python("from cvx_robust.cli import main; main()", "fit", str(path), "--json")
@@ -246,6 +258,8 @@ def interfaces(options: Namespace) -> Measurements:
     for method, name in (("lad", "LADRegressor"), ("m", "MRegressor"), ("mm", "MMRegressor")):
         yield f'pandas frame, "{method}", {len(y):,}×10', later(with_frame, method)
         yield f"{name}, {len(y):,}×10", later(with_sklearn, method, name)
+    for terms in _FORMULAS:
+        yield f'Formula `y ~ {terms}`, "lad", groups of 300 rows', later(with_formula, terms)
     n = 1_000_000 // options.shrink
     yield f"cvx-robust fit, CSV of {n:,}×10", later(command_line, n)
 

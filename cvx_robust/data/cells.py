@@ -89,6 +89,8 @@ def is_value(cell: str) -> bool:
 def kind_of(text: pd.Series) -> str:
     """What half the cells, or most of the different ones, spell; failing that, "word"."""
     counts = text.value_counts().iloc[:1000]
+    if len(counts) and not any(is_value(c) or c[:1] in "<≤" for c in counts.index.tolist()):
+        return "word"  # Arrow takes milliseconds to compile the patterns
     spellings = plain(pd.Series(counts.index, dtype=TEXT))
     if spellings.str.match("[<≤]").any():  # a laboratory's, whose other habits then count too
         spellings = spellings.str.replace(r" ?(?:[a-zµμ]+/[a-zA-Z]+|pp[mbt])$", "", regex=True)
@@ -215,13 +217,20 @@ def tidy(values: pd.Series, *, as_category: bool = False) -> pd.Series:
     return _CONVERSIONS.get(content, _from_text)(values)
 
 
+def as_categorical(values: pd.Series) -> pd.Categorical:
+    """The codes and categories, without the cost of the accessor `.cat`."""
+    is_ready = isinstance(values.dtype, pd.CategoricalDtype)
+    return (values if is_ready else values.astype("category")).array
+
+
 def _categories(values: pd.Series) -> pd.Series:
     try:
         values = values.astype("category")
     except (TypeError, NotImplementedError):
         raise ValueError(f"column {values.name!r} holds lists or other nested values") from None
-    levels = values.cat.categories
-    return values.cat.remove_categories(levels[levels.astype(str).str.strip() == ""])
+    levels = values.dtype.categories.tolist()
+    blank = [level for level in levels if isinstance(level, str | bytes) and not level.strip()]
+    return values.cat.remove_categories(blank) if blank else values
 
 
 def _from_text(values: pd.Series) -> pd.Series:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cvx_robust.data.cells import refuse
+from cvx_robust.data.cells import as_categorical, refuse
 from cvx_robust.data.many_levels import TooManyLevels
 from cvx_robust.numerics.arrays import Floats, Indices
 
@@ -15,7 +15,9 @@ MAX_LEVELS = 1000
 
 def seen_levels(values: pd.Series) -> tuple[Any, ...]:
     """The categories that occur, in their order; refused if they are too many for a design."""
-    levels = values.astype("category").cat.remove_unused_categories().cat.categories
+    cells = as_categorical(values)
+    counts = np.bincount(cells.codes.astype(np.intp) + 1, minlength=len(cells.categories) + 1)[1:]
+    levels = cells.categories if counts.all() else cells.categories[counts > 0]
     if len(levels) > MAX_LEVELS or len(levels) == len(values) > 10:
         message = (
             f"column {values.name!r} has {len(levels)} categories in {len(values)} rows, like an "
@@ -28,13 +30,18 @@ def seen_levels(values: pd.Series) -> tuple[Any, ...]:
 
 def level_codes(values: pd.Series, levels: tuple[Any, ...]) -> Indices:
     """Each row's position among the levels."""
-    values = values.astype("category")
+    cells = as_categorical(values)
     position = {level: code for code, level in enumerate(levels)}
-    recode = [position.get(level, -1) for level in values.cat.categories]
-    codes = np.array([*recode, -1], dtype=np.intp)[values.cat.codes.to_numpy()]
+    recode = [position.get(level, -1) for level in cells.categories.tolist()]
+    codes = np.array([*recode, -1], dtype=np.intp)[cells.codes]
     known = f"; the known ones include {list(levels[:10])}"
     refuse(values, codes < 0, "unseen category {cell}", known)
     return codes
+
+
+def with_levels(values: pd.Series, levels: tuple[Any, ...]) -> pd.Categorical:
+    """The cells as a category with these levels, in no order of rank."""
+    return pd.Categorical.from_codes(level_codes(values, levels), levels, validate=False)
 
 
 def _kind(values: pd.Series) -> str:
@@ -70,6 +77,10 @@ class Column:
         if values.dtype.kind == "M":
             return cls(name, kind, origin=pd.Timestamp(values.min() if origin is None else origin))
         return cls(name, kind)
+
+    def cells(self, values: pd.Series) -> Floats | pd.Categorical:
+        """A tidy column without gaps as a formula sees it."""
+        return self.numbers(values) if self.levels is None else with_levels(values, self.levels)
 
     def numbers(self, values: pd.Series, *, cast: bool = True) -> Floats:
         """A tidy column without gaps as floats, or uncast numbers; a view where possible."""

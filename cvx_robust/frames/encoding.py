@@ -216,7 +216,7 @@ def used_columns(
 ) -> tuple["Sides | None", dict[str, bool]]:
     """The formula if X is one, and the columns, each with whether it is declared a category."""
     reserved = [str(given) for given in (y, weights) if np.isscalar(given)]
-    available = [name for name in frame.columns if name not in reserved]
+    available = [name for name in frame.columns.tolist() if name not in reserved]
     if not isinstance(X, str):
         return None, dict.fromkeys(available, False)
     from cvx_robust.frames import formulas  # formulaic is slow to import
@@ -318,7 +318,7 @@ def _complete_rows(table: Table, n_rows: int, advice: str | None) -> Indices:
             refuse(values, np.isinf(numbers), "{cell} is not a finite number")
             gaps = np.isnan(numbers)
         else:
-            gaps = values.isna().to_numpy()
+            gaps = np.asarray(values.array.isna())
         if advice is not None:
             refuse(values, gaps, f"missing value{advice}")
         complete &= ~gaps
@@ -350,7 +350,7 @@ def _learn_formula(
         for side in sides
     )
     target, y = FormulaDesign.learn(sides.left, left, table, labels, predicts=False)
-    if y.shape[1] != 1 or target.spec.factor_contrasts:
+    if y.shape[1] != 1 or target.has_categories:
         raise ValueError(f"the left of the formula, {sides.left}, must be one numeric column")
     design, X = FormulaDesign.learn(sides.right, right, table, labels)
     return Encoder(design, target, by_name=True), X, y[:, 0]

@@ -9,14 +9,15 @@ import builtins
 import itertools
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from formulaic.materializers.types import FactorValues
 from formulaic.transforms import TRANSFORMS, C
 
-from cvx_robust.frames.columns import level_codes, seen_levels
+from cvx_robust.frames.columns import seen_levels, with_levels
 
 State = dict[int, dict[str, Any]]  # the means, knots or levels of each call, in their order
 
@@ -34,10 +35,12 @@ def _category(values: Any, *args: Any, _state: Any, levels: Any = None, **option
     values = pd.Series(values, name=getattr(values, "name", None) or "C()")
     if "levels" not in _state:
         is_checked = isinstance(values.dtype, pd.CategoricalDtype)  # and perhaps preset
-        seen = values.cat.categories.tolist() if is_checked else seen_levels(values)
+        seen = values.dtype.categories.tolist() if is_checked else seen_levels(values)
         _state["levels"] = tuple(seen if levels is None else levels)
-    codes = level_codes(values, _state["levels"])
-    return C(pd.Categorical.from_codes(codes, _state["levels"]), *args, **options)
+    cells = with_levels(values, _state["levels"])
+    if args or options:
+        return C(cells, *args, **options)
+    return FactorValues(cells, kind="categorical", spans_intercept=True)
 
 
 _STATEFUL: dict[str, Callable[..., Any]] = {
@@ -46,6 +49,7 @@ _STATEFUL: dict[str, Callable[..., Any]] = {
     "bs": partial(TRANSFORMS["bs"], extrapolation="extend"),  # as in R
 }
 _LIBRARY = {**TRANSFORMS, "exp10": lambda x: 10.0**x}
+LIBRARY_NAMES = frozenset([*_LIBRARY, "float", "int", "str"])  # a column of that name comes first
 
 
 class _Reader(ast.NodeTransformer):
@@ -62,8 +66,7 @@ class _Reader(ast.NodeTransformer):
         return ast.parse(f"_columns[{name!r}]", mode="eval").body
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        is_library = node.id in _LIBRARY or node.id in ("float", "int", "str")
-        if node.id in self.bound or (is_library and node.id not in self.available):
+        if node.id in self.bound or (node.id in LIBRARY_NAMES and node.id not in self.available):
             return node
         return self.read(self.aliases.get(node.id, node.id), node)
 
@@ -99,6 +102,8 @@ class Expression:
 
     uses: dict[str, bool]
     code: str | None = None  # none for a bare column
+    is_elementwise: bool = True  # by its form, so that no trial is needed
+    is_arithmetic: bool = True  # and the same on arrays, which are quicker than series
 
     @classmethod
     def parse(cls, code: str, aliases: Mapping[str, str], names: Container[str]) -> "Expression":
@@ -106,32 +111,36 @@ class Expression:
         tree = reader.visit(ast.parse(code.strip(), mode="eval"))
         if not reader.uses:
             raise ValueError(f"the formula's term {code} uses no column; an intercept is just 1")
-        return cls(reader.uses, ast.unparse(tree))
+        return cls(
+            reader.uses, ast.unparse(tree), _is_elementwise(tree.body), _is_arithmetic(tree.body)
+        )
 
-    def evaluate(self, columns: Mapping[str, pd.Series], state: State) -> Any:
+    def evaluate(self, cells: Mapping[str, Any], state: State) -> Any:
         """The values. Transforms learn what `state` lacks, and keep it there."""
-        if self.code is None:
-            return columns[next(iter(self.uses))]
+        name = next(iter(self.uses))
+        if self.code is None or (self.code == f"C(_columns[{name!r}])" and _is_text(cells[name])):
+            return cells[name]
+        columns = {name: cells[name] for name in self.uses}
+        if not self.is_arithmetic or any(map(_is_text, columns.values())):
+            columns = {name: pd.Series(v, name=name, copy=False) for name, v in columns.items()}
         calls = itertools.count()
 
         def remembering(transform: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
             return transform(*args, _state=state.setdefault(next(calls), {}), **options)
 
         stateful = {name: partial(remembering, f) for name, f in _STATEFUL.items()}
-        values = eval(self.code, {**_LIBRARY, **stateful, "_columns": columns})
-        is_column = type(values) in (pd.Series, np.ndarray, pd.Categorical) and values.ndim == 1
-        is_text = is_column and values.dtype.kind in "OU"
-        return remembering(_category, values) if is_text else values
+        values = eval(_compiled(self.code), {**_LIBRARY, **stateful, "_columns": columns})
+        return remembering(_category, values) if _is_text(values) else values
 
-    def is_row_wise(self, columns: Mapping[str, pd.Series], state: State, values: Any) -> bool:
+    def is_row_wise(self, cells: Mapping[str, Any], state: State, values: Any) -> bool:
         """Whether rows keep their values in other company.
 
         The ends and the extremes are tried alone, and all rows in pieces of like ones.
         """
-        if self.code is None:
+        if self.is_elementwise:
             return True
         whole = _cells(values)
-        inputs = [columns[name].to_numpy() for name in self.uses if columns[name].dtype.kind == "f"]
+        inputs = [cells[name] for name in self.uses if cells[name].dtype.kind == "f"]
         numeric = [x for x in (*inputs, whole[:, 0]) if x.dtype.kind in "biuf"]
         ends = {0, len(whole) - 1, *(int(i) for x in numeric for i in (x.argmin(), x.argmax()))}
         order = numeric[0].argsort() if numeric and len(whole) <= _SORTED else np.arange(len(whole))
@@ -139,7 +148,7 @@ class Expression:
         if whole.dtype.kind == "f":
             rounding = _ROUNDING * abs(whole).max(where=np.isfinite(whole), initial=0)
         for rows in [*([i] for i in ends), *np.array_split(order, min(_PIECES, len(order)))]:
-            piece = {n: pd.Series(columns[n].array.take(rows), name=n) for n in self.uses}
+            piece = {name: cells[name].take(rows) for name in self.uses}
             try:
                 apart = _cells(self.evaluate(piece, state))
             except (ArithmeticError, LookupError, TypeError, ValueError):
@@ -147,6 +156,43 @@ class Expression:
             if not _agree(apart, whole[rows], rounding):
                 return False
         return True
+
+
+@lru_cache(1024)
+def _compiled(code: str) -> Any:
+    return compile(code, "<string>", "eval")
+
+
+def _is_text(values: Any) -> bool:
+    """Whether this is a column of text or of categories."""
+    is_column = type(values) in (pd.Series, np.ndarray, pd.Categorical) and values.ndim == 1
+    return is_column and values.dtype.kind in "OU"
+
+
+def _is_arithmetic(node: ast.AST) -> bool:
+    """Whether code applies only arithmetic, ufuncs, center and scale to columns and numbers."""
+    match node:
+        case ast.Constant(int() | float()) | ast.Subscript(ast.Name("_columns")):
+            return True
+        case ast.UnaryOp(ast.USub(), x) | ast.Call(ast.Name("I" | "center" | "scale"), [x], []):
+            return _is_arithmetic(x)
+        case ast.BinOp(x, ast.Add() | ast.Sub() | ast.Mult() | ast.Div() | ast.Pow(), y):
+            return _is_arithmetic(x) and _is_arithmetic(y)
+        case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("np"), name), operands, []):
+            f: Any = (_LIBRARY if isinstance(node.func, ast.Name) else vars(np)).get(name)
+            is_ufunc = isinstance(f, np.ufunc) and "d" * len(operands) + "->d" in f.types
+            return is_ufunc and not f.signature and all(map(_is_arithmetic, operands))
+    return False
+
+
+def _is_elementwise(node: ast.AST) -> bool:
+    """Whether code is arithmetic, a comparison of it with a constant, or a category of those."""
+    match node:
+        case ast.Call(ast.Name("I" | "C"), [x], []):
+            return _is_elementwise(x)
+        case ast.Compare(x, [op], [ast.Constant()]) if not isinstance(op, ast.Is | ast.IsNot):
+            return _is_arithmetic(x)
+    return _is_arithmetic(node)
 
 
 def power_base(code: str) -> str:

@@ -1,5 +1,7 @@
-"""The design matrix of a formula. Formulaic parses it, and codes the categories and products."""
+"""The design matrix of a formula. Formulaic parses it, and supplies transforms and contrasts."""
 
+import functools
+import itertools
 import keyword
 import math
 import re
@@ -11,20 +13,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from formulaic import Formula, ModelSpec, SimpleFormula
+from formulaic import Formula, SimpleFormula
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.types import ASTNode, Factor, Term
 
 from cvx_robust.data.cells import refuse
-from cvx_robust.frames.columns import MAX_LEVELS, Column, level_codes
+from cvx_robust.frames.columns import MAX_LEVELS, Column
 from cvx_robust.frames.designs import check_size
-from cvx_robust.frames.factors import Expression, State, power_base
+from cvx_robust.frames.factors import LIBRARY_NAMES, Expression, State, power_base
+from cvx_robust.frames.products import is_category, term_columns
 from cvx_robust.numerics.arrays import Floats
 
 # A string, a name in backticks, or a word that is neither a function nor a keyword argument.
 _WORD = re.compile(r"""'[^']*'|"[^"]*"|`([^`]*)`|(?<![\w.])([^\W\d][\w.]*+)(?!\s*(?:\(|=[^=]))""")
 _ALIAS = re.compile(r"_column_[0-9a-f]*_")
+_NOT_CALLED = re.compile(r"\w++(?!\s*\()")
+_DOT = re.compile(r"(?<!\w)\.(?!\w)")
+_REMEMBERED = 128  # formulas, of a few kilobytes each
 _MISTAKES = (SyntaxError, TypeError, AttributeError, LookupError, ArithmeticError, RuntimeError)
 
 
@@ -90,6 +96,23 @@ def parse(text: str, available: Sequence[str], intercept: bool) -> Sides:
     """The two sides of a formula, in which "." stands for the available columns left over."""
     aliases = _Aliases()
     hidden = aliases.hide(re.sub(r"\bas\.factor\(", "factor(", text), available)
+    written = text, hidden, tuple(aliases.items()), bool(intercept)
+    shadowed = LIBRARY_NAMES.intersection(_NOT_CALLED.findall(hidden), available)
+    if shadowed or _DOT.search(hidden):
+        return _parse.__wrapped__(*written, available)  # the text alone does not tell its meaning
+    return _parse(*written, ())
+
+
+@functools.lru_cache(_REMEMBERED)
+def _parse(
+    text: str,
+    hidden: str,
+    pairs: tuple[tuple[str, str], ...],
+    intercept: bool,
+    available: Sequence[str],
+) -> Sides:
+    """The sides of a formula whose odd names are hidden. Calls share them, so none changes them."""
+    aliases = _Aliases(pairs)
 
     def looked_up(factor: Factor) -> Factor:
         """The factor under its own name, with its code, for formulaic to look its values up."""
@@ -117,7 +140,7 @@ def parse(text: str, available: Sequence[str], intercept: bool) -> Sides:
         if re.search("[*^:]", hidden):
             _refuse_powers(DefaultFormulaParser().get_ast(hidden), aliases)
         left, right = sides(available)
-        if "." in hidden:
+        if _DOT.search(hidden):
             in_target = sources(SimpleFormula(left))
             left, right = sides([name for name in available if name not in in_target])
     right = [term for term in right if intercept or term.degree > 0]
@@ -158,45 +181,50 @@ def _factor_names(node: Any) -> list[str]:
     return [name for argument in node.args for name in _factor_names(argument)]
 
 
-def _evaluate(
-    spec: ModelSpec,
+def _factors(
+    side: SimpleFormula,
     states: dict[str, State],
     columns: Sequence[Column],
     table: Mapping[str, pd.Series],
-    labels: pd.Index,
     check: bool = False,
-) -> tuple[Floats, ModelSpec]:
-    prepared: dict[str, pd.Series] = {}
-    for column in columns:
-        cells: Any = table[column.name]
-        if column.levels is None:
-            cells = column.numbers(cells)
-        else:
-            cells = pd.Categorical.from_codes(level_codes(cells, column.levels), column.levels)
-        prepared[column.name] = pd.Series(cells, name=column.name, copy=False)
+) -> dict[str, Any]:
+    cells = {column.name: column.cells(table[column.name]) for column in columns}
     factors = {}
     with _plain_errors():
-        for name, expression in _expressions(spec.formula).items():
+        for name, expression in _expressions(side).items():
             state = states.setdefault(name, {})
-            factors[name] = expression.evaluate(prepared, state)
-            if check and not expression.is_row_wise(prepared, state, factors[name]):
+            factors[name] = expression.evaluate(cells, state)
+            if check and not expression.is_row_wise(cells, state, factors[name]):
                 raise ValueError(
                     f"{name} depends on other rows, so new data could not be predicted: use "
                     "center() or scale(), which remember the fit's rows, or make it a column"
                 )
-        matrix = spec.get_model_matrix(pd.DataFrame(index=range(len(labels))), context=factors)
-        if np.iscomplexobj(matrix.__wrapped__):
+    return factors
+
+
+def _matrix(
+    side: SimpleFormula, factors: Mapping[str, Any], labels: pd.Index
+) -> tuple[Floats, tuple[str, ...], list[int]]:
+    """The design, the names of its columns, and how many each term has."""
+    with _plain_errors():
+        terms = list(term_columns(side, factors, len(labels)))
+        columns = [values for term in terms for values in term.values()]
+        X = np.stack(columns, axis=1) if columns else np.empty((len(labels), 0))
+        if np.iscomplexobj(X):
             raise TypeError("it gives complex numbers")
-        X = np.asarray(matrix.__wrapped__, dtype=np.float64)
+        X = np.asarray(X, dtype=np.float64)
+    names = tuple(itertools.chain(*terms))
     if not np.isfinite(X).all():
-        for name, values in zip(matrix.model_spec.column_names, X.T, strict=True):
+        for name, values in zip(names, X.T, strict=True):
             refuse(pd.Series(values, labels, name=name), ~np.isfinite(values), "it comes to {cell}")
-    return X, matrix.model_spec
+    return X, names, list(map(len, terms))
 
 
 def _check_width(side: SimpleFormula, columns: Sequence[Column], n_rows: int) -> None:
     """Refuse interactions of categories that multiply into too many columns."""
     counts = {column.name: len(column.levels) for column in columns if column.levels}
+    if not counts:
+        return
     total = 0
     for term in side:
         used = [next(iter(expression.uses), "") for expression in _expressions([term]).values()]
@@ -204,8 +232,7 @@ def _check_width(side: SimpleFormula, columns: Sequence[Column], n_rows: int) ->
         if width > MAX_LEVELS and width > max(counts.values()):
             raise ValueError(f"{term} would need {width} columns; the limit is {MAX_LEVELS}")
         total += width
-    if counts:
-        check_size(n_rows, total)
+    check_size(n_rows, total)
 
 
 @dataclass(frozen=True)
@@ -216,8 +243,9 @@ class FormulaDesign:
     names: tuple[str, ...]
     terms: dict[str, list[int]]
     intercept: bool
-    spec: ModelSpec
+    side: SimpleFormula
     states: dict[str, State]
+    has_categories: bool
 
     @classmethod
     def learn(
@@ -230,20 +258,21 @@ class FormulaDesign:
     ) -> tuple["FormulaDesign", Floats]:
         """The design and its matrix for this table, from one evaluation."""
         _check_width(side, columns, len(labels))
-        blank = ModelSpec(formula=side, output="numpy", na_action="ignore")
         states: dict[str, State] = {}
-        X, spec = _evaluate(blank, states, columns, table, labels, check=predicts)
+        factors = _factors(side, states, columns, table, check=predicts)
+        X, names, widths = _matrix(side, factors, labels)
         terms = {
-            str(term): list(positions)
-            for term, positions in spec.term_indices.items()
-            if term.degree > 0 and positions
+            str(term): list(range(end - width, end))
+            for term, width, end in zip(side, widths, itertools.accumulate(widths), strict=True)
+            if term.degree > 0 and width
         }
         intercept = any(term.degree == 0 for term in side)
-        return cls(tuple(columns), tuple(spec.column_names), terms, intercept, spec, states), X
+        has_categories = any(map(is_category, factors.values()))
+        return cls(tuple(columns), names, terms, intercept, side, states, has_categories), X
 
     def parents(self) -> dict[str, frozenset[str]]:
         """For each term such as a:b or I(a**2), the other terms that it builds on."""
-        terms = {str(term): term.factors for term in self.spec.formula if str(term) in self.terms}
+        terms = {str(term): term.factors for term in self.side if str(term) in self.terms}
         own = {name: {factor.expr for factor in factors} for name, factors in terms.items()}
         found = {}
         for name, (first, *others) in terms.items():
@@ -255,4 +284,8 @@ class FormulaDesign:
     def build(self, table: Mapping[str, pd.Series], labels: pd.Index) -> Floats:
         if len(labels) == 0:
             return np.empty((0, len(self.names)))
-        return _evaluate(self.spec, self.states, self.columns, table, labels)[0]
+        factors = _factors(self.side, self.states, self.columns, table)
+        X, names, _ = _matrix(self.side, factors, labels)
+        if names != self.names:
+            raise ValueError(f"cannot use the formula: it gives {names} here, not {self.names}")
+        return X

@@ -49,7 +49,7 @@ def as_frame(table: Any, role: str) -> pd.DataFrame:
             raise ValueError(f"{role} must have 1 or 2 dimensions, not {np.ndim(table)}")
         table = pd.DataFrame(table, copy=False).rename(columns=lambda j: f"x{j + 1}")
     frame = table.copy(deep=False)
-    frame.columns = pd.Index([str(name) for name in table.columns], dtype=object)
+    frame.columns = pd.Index([str(name) for name in table.columns.tolist()], dtype=object)
     return frame
 
 
