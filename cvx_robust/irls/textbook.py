@@ -42,7 +42,7 @@ class Textbook:
         assert isinstance(problem, ConvexProblem)
         # Eq. 2 for LAD, and ψ(r)/r in general. `floor` is the paper's ε.
         side = np.where(r < 0, -problem.term.low, problem.term.high)
-        return side / np.maximum(np.abs(r), max(problem.term.softness, floor))
+        return side / np.maximum(np.abs(r), np.maximum(problem.term.softness * side, floor))
 
     def measure(
         self, b: Floats, scale: float, refresh: bool, step: Floats

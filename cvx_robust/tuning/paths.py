@@ -355,7 +355,8 @@ def _flagged(problem: Any, r: Floats) -> Mask:
     elif isinstance(problem, Quantile):
         flagged = r < -1e-12 * np.abs(problem.y)
     else:
-        flagged = np.abs(r) > problem.term.softness
+        low, high, softness = problem.term.dual_range
+        flagged = (r < softness * low) | (r > softness * high)
     return flagged if problem.weights is None else flagged & (problem.weights > 0)
 
 
