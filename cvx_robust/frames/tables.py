@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cvx_robust.numerics.arrays import is_dask, is_sparse
 
@@ -37,9 +38,9 @@ def as_frame(table: Any, role: str) -> pd.DataFrame:
     if is_polars(table):
         table = _from_polars(table)
     elif isinstance(table, pa.Table | pa.RecordBatch):
-        table = table.to_pandas(date_as_object=False)
+        table = _from_arrow(table)
     elif isinstance(table, pa.Array | pa.ChunkedArray):
-        table = table.to_pandas(date_as_object=False).to_frame("x1")
+        table = _from_arrow(pa.table({"x1": table}))
     elif isinstance(table, pd.Series):
         table = table.to_frame("x1" if table.name is None else str(table.name))
     elif isinstance(table, Mapping) or _is_record_array(table):
@@ -53,6 +54,21 @@ def as_frame(table: Any, role: str) -> pd.DataFrame:
     return frame
 
 
+def _would_round(cells: pa.Array | pa.ChunkedArray) -> bool:
+    """Whether these are integers, such as long IDs, that gaps would turn into inexact floats."""
+    if not (pa.types.is_integer(cells.type) and cells.null_count):
+        return False
+    return any(abs(end or 0) >= 2**53 for end in pc.min_max(cells).as_py().values())
+
+
+def _from_arrow(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
+    frame = table.to_pandas(date_as_object=False)
+    for name, cells in zip(table.schema.names, table.columns, strict=True):
+        if _would_round(cells) and name in frame:
+            frame[name] = pd.arrays.ArrowExtensionArray(cells)
+    return frame
+
+
 def _from_polars(table: Any) -> pd.DataFrame:
     if hasattr(table, "collect"):
         table = table.collect()
@@ -60,6 +76,8 @@ def _from_polars(table: Any) -> pd.DataFrame:
     for series in table.get_columns() if hasattr(table, "get_columns") else [table]:
         is_plain = series.dtype.is_float() or series.dtype.is_integer()
         values = pd.Series(series.to_numpy(), copy=False) if is_plain else series.to_pandas()
+        if is_plain and series.null_count() and _would_round(series.to_arrow()):
+            values = series.to_pandas(use_pyarrow_extension_array=True)
         if type(series.dtype).__name__ == "Categorical":  # unlike Enum, its order is accidental
             values = values.cat.set_categories(values.cat.categories.sort_values(), ordered=False)
         columns[series.name or "x1"] = values
