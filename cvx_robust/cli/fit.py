@@ -44,7 +44,7 @@ def fit(
         raise ValueError(f"--scheduler is for a folder of Parquet files, not {source.file}")
     else:
         outputs.check(source.file)
-        frame = inputs.read(source)
+        frame = inputs.read(source, [*(inference.cluster or []), *(inference.absorb or [])])
         progress = waiting(f"fitting {len(frame):,} rows by {arguments['method']}")
     with progress:
         result = fitting.fit(**inputs.call_of(source, frame, arguments))

@@ -11,21 +11,29 @@ import pandas as pd
 from cvx_robust.cli.console import waiting
 from cvx_robust.cli.source import READING_OPTIONS, File, Source
 from cvx_robust.data.cells import LeftOutWarning, is_empty
+from cvx_robust.frames.bars import split_at_bar
 from cvx_robust.numerics.arrays import is_dask
 from cvx_robust.reading import find_column, read_table
 
 _VARIABLE = re.compile(r"`([^`]+)`|\b([^\W\d][\w.]*+)(?!\s*\()")
+_CATEGORY = re.compile(r"\b(?:C|factor)\(\s*`?([^`,()]+)")
 
 
-def read(source: File) -> pd.DataFrame:
-    """The table in the file, indexed by row number. Its `attrs` say what was left out."""
+def read(source: File, labels: Sequence[str] = ()) -> pd.DataFrame:
+    """The table in the file, indexed by row number. Its `attrs` say what was left out.
+
+    `labels` are the values of options that name columns of labels.
+    """
     source.check()
+    labels = [*labels, *(_categories(source) if isinstance(source, Source) else [])]
+    labels += [name for text in labels for name in text.split(",")]
+    options = {name: getattr(source, name) for name in READING_OPTIONS}
     with (
         waiting("reading standard input" if source.file == "-" else f"reading {source.file}"),
         warnings.catch_warnings(record=True) as caught,
     ):
         warnings.simplefilter("always", UserWarning)
-        frame = read_table(source.file, **{name: getattr(source, name) for name in READING_OPTIONS})
+        frame = read_table(source.file, labels=labels, **options)
     for each in caught:
         warnings.warn(each.message, stacklevel=2)
     left_out = [str(each.message) for each in caught if each.category is LeftOutWarning]
@@ -96,6 +104,12 @@ def model_of(source: Source, frame: Any, reserved: Sequence[str] = ()) -> dict[s
 def empty_columns(frame: Any) -> list[str]:
     """The columns without a value. Those of a Dask frame are not looked for."""
     return [] if is_dask(frame) else [name for name in frame.columns if is_empty(frame[name])]
+
+
+def _categories(source: Source) -> list[str]:
+    """The columns in --category, after the formula's bar, or in its C()."""
+    formula = source.formula or ""
+    return [*(source.category or []), *split_at_bar(formula)[1], *_CATEGORY.findall(formula)]
 
 
 def _also_target(name: str, option: str) -> ValueError:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cvx_robust.dask.rows import DaskRows
-from cvx_robust.data.groupings import Grouping, grouping_of
+from cvx_robust.data.groupings import Grouping, grouping_of, no_frame, require_one_each
 from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.numerics.arrays import Indices, is_dask
 
@@ -33,17 +33,14 @@ def name_of(cluster: Any) -> str:
 def dask_grouping(rows: DaskRows, labels: Any, name: str) -> Grouping:
     """The grouping of the rows, with lazy codes, after one pass that finds the levels."""
     if np.isscalar(labels):
-        raise ValueError(f"cluster={labels!r} names a column, but the data are not a frame")
+        raise no_frame("cluster", labels)
     if not is_dask(labels):
         labels = da.from_array(pd.Series(labels).to_numpy(), chunks=-1, name=False)
     elif hasattr(labels, "to_dask_array"):
         labels = labels.to_dask_array()
     if np.isnan(labels.shape[0]):
         labels = labels.copy().compute_chunk_sizes()
-    if len(labels) != rows.n:
-        raise ValueError(
-            f"cluster must hold one label for each of the {rows.n} rows, but has {len(labels)}"
-        )
+    require_one_each("cluster", len(labels), rows.n)
     labels = labels.rechunk(rows.X.chunks[:1])
     starts = np.cumsum([0, *labels.chunks[0]]).tolist()
     seen = dask.compute(*map(dask.delayed(partial(_levels, name)), labels.to_delayed(), starts))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.numerics.arrays import Indices
+from cvx_robust.numerics.arrays import Indices, Mask
 
 
 class Grouping(NamedTuple):
@@ -56,11 +56,40 @@ def grouping_of(values: Any, missing: str = "raise") -> Grouping:
         if blank.any():
             codes = np.append(np.where(blank, -1, np.cumsum(~blank) - 1), -1)[codes]
             levels = levels[~blank]
+    if (rounded := may_be_rounded(levels)).any():
+        complaint = "{cell} is too long for a float, so different labels may have become equal. "
+        remedy = "Store the labels as text, or as integers that allow gaps (Int64)"
+        refuse(values, np.append(rounded, False)[codes], complaint, remedy)
     if missing != "drop":
         refuse(values, codes < 0, 'missing value. Fill it in, or pass missing="drop"')
     return Grouping(values.name, codes.astype(np.intp, copy=False), levels.rename(values.name))
 
 
+def may_be_rounded(labels: Any) -> Mask:
+    """Which are floats so large that neighbouring whole numbers share them."""
+    if labels.dtype.kind != "f":
+        return np.zeros(len(labels), dtype=bool)
+    sizes = np.abs(labels.to_numpy(getattr(labels.dtype, "numpy_dtype", None), na_value=np.nan))
+    return np.isfinite(sizes) & (sizes >= 2.0 ** (np.finfo(sizes.dtype).nmant + 1))
+
+
+def no_frame(role: str, name: Any) -> ValueError:
+    """The error for a column's name that is given with arrays."""
+    return ValueError(f"{role}={name!r} names a column, but the data are not a frame")
+
+
+def require_one_each(role: str, n_labels: int, n_rows: int) -> None:
+    """Refuse labels that are not as many as the rows."""
+    if n_labels != n_rows:
+        raise ValueError(
+            f"{role} must hold one label for each of the {n_rows} rows, but has {n_labels}"
+        )
+
+
 def is_mentioned(name: str, formula: str) -> bool:
     """Whether a column that describes the rows is also wanted by the formula."""
-    return re.search(rf"(?<!\w){re.escape(name)}(?!\w)", formula) is not None
+    if f"`{name}`" in formula:
+        return True
+    # Neither a function, nor a part of a longer name such as firm.size or `firm size`.
+    word = rf"(?<![\w.]){re.escape(name)}(?![\w(]|\.\w++(?!\())"
+    return re.search(word, re.sub("`[^`]*`", " ", formula)) is not None

@@ -34,12 +34,12 @@ def cautions_of(fit: "Fit") -> list[str]:
 
 
 def cluster_cautions(fit: "Fit") -> list[str]:
-    """A sentence on each way of clustering that has few clusters."""
+    """A sentence on each way of clustering that has few clusters. One gives no intervals."""
     counts = fit.dependence.n_clusters if fit.data.clusters and fit.dependence else {}
     return [
-        f"the intervals are rough: {name} has only {count} cluster{'s' * (count != 1)}"
+        f"the intervals are rough: {name} has only {count} clusters"
         for name, count in counts.items()
-        if count < _FEW_CLUSTERS
+        if count < _FEW_CLUSTERS and min(counts.values()) > 1
     ]
 
 
@@ -54,8 +54,9 @@ def warn_unconverged(estimates: Estimates, remedies: str = "") -> None:
 def warn_of_fit(fit: "Fit") -> None:
     """Warn of each caution. A scale that the fit did not need is found only if it may be 0."""
     rows, scale = fit.data.rows, fit.estimated_scale
-    if any(len(each.levels) < _FEW_CLUSTERS for each in fit.data.clusters) and not fit.penalty:
-        warn("; ".join(cluster_cautions(fit)), FitWarning)
+    are_few = any(len(each.levels) < _FEW_CLUSTERS for each in fit.data.clusters)
+    if are_few and not fit.penalty and (cautions := cluster_cautions(fit)):
+        warn("; ".join(cautions), FitWarning)
     if math.isnan(scale):
         may_be_exact = not rows.is_dask and often_exact(rows.y, fit.scaled_residuals)
         if not may_be_exact:

@@ -1,10 +1,11 @@
 """What users say of groups of rows: the columns of labels in `cluster` and `absorb`."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_robust.data.groupings import Grouping, grouping_of
+from cvx_robust.data.groupings import Grouping, grouping_of, no_frame, require_one_each
 from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.numerics.arrays import Indices, Mask, is_dask
 
@@ -51,7 +52,11 @@ NO_LABELLING = Labelling()
 
 
 def _items(given: Any, frame: Any) -> list[Any]:
-    """The single columns. A list as long as the frame is one column, unless it holds columns."""
+    """The single columns. A list may be several of them, or the labels of a single one.
+
+    It holds labels if it has over two scalars that are not text, or if it is as long as the frame
+    and not all of its items are columns or their names.
+    """
     if not isinstance(given, list | tuple):
         return [given]
     are_columns = (
@@ -97,13 +102,13 @@ def _columns(item: Any, role: str, frame: Any) -> list[Any]:
         if item in frame.index.names and item not in frame.columns:
             return [frame.index.get_level_values(item).to_series()]
         if frame.columns.empty:
-            raise ValueError(f"{role}={item!r} names a column, but the data are not a frame")
+            raise no_frame(role, item)
         return [column_of(frame, str(item))]
     if hasattr(item, "nlevels"):  # a pandas index
         item = item.to_frame(index=False) if all(item.names) else item.to_frame().to_numpy()
+    if isinstance(item, Mapping) and any(map(np.isscalar, item.values())):
+        rest = f" takes labels, a column's name or a list of those, not {item!r:.60}"
+        raise ValueError(Message(Keyword(role), rest))
     table = as_frame(item, role)
-    if len(table) != len(frame):
-        raise ValueError(
-            f"{role} must hold one label for each of the {len(frame)} rows, but has {len(table)}"
-        )
+    require_one_each(role, len(table), len(frame))
     return [values if has_names(item) else values.rename(None) for _, values in table.items()]

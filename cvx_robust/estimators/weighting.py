@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cvx_robust.data import validation
-from cvx_robust.data.groupings import is_mentioned
+from cvx_robust.data.groupings import is_mentioned, no_frame
 from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.rows import owned
 from cvx_robust.estimators.labelling import Labelling
@@ -71,7 +71,7 @@ NO_WEIGHTING = Weighting()
 def per_row(values: Any, role: str, n_rows: int, missing: str = "raise") -> Floats:
     """One of the three as a checked vector."""
     if isinstance(values, str):
-        raise ValueError(f"{role}={values!r} names a column, but the data are not a frame")
+        raise no_frame(role, values)
     if is_dask(values):
         raise ValueError(f"{role} is lazy, but the data are in memory: call .compute()")
     vector = validation.row_vector(values, role, n_rows)

@@ -7,6 +7,7 @@ import sys
 import unicodedata
 import zipfile
 import zlib
+from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
@@ -16,7 +17,9 @@ import pyarrow as pa
 from python_calamine import CalamineError
 
 from cvx_robust.data.cells import typed
+from cvx_robust.data.groupings import may_be_rounded
 from cvx_robust.data.messages import Keyword, Message, Wording, message_of
+from cvx_robust.data.numerals import TEXT
 from cvx_robust.data.times import Calendar
 from cvx_robust.reading import delimited, layout, workbooks
 
@@ -37,6 +40,7 @@ def read_table(
     header: int | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
+    labels: Collection[str] = (),
 ) -> pd.DataFrame:
     """Read a CSV, TSV, Parquet or Excel file, gzipped or not, whatever its name ends in.
 
@@ -58,6 +62,9 @@ def read_table(
         The name of the worksheet, in a workbook with several.
     encoding
         That of a text file, unless it is UTF-8, UTF-16 or Windows-1252.
+    labels
+        The columns that name groups. One stays text if its different cells, such as 3.1 and 3.10,
+        would be equal as numbers or dates.
 
     Returns
     -------
@@ -79,7 +86,7 @@ def read_table(
     try:
         content = _content(source)
         if content[:5] == _PARQUET:
-            frame = _read_parquet(content)
+            frame = _read_parquet(content, labels)
         else:
             with ThreadPoolExecutor(os.cpu_count()) as pool:
                 if content[:4] in (_ZIP, _OLD_EXCEL):
@@ -88,6 +95,7 @@ def read_table(
                     grid, separator = delimited.split_text(content, encoding, pool)
                 table, titles = layout.cut_table(grid, header, separator)
                 frame = typed(table, decimal, separator, Calendar(dayfirst, first_year), pool)
+            _keep_distinct(frame, table, labels)
             frame = layout.without_margins(frame, titles)
         if frame.empty:
             raise ValueError("it has no rows of data")
@@ -98,6 +106,25 @@ def read_table(
         name = "standard input" if str(source) == "-" else str(source)
         raise ValueError(Message(f"cannot read {name}: ", _reason(error))) from error
     return frame
+
+
+def _keep_distinct(frame: pd.DataFrame, cells: pd.DataFrame, labels: Collection[str]) -> None:
+    """Give a column of labels its text back, if typing has merged or rounded any."""
+    for j in _positions(frame.columns, labels):
+        values = frame.iloc[:, j]
+        text = cells.iloc[:, j].astype(TEXT).str.strip().where(values.notna())
+        is_merged = values.dtype != TEXT and values.nunique() < text.nunique()
+        if is_merged or (may_be_rounded(values).any() and text.str.isdecimal().all()):
+            frame.isetitem(j, text)
+
+
+def _positions(columns: Iterable[object], names: Collection[str]) -> list[int]:
+    keys = set(map(_key, names))
+    return [j for j, column in enumerate(columns) if _key(column) in keys]
+
+
+def _key(name: object) -> str:
+    return "".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
 
 def _reason(error: Exception) -> str:
@@ -118,13 +145,9 @@ def find_column(frame: pd.DataFrame, name: str) -> str:
     >>> find_column(pd.DataFrame(columns=["Air Flow", "loss"]), "airflow")
     'Air Flow'
     """
-
-    def key(text: object) -> str:
-        return "".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
-
     if name in frame.columns:
         return name
-    matches = [column for column in frame.columns if key(column) == key(name)]
+    matches = [column for column in frame.columns if _key(column) == _key(name)]
     if len(matches) > 1:
         raise ValueError(f"column {name!r} could be any of {matches}; spell it exactly")
     if not matches:
@@ -154,15 +177,19 @@ def _content(source: str | os.PathLike[str]) -> bytes | mmap:
     return content
 
 
-def _read_parquet(content: bytes | mmap) -> pd.DataFrame:
+def _read_parquet(content: bytes | mmap, labels: Collection[str]) -> pd.DataFrame:
     import pyarrow.parquet
 
     file = pyarrow.parquet.ParquetFile(pa.BufferReader(content))
     if file.metadata.num_rows * file.metadata.num_columns > MAX_CELLS:
         raise ValueError(f"it holds more than the limit of {MAX_CELLS:,} cells")
-    frame = file.read().to_pandas(date_as_object=False)
+    table = file.read()
+    frame = table.to_pandas(date_as_object=False)
     # A named index is data, such as a log's timestamps.
     stored = [name for name in frame.index.names if name not in (None, "row", *frame.columns)]
     frame = frame.reset_index(stored) if stored else frame
     frame.index = pd.RangeIndex(1, len(frame) + 1, name="row")
+    for name in (table.column_names[j] for j in _positions(table.column_names, labels)):
+        if pa.types.is_integer(table[name].type) and table[name].null_count:  # now floats
+            frame[name] = pd.arrays.ArrowExtensionArray(table[name])
     return frame.rename(columns=lambda name: str(name).strip())

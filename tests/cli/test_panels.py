@@ -2,6 +2,9 @@
 
 import json
 
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support.clustered import panel
 
@@ -87,3 +90,20 @@ def test_refusals(run, flags, cause):
     status, out, err = run(flags)
     assert (status, out) == (2, "")
     assert cause in err
+
+
+@pytest.mark.parametrize(
+    "flags", ["--cluster Firm", "--absorb firm,year", "--formula y~a|firm", "--formula y~a+C(firm)"]
+)
+@pytest.mark.parametrize("kind", ["codes.csv", "long.csv", "long.parquet"])
+def test_labels_that_are_equal_as_floats_stay_apart(run, tmp_path, flags, kind):
+    codes = [f"{i // 2}.1{'0' * (i % 2)}" for i in PANEL.firm]
+    labels = pd.Series(codes) if kind == "codes.csv" else (PANEL.firm + 10**17).astype("Int64")
+    frame = PANEL.assign(firm=labels.mask(PANEL.index == 0))
+    PANEL[1:].to_csv(tmp_path / "plain.csv", index=False)
+    if kind.endswith("csv"):
+        frame.to_csv(tmp_path / kind, index=False)
+    else:  # as other programs write it, without pandas' record of the type
+        pq.write_table(pa.table(frame).replace_schema_metadata(), tmp_path / kind)
+    found, plain = (json.loads(run(f"{flags} --json", file=f)[1]) for f in (kind, "plain.csv"))
+    assert found["stderr"]["a"] == pytest.approx(plain["stderr"]["a"])

@@ -1,7 +1,6 @@
 """The covariance of a fit's coefficients, or the reason why there is none."""
 
 import math
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from cvx_robust.data.messages import warn
 from cvx_robust.data.validation import number_in
 from cvx_robust.estimators.cautions import FitWarning
 from cvx_robust.estimators.inference.correlated import correlated
-from cvx_robust.estimators.inference.sums import NoCovariance, Sums
+from cvx_robust.estimators.inference.sums import Covariance, NoCovariance, Sums, root_of
 from cvx_robust.numerics.arrays import MAX_COLUMNS, Floats, Mask, Matrix, dense
 
 if TYPE_CHECKING:
@@ -29,6 +28,7 @@ class Uncertainty(NamedTuple):
     note : which covariance it is, or why there is none.
     doubt : why the intervals may not hold their level, or "".
     basis : the change of variables in which the covariance was found.
+    hidden : the root of a covariance that clusters cannot show, as that of their own dummies.
     """
 
     root: Floats
@@ -38,6 +38,7 @@ class Uncertainty(NamedTuple):
     note: str
     doubt: str = ""
     basis: Any = None
+    hidden: Floats | None = None
 
     def errors(self) -> Floats:
         """The root of the covariance's diagonal."""
@@ -49,9 +50,13 @@ class Uncertainty(NamedTuple):
             return np.broadcast_to(np.nan, 2 * self.known.shape)
         return np.where(np.outer(self.known, self.known), self.root @ self.root.T, np.nan)
 
+    def whole_root(self) -> Floats:
+        """`root` with the `hidden` part, for predictions and joint tests."""
+        return self.root if self.hidden is None else np.hstack([self.root, self.hidden])
+
     def of_predictions(self, design: Matrix) -> Floats:
         """The standard error of design·coef."""
-        errors = np.sqrt(((design @ self.root) ** 2).sum(axis=1))
+        errors = np.sqrt(((design @ self.whole_root()) ** 2).sum(axis=1))
         return errors if self.known.any() else errors * np.nan
 
     def interval(self, centre: Floats, error: Floats, level: float, dof: Any) -> Floats:
@@ -90,16 +95,26 @@ def _estimated(fit: "Fit") -> Uncertainty:
         raise NoCovariance(f"their matrix would be dense, with over {MAX_COLUMNS:,} columns")
     if not fit.scale and not fit.score.is_l1:
         raise NoCovariance("in an exact fit the residuals say nothing of the noise")
-    sums, method = Sums(fit), fit.estimator
-    estimator = method.classical_covariance if fit.cov_type == "classical" else method.covariance
-    if fit.dependence is not None:
-        estimator = partial(correlated, dependence=fit.dependence)
-    inner, dof, residual_dof, name, doubt = estimator(fit, sums)
-    values, vectors = np.linalg.eigh((inner + inner.T) / 2)
+    sums = Sums(fit)
+    inner, dof, residual_dof, name, doubt, hidden = _covariance(fit, sums)
     T = dense(sums.basis.T)
-    root = T @ (vectors * np.sqrt(np.maximum(values, 0.0)))
-    note = f"covariance: {fit.cov_type} ({name})"
-    return Uncertainty(root, np.asarray(root.any(axis=1)), dof, residual_dof, note, doubt, T)
+    root, hidden = T @ root_of(inner), None if hidden is None else T @ hidden
+    note, known = f"covariance: {fit.cov_type} ({name})", np.asarray(root.any(axis=1))
+    return Uncertainty(root, known, dof, residual_dof, note, doubt, T, hidden)
+
+
+def dof_of(fit: "Fit", contrasts: Floats) -> Any:
+    """The degrees of freedom of combinations of the coefficients, given as rows times `basis`."""
+    dof = fit.uncertainty.dof
+    return _covariance(fit, Sums(fit, contrasts)).dof if np.ndim(dof) else dof
+
+
+def _covariance(fit: "Fit", sums: Sums) -> Covariance:
+    if fit.dependence is not None:
+        return correlated(fit, sums, fit.dependence)
+    if fit.cov_type == "classical":
+        return fit.estimator.classical_covariance(fit, sums)
+    return fit.estimator.covariance(fit, sums)
 
 
 def _unknown(fit: "Fit", cause: str) -> Uncertainty:

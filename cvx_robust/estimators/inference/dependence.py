@@ -10,7 +10,7 @@ M sums SSᵀ over groups of rows, where S is a group's total score. The groups a
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -22,13 +22,14 @@ from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.rows import Block, Rows
 from cvx_robust.data.validation import whole_number
 from cvx_robust.estimators.data import Data
+from cvx_robust.estimators.inference.two_way import is_negative, repaired
 from cvx_robust.numerics.arrays import Floats, Indices, Matrix, dense
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
 
 _MOST_CORRELATION = 0.97  # of successive scores, beyond which Andrews' rule grows without bound
-_ROUNDING = 1e-10  # of a matrix's trace: a negative eigenvalue within it may be 0
+_OWN = 0.9  # a cluster's leverage in a direction, over which its residuals say nothing of that
 
 PerBlock = Callable[..., Matrix]  # from a block, and its parts of some vectors, to a matrix of rows
 
@@ -56,6 +57,20 @@ class Clusters:
         counts = self.rows.counts
         return self.totals(_observations, *([] if counts is None else [counts]))[:, 0]
 
+    def own_directions(self, function: PerBlock, *vectors: Matrix) -> Floats | None:
+        """Orthonormal rows that span the directions in which one group has all the leverage.
+
+        The function's rows, over all blocks, make a matrix with orthonormal columns.
+        """
+        leverage = self.totals(partial(_squared_lengths, function), *vectors)[:, 0]
+        heavy = np.flatnonzero(leverage > _OWN)  # at most about p of them
+        if not len(heavy):
+            return None
+        parts = self.rows.map(partial(_triangles, function, heavy), self.codes, *vectors)
+        pairs = (np.linalg.svd(np.vstack(own), False)[1:] for own in zip(*parts, strict=True))
+        found = np.vstack([axes[sizes**2 > _OWN] for sizes, axes in pairs])
+        return found if len(found) else None
+
     def crossed(self, other: "Clusters") -> "Clusters":
         """The groups of rows that share both labels."""
         pairs, codes = np.unique(self.codes * other.size + other.codes, return_inverse=True)
@@ -82,6 +97,11 @@ class Windows:
         """How many each window has."""
         return self.totals(_observations)[:, 0]
 
+    def own_directions(self, function: PerBlock, *vectors: Matrix) -> Floats | None:
+        """As for clusters of one row, such as a date with a dummy of its own."""
+        singles = Clusters(self.rows, np.arange(self.rows.n), self.rows.n)
+        return singles.own_directions(function, *vectors)
+
 
 class Dependence(NamedTuple):
     """The one or two `ways` in which a fit's rows are grouped.
@@ -94,27 +114,31 @@ class Dependence(NamedTuple):
     lags : L, or None for clusters.
     """
 
-    ways: list[Any]
+    ways: Sequence[Clusters | Windows]
     factor: float
     dof: float
     n_clusters: dict[str, int]
     lags: int | None = None
 
-    def meat(self, scores: PerBlock, *vectors: Matrix) -> tuple[Floats, bool]:
-        """M, from the rows' scores with their weights in them, and whether it was mended.
+    def meats(self, scores: PerBlock, *vectors: Matrix) -> tuple[Floats, Floats | None]:
+        """M, from the rows' scores with their weights in them, and that of two ways' crossing."""
 
-        Two ways can make it negative in some directions, which then get that of their crossing.
-        """
-        ways = self.ways if len(self.ways) == 1 else [*self.ways, Clusters.crossed(*self.ways)]
-        sums = (way.totals(scores, *vectors) for way in ways)
-        meats = [self.factor * each.T @ each for each in sums]
-        if len(meats) == 1:
-            return meats[0], False
-        first, second, crossed = meats
-        values, axes = np.linalg.eigh(first + second - crossed)
-        negative = values < -_ROUNDING * np.trace(crossed)
-        values[negative] = np.einsum("ij,ij->j", axes, crossed @ axes)[negative]
-        return (axes * values) @ axes.T, bool(negative.any())
+        def meat(way: Clusters | Windows) -> Floats:
+            sums = way.totals(scores, *vectors)
+            return self.factor * sums.T @ sums
+
+        match self.ways:
+            case [Clusters() as first, Clusters() as second]:
+                crossed = meat(first.crossed(second))
+                return meat(first) + meat(second) - crossed, crossed
+        return meat(self.ways[0]), None
+
+    def meat(self, scores: PerBlock, *vectors: Matrix) -> tuple[Floats, bool]:
+        """M without negative eigenvalues, and whether it had any."""
+        meat, crossed = self.meats(scores, *vectors)
+        if crossed is None or not is_negative(meat, crossed):
+            return meat, False
+        return repaired(meat, crossed, meat[:0]), True
 
     def __str__(self) -> str:
         if self.lags is not None:
@@ -150,13 +174,28 @@ def checked_lags(hac: Any, data: Data) -> int | None:
     for obstacle, applies in obstacles.items():
         if applies:
             raise ValueError(Message(Keyword("hac"), f" is not supported {obstacle}"))
+    if _is_shuffled(data.labels):
+        remedy = "use sort_index(), or reset_index(drop=True) if their order is meant"
+        rest = f" needs the rows in time order, but the times in their index are not: {remedy}"
+        raise ValueError(Message(Keyword("hac"), rest))
     if isinstance(hac, bool | np.bool_):
         return True
+    if isinstance(hac, str):
+        rest = f" must be a whole number of lags, or True to have it chosen, not {hac!r}"
+        raise ValueError(Message(Keyword("hac"), rest))
     lags = whole_number(hac, "hac", 0)
     if lags >= data.rows.n_weighted:
         rest = f" must be less than the {data.rows.n_weighted} rows, not {lags}"
         raise ValueError(Message(Keyword("hac"), rest))
     return lags
+
+
+def _is_shuffled(index: Any) -> bool:
+    """Whether it is an index of times that neither rise nor fall."""
+    if getattr(index, "inferred_type", "").startswith(("date", "period", "timedelta")):
+        times = index.dropna()
+        return not (times.is_monotonic_increasing or times.is_monotonic_decreasing)
+    return False
 
 
 def _chosen_lags(fit: "Fit") -> int:
@@ -195,6 +234,19 @@ def _by_code(
     seen, positions = np.unique(codes, return_inverse=True)
     members = csc_array((np.ones(len(codes)), positions, np.arange(len(codes) + 1)))
     return seen, dense(members @ function(block, *parts))
+
+
+def _squared_lengths(function: PerBlock, block: Block, *parts: Floats) -> Floats:
+    rows = function(block, *parts)
+    return np.einsum("ij,ij->i", rows, rows)[:, None]
+
+
+def _triangles(
+    function: PerBlock, wanted: Indices, block: Block, codes: Indices, *parts: Floats
+) -> list[Floats]:
+    """For each wanted group, at most p rows with the same Gram matrix as its own."""
+    rows = function(block, *parts)
+    return [np.asarray(np.linalg.qr(rows[codes == code], "r")) for code in wanted]
 
 
 def _observations(block: Block, counts: Any = 1.0) -> Floats:

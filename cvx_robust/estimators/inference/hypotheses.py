@@ -1,19 +1,29 @@
-"""Wald tests of linear hypotheses R·coef = r, written with the coefficients' names."""
+"""Wald tests of linear hypotheses R·coef = r, written with the coefficients' names.
+
+Each combination of the q restrictions has its degrees of freedom, as a coefficient has. Their
+harmonic mean ν, over all combinations of variance 1, serves the joint test. With clusters, W is
+then taken as Hotelling's T²(q, ν), much as in Tipton and Pustejovsky's test.
+"""
 
 import ast
 import difflib
 import re
 from collections.abc import Sequence
+from itertools import permutations
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from cvx_robust.estimators.inference.covariance import dof_of
 from cvx_robust.numerics.arrays import Floats
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
 
 _SINGULAR = 1e-12  # an eigenvalue of a correlation matrix, under which it may be rounding error
+_COMBINATIONS = 64  # of the restrictions, over which their degrees of freedom are averaged
+_LEAST_SEEN = 0.1  # the share of the restrictions whose variance the clusters must show
+_ROUNDING = 1e-9  # relative, by which two equations that are meant to agree may differ
 _WORD = r"[^\W\d][\w.]*(?:\([^)]*\))?(?:\[[^\]]*\])?"  # what looks like a name, such as C(a)[T.b]
 
 
@@ -35,9 +45,13 @@ def wald(gaps: Floats, covariance: Floats, dof: float, share: float = 1.0) -> Wa
         if values[0] > _SINGULAR:
             statistic = float((gaps / sizes @ axes) ** 2 @ (1 / values))
             return Wald(statistic, df, float(fdtrc(df, share * dof, share * statistic / df)))
-    raise ValueError(
+    raise _singular(df)
+
+
+def _singular(df: int) -> ValueError:
+    return ValueError(
         f"the {df} restrictions cannot be tested together: their covariance is singular, "
-        "as when there are too few clusters for them"
+        "as when there are too few clusters or rows for them"
     )
 
 
@@ -51,15 +65,52 @@ def wald_test(fit: "Fit", hypothesis: str | Sequence[str]) -> Wald:
         raise ValueError(f"there can be no test with {found.note}")
     restrictions = _independent(_Parser(fit, ", ".join(texts)).restrictions())
     R, used = restrictions[:, :-1], restrictions[:, :-1].any(axis=0)
-    for j in np.flatnonzero(used & ~found.known):
-        raise ValueError(f"{fit.names[j]} cannot be tested: the data do not determine it")
+    if (unknown := used & ~found.known).any():
+        name = fit.names[unknown.argmax()]
+        raise ValueError(f"{name} cannot be tested: the data do not determine it")
     # Restrictions on nearly collinear columns are made orthogonal before anything is squared.
-    triangle = np.linalg.qr((R @ found.basis).T)[1].T
+    contrasts, triangle = (each.T for each in np.linalg.qr((R @ found.basis).T))
     gaps = np.linalg.solve(triangle, restrictions @ np.append(fit.coef, 1.0))
-    root = np.linalg.solve(triangle, R @ found.root)
-    # Hotelling's factor, for the error of a covariance that is estimated entry by entry.
-    share = 1.0 if fit.cov_type == "classical" else 1 - (len(R) - 1) / found.residual_dof
-    return wald(gaps, root @ root.T, np.broadcast_to(found.dof, used.shape)[used].min(), share)
+    named = np.broadcast_to(found.dof, used.shape)[used]
+    if len(named) == 1 or fit.cov_type == "classical":  # as in the summary, or in other packages
+        root = np.linalg.solve(triangle, R @ found.root)
+        return wald(gaps, root @ root.T, named.min())
+    root = np.linalg.solve(triangle, R @ found.whole_root())
+    wald(gaps, root @ root.T, 1.0)  # refuses a singular covariance
+    return wald(gaps, root @ root.T, *_reference(fit, root, contrasts, named.max()))
+
+
+def _reference(fit: "Fit", root: Floats, contrasts: Floats, best: float) -> tuple[float, float]:
+    """`wald`'s dof and share. `best` is the most degrees of freedom of a named coefficient."""
+    q, m = len(root), fit.uncertainty.residual_dof
+    dof, n_seen = _mean_dof(fit, root, contrasts)
+    # Hotelling's factor is for the error of a covariance that is estimated entry by entry.
+    if fit.dependence is None:  # small categories borrow their noise, which the mean overrates
+        return min(dof, best), 1 - (q - 1) / m
+    if fit.dependence.lags is not None:  # windows overlap, so no q uses them up
+        share = 1 / (1 + (n_seen - 1) / m)
+        return dof / share, share
+    if q > m:
+        raise _singular(q)
+    dof = max(dof, n_seen)
+    return dof, 1 - (n_seen - 1) / dof
+
+
+def _mean_dof(fit: "Fit", root: Floats, contrasts: Floats) -> tuple[float, int]:
+    """ν, and the number of restrictions that it is for: those whose variance is not hidden."""
+    axes, triangle = np.linalg.qr(root.T)
+    seen = axes[: fit.uncertainty.root.shape[1]]
+    shares, turn = np.linalg.eigh(seen.T @ seen)
+    turn = turn[:, shares > 0.5]
+    if (n_seen := turn.shape[1]) <= _LEAST_SEEN * len(root):
+        raise ValueError(
+            "the hypothesis cannot be tested: it is about coefficients that one cluster or row "
+            "alone decides, such as its own dummy, so their covariance is singular"
+        )
+    # They are drawn in the space of the root's columns, so their spelling does not matter.
+    mixtures = np.random.default_rng(0).normal(size=(_COMBINATIONS, len(seen))) @ seen @ turn
+    combinations = mixtures @ turn.T @ np.linalg.solve(triangle.T, contrasts)
+    return 1 / np.mean(1 / dof_of(fit, combinations)), n_seen
 
 
 def _independent(restrictions: Floats) -> Floats:
@@ -71,10 +122,20 @@ def _independent(restrictions: Floats) -> Floats:
         raise ValueError("the hypothesis restricts no coefficient")
     R = R[:, R.any(axis=0)]
     R = R / np.abs(R).max(axis=0)
-    point, _, rank, _ = np.linalg.lstsq(R, constants)
-    if rank < len(R) and not np.allclose(R @ point, constants, 0, 1e-9 * np.abs(constants).max()):
+    kept = qr(R.T, mode="r", pivoting=True)[1][: np.linalg.matrix_rank(R)]
+    # Each equation is a sum of the kept ones, and is judged by the constants of just those.
+    factors = np.linalg.lstsq(R[kept].T, R.T)[0]
+    factors[abs(factors) < _ROUNDING * abs(factors).max(axis=0)] = 0.0
+    terms = constants[kept, None] * factors
+    if (abs(terms.sum(axis=0) - constants) > _ROUNDING * abs(terms).sum(axis=0)).any():
         raise ValueError("the parts of the hypothesis contradict each other")
-    return restrictions[qr(R.T, mode="r", pivoting=True)[1][:rank]]
+    return restrictions[kept]
+
+
+def _reorderings(name: str) -> list[str]:
+    """An interaction's name with its factors in each order."""
+    factors = re.split(r":(?![^(\[]*[)\]])", name)  # at the colons outside brackets
+    return [*map(":".join, permutations(factors))] if len(factors) <= 4 else [name]
 
 
 class _Parser:
@@ -89,7 +150,10 @@ class _Parser:
         self.columns = {re.sub(r"^C\((\w+)(,.*)?\)$", r"\1", name): j for name, j in terms.items()}
         self.columns |= terms | {name: [j] for j, name in enumerate(fit.names)}
         self.absorbed = [each.name for each in fit.data.absorbed]
-        self.unspaced = {name.replace(" ", ""): name for name in self.columns}
+        spellings = {other: name for name in self.columns for other in _reorderings(name)}
+        spellings |= {f"C({name})": name for name in terms if name not in fit.names}
+        spellings |= {name: name for name in self.columns}
+        self.unspaced = {word.replace(" ", ""): name for word, name in spellings.items()}
 
     def restrictions(self) -> Floats:
         """A form in each row, which the hypothesis says is 0."""
@@ -97,7 +161,9 @@ class _Parser:
         # The longest name goes first, and one that reads as a number needs backticks.
         present = [word for word in self.unspaced if word in text and word.strip("+-.0123456789")]
         words = [" *".join(map(re.escape, word)) for word in sorted(present, key=len)[::-1]]
-        pattern = rf"==?|`([^`]*)`|(?<![\w.])(?:(?:{'|'.join(words) or '(?!)'})(?![\w.\[])|{_WORD})"
+        known = rf"(?:{'|'.join(words) or '(?!)'})(?![\w.\[])"  # not the start of a longer name
+        # An equals sign, a name in backticks, or at a word's start a known or an unknown name.
+        pattern = rf"==?|`([^`]*)`|(?<![\w.])(?:{known}|{_WORD})"
         try:
             tree = ast.parse(re.sub(pattern, self._in_python, self.text).strip(), mode="eval").body
         except SyntaxError:
@@ -119,7 +185,18 @@ class _Parser:
         if name is None:
             nearest = difflib.get_close_matches(word, list(self.columns), n=5, cutoff=0)
             raise ValueError(f"the fit has no coefficient {word!r}; the nearest are {nearest}")
+        if not match[1] and self._is_arithmetic(word):
+            raise ValueError(
+                f"{word!r} may be the coefficient {name!r} or arithmetic on others: write "
+                f"`{name}` for the first, or put each of the others in backticks"
+            )
         return f"({name!r})"
+
+    def _is_arithmetic(self, word: str) -> bool:
+        """Whether a name also reads as other names and numbers, with signs between them."""
+        parts = re.split(r"[-+*/=,]", word.replace(" ", ""))
+        names = [part for part in parts if part.strip(".0123456789")]
+        return len(parts) > 1 and all(part in self.unspaced for part in names)
 
     def _equations(self, node: ast.expr) -> Floats:
         if isinstance(node, ast.Compare) and all(isinstance(op, ast.Eq) for op in node.ops):

@@ -1,6 +1,6 @@
 """A fit's summary table."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.cautions import cautions_of
 from cvx_robust.estimators.inference.publishing import coef_columns
 from cvx_robust.numerics.arrays import Mask
-from cvx_robust.tables import Table
+from cvx_robust.tables import Table, number_text, pvalue_text, setting_text
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
@@ -24,15 +24,15 @@ def summary(fit: "Fit", level: float) -> Table:
     """The coefficients with their inference, then the diagnostics."""
     data, columns = fit.data, list(coef_columns(fit, level).values())
     dropped = f" ({data.n_dropped:,} more dropped for missing values)" if data.n_dropped else ""
-    settings = ", ".join(_setting(name, value) for name, value in fit.settings.items())
+    settings = ", ".join(setting_text(name, value) for name, value in fit.settings.items())
     title = [f"Fit of {data.target} by {fit.method!r} on {data.rows.n:,} rows{dropped}"]
     header = ["", "coef", "std err", "t", "p", f"{50 - 50 * level:.4g}%", f"{50 + 50 * level:.4g}%"]
     shown, folds = _folded(fit)
     names, rows = fit.names, []
     for j in np.flatnonzero(shown):
         coef, stderr, t, p, *ends = (column[j] for column in columns)
-        cells = [_number(coef, ".6g"), _number(stderr, ".4g"), _number(t, ".2f"), _pvalue(p)]
-        rows.append([names[j], *cells, *(_number(end, ".6g") for end in ends)])
+        cells = [*map(number_text, (coef, stderr, t), (".6g", ".4g", ".2f")), pvalue_text(p)]
+        rows.append([names[j], *cells, *(number_text(end, ".6g") for end in ends)])
     if fit.penalty:
         header, rows = header[:2], [row[:2] for row in rows]
     return Table([*title, settings] if settings else title, header, rows, [*folds, *_notes(fit)])
@@ -48,7 +48,7 @@ def _folded(fit: "Fit") -> tuple[Mask, list[str]]:
         shown = fit.coef != 0
         notes.append(f"not listed: {np.count_nonzero(~shown):,} coefficients that are 0")
     for term, columns in (fit.data.terms or {}).items():
-        if (count := np.count_nonzero(shown[columns])) > _MOST_LEVELS:
+        if _MOST_LEVELS < (count := np.count_nonzero(shown[columns])) < shown.sum():  # some stay
             shown[columns] = False
             notes.append(f"not listed: {count:,} coefficients of {term}{_joint_test(fit, term)}")
     return shown, notes
@@ -56,7 +56,7 @@ def _folded(fit: "Fit") -> tuple[Mask, list[str]]:
 
 def _joint_test(fit: "Fit", term: str) -> str:
     try:
-        return f" (all 0? p: {_pvalue(fit.test(term).pvalue)})"
+        return f" (all 0? p: {pvalue_text(fit.test(term).pvalue)})"
     except ValueError:  # they have no covariance, or a singular one
         return ""
 
@@ -64,7 +64,7 @@ def _joint_test(fit: "Fit", term: str) -> str:
 def _notes(fit: "Fit") -> list[str]:
     steps = f"{fit.n_iter} iteration{'' if fit.n_iter == 1 else 's'}"
     outcome = f"converged in {steps}" if fit.converged else f"NOT CONVERGED after {steps}"
-    r_squared = f"{fit.estimator.r_squared_name} {_number(fit.r_squared, '.4f')}"
+    r_squared = f"{fit.estimator.r_squared_name} {number_text(fit.r_squared, '.4f')}"
     notes = [f"scale {fit.scale:.5g}, {r_squared}, {outcome}"]
     notes += [
         *([] if fit.cv is None else [str(fit.cv)]),
@@ -113,7 +113,7 @@ def _durbin_watson_notes(fit: "Fit") -> list[str]:
     if fit.is_outlier.any():
         tests.append(("without the outliers ", fit.durbin_watson(robust=True)))
     shown = [
-        f"{how}{t.statistic:.3f} (p: {_pvalue(t.pvalue)})" for how, t in tests if t.pvalue >= 0
+        f"{how}{t.statistic:.3f} (p: {pvalue_text(t.pvalue)})" for how, t in tests if t.pvalue >= 0
     ]
     notes = [f"Durbin-Watson {'; '.join(shown)}"] if shown else []
     takes_hac = type(fit.data.rows) is Rows and fit.data.rows.counts is None  # unlike a curve
@@ -122,19 +122,3 @@ def _durbin_watson_notes(fit: "Fit") -> list[str]:
         opening = "neighbouring rows are correlated, which the standard errors ignore: use "
         notes.append(Message(opening, hac, " for a time series, or ", cluster, " for groups"))
     return notes
-
-
-def _setting(name: str, value: Any) -> str:
-    if isinstance(value, list) and len(set(value[1:])) == 1:  # one penalty, but for the intercept
-        value = float(value[1])
-    if isinstance(value, list | tuple | np.ndarray) or name in ("constraints", "penalty"):
-        return f"with {name}"
-    return f"{name} {value:.6g}" if isinstance(value, float) else f"{name} {value}"
-
-
-def _pvalue(value: float) -> str:
-    return "<1e-16" if value < 1e-16 else _number(value, ".2g")
-
-
-def _number(value: float, form: str) -> str:
-    return format(value + 0.0, form) if np.isfinite(value) else "-"

@@ -43,6 +43,7 @@ class Covariance(NamedTuple):
     residual_dof: float
     name: str
     doubt: str = ""
+    hidden: Floats | None = None
 
 
 class Linearised(NamedTuple):
@@ -65,15 +66,17 @@ class Linearised(NamedTuple):
 class Sums:
     """Passes over a fit's rows, in a basis q of the rows that it did not reject.
 
-    A factor is a number, or one value for each row. `rank` counts any absorbed effects too.
+    A factor is a number, or one value for each row. `rank` counts any absorbed effects too. Degrees
+    of freedom are found for the rows of `contrasts`, which by default give the coefficients.
     """
 
-    def __init__(self, fit: "Fit") -> None:
+    def __init__(self, fit: "Fit", contrasts: Floats | None = None) -> None:
         self.fit, self.rows = fit, fit.data.rows
         self.n, self.row_weight = self.rows.n_observations, self.rows.mean_weight
         self.relative_weights = self.rows.relative_weights
         self.bandwidth = 1.5 * self.n ** (-1 / 3)  # in scales, of the differences that smooth ψ′
         self.basis = _basis(fit)
+        self.contrasts = self.basis.T if contrasts is None else contrasts
         self.rank = self.basis.T.shape[1] + fit.data.absorbed_rank
 
     def grams(self, *factors: Any) -> list[Floats]:
@@ -143,7 +146,7 @@ class Sums:
 
     def to_coef(self, inverse: Floats) -> Floats:
         """From a sum of scores to the error of each coefficient, up to a factor of its own."""
-        found = np.asarray(self.basis.T @ inverse)
+        found = np.asarray(self.contrasts @ inverse)
         return found / np.maximum(np.abs(found).max(axis=1, initial=0.0), LEAST_DIVISOR)[:, None]
 
     def concentration(self, inverse: Floats, squares: Any, doubts: Matrix) -> Floats:
@@ -179,6 +182,12 @@ def inverse_of(gram: Floats) -> Floats:
     values, vectors = np.linalg.eigh(gram / np.outer(sizes, sizes))
     vectors = vectors / sizes[:, None]
     return (vectors / np.maximum(values, LEAST_EIGENVALUE)) @ vectors.T
+
+
+def root_of(matrix: Floats) -> Floats:
+    """L with LLᵀ equal to the matrix, less any negative eigenvalues."""
+    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
+    return vectors * np.sqrt(np.maximum(values, 0.0))
 
 
 def is_positive(gram: Floats) -> bool:

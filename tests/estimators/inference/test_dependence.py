@@ -116,8 +116,13 @@ def test_coverage_with_unequal_clusters_and_with_lags(method):
 def test_few_clusters_are_warned_of():
     with pytest.warns(FitWarning, match="cluster has only 6 clusters"):
         cr.fit(X, Y, "m", cluster=FIRM % 6)
-    with pytest.warns(FitWarning, match="one cluster"), pytest.warns(match="only 1 cluster"):
+    with pytest.warns(FitWarning, match="one cluster") as caught:
         assert np.isnan(cr.fit(X, Y, "m", cluster=FIRM * 0).stderr).all()
+    assert len(caught) == 1
+    with pytest.warns(FitWarning, match="only 6 clusters"):
+        few = cr.fit(np.c_[X, FIRM % 6 == 0], Y, "ols", cluster=FIRM % 6)
+    with pytest.warns(FitWarning, match="only 6 clusters; the intervals of x3 are unreliable"):
+        assert few.stderr[3] > 0
     one_treated = cr.fit(np.c_[X, FIRM == 7], Y, "ols", cluster=FIRM)
     with pytest.warns(FitWarning, match="intervals of x3 are unreliable"):
         assert one_treated.uncertainty.dof[3] < 2
@@ -182,6 +187,10 @@ def test_a_redrawn_cluster_has_effects_of_its_own():
     [
         ({"hac": -1}, "whole number"),
         ({"hac": 2.5}, "whole number"),
+        ({"hac": "auto"}, "or True"),
+        ({"cluster": {"CRV1": "firm"}}, "takes labels"),
+        ({"cluster": FIRM + 1e17}, "too long for a float"),
+        ({"absorb": (FIRM + 2**24).astype("f4")}, "too long for a float"),
         ({"hac": 600}, "less than the 600 rows"),
         ({"hac": 2, "cluster": FIRM}, "with clusters"),
         ({"hac": 2, "counts": np.ones(600)}, "with counts"),
@@ -238,3 +247,58 @@ def test_labels_of_a_frame_are_no_regressors_and_drop_with_their_rows():
         cr.fit(frame, "y", cluster="firm")
     with pytest.raises(ValueError, match="index of cluster does not match"):
         cr.fit(frame[["b"]], frame.y, cluster=PANEL.firm)
+
+
+@pytest.mark.parametrize("name", ["firm.size", "firm size", "log.firm"])
+def test_a_longer_name_does_not_make_the_cluster_a_regressor(name):
+    frame = PANEL[["y", "firm"]].assign(**{name: PANEL.a})
+    assert (
+        "firm"
+        not in cr.fit(f"y ~ . + I(`{name}`**2)", None, "ols", data=frame, cluster="firm").names
+    )
+
+
+@pytest.mark.parametrize("index", [pd.date_range, pd.period_range])
+def test_lags_need_times_in_order(index):
+    frame = PANEL[["a", "y"]].set_axis(index("2020", periods=600, freq="D"))
+    forward, backward = (cr.fit(each, "y", "ols", hac=3).cov for each in (frame, frame[::-1]))
+    assert_allclose(forward, backward)
+    with pytest.raises(ValueError, match="time order"):
+        cr.fit(frame.sample(frac=1, random_state=0), "y", "ols", hac=3)
+
+
+@pytest.mark.parametrize("method", ["ols", "lad", "mm"])
+def test_a_single_treated_cluster_is_always_named(method):
+    firm = np.arange(300) // 10
+    for seed in range(8):
+        y = np.random.default_rng(seed).normal(size=(30, 10)).cumsum(axis=1).ravel()
+        with pytest.warns(FitWarning, match="intervals of x1 are unreliable"):
+            assert cr.fit(1.0 * (firm == 0), y, method, cluster=firm).uncertainty.dof[1] == 1
+
+
+@pytest.mark.filterwarnings("ignore::cvx_robust.FitWarning")
+@pytest.mark.parametrize(("method", "two_ways"), [("ols", False), ("m", False), ("ols", True)])
+def test_bands_hold_with_a_dummy_for_each_cluster(method, two_ways):
+    rng, held = np.random.default_rng(7), []
+    firm, year = np.divmod(np.arange(400), 20)
+    for _ in range(30):
+        design = np.c_[rng.normal(size=400), np.eye(20)[firm][:, 1:]]
+        mean = design @ rng.normal(size=20)
+        ways = [firm, year] if two_ways else firm
+        fit = cr.fit(design, mean + rng.normal(size=400), method, cluster=ways)
+        _, lower, upper = fit.predict(design, "confidence").T
+        held.append((lower < mean) & (mean < upper))
+    assert 0.92 < np.mean(held) < 0.995
+
+
+@pytest.mark.filterwarnings("ignore::cvx_robust.FitWarning")
+@pytest.mark.parametrize("dummies", ["C(firm) + C(year)", "C(year)", "C(kind)"])
+def test_the_two_way_repair_spares_the_slopes(dummies):
+    frame = PANEL.assign(kind=np.arange(600) % 70)
+    fit = cr.fit(f"y ~ a + b + {dummies}", data=frame, method="ols", cluster=["firm", "year"])
+    effects = pd.DataFrame(np.linalg.pinv(fit.data.rows.X).T * fit.residuals[:, None])
+    ways = [(1, [frame.firm]), (1, [frame.year]), (-1, [frame.firm, frame.year])]
+    raw = sum(sign * (s := effects.groupby(by).sum().to_numpy()).T @ s for sign, by in ways)
+    slopes = np.ix_(*2 * [[fit.names.index("a"), fit.names.index("b")]])
+    assert "negative eigenvalues" in fit.uncertainty.doubt
+    assert_allclose(fit.cov[slopes], raw[slopes] * 21 / 20 * 599 / (600 - fit.rank), rtol=1e-8)

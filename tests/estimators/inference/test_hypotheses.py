@@ -28,6 +28,7 @@ def fit():
         ("a = -b = 1", [{"a": 1}, {"b": -1}], [1, 1]),
         ("2 * (a - 1) = b / 4 + a:b * 3", [{"a": 2, "b": -0.25, "a:b": -3}], [2]),
         ("I(a**2) + air flow", [{"I(a ** 2)": 1, "air flow": 1}], [0]),
+        ("b:a", [{"a:b": 1}], [0]),
         ("`2020` = 2020", [{"2020": 1}], [2020]),
         ("site", [{"C(site)[T.s=1]": 1}, {"C(site)[T.w]": 1}], [0, 0]),
         ("C(site) = 1", [{"C(site)[T.s=1]": 1}, {"C(site)[T.w]": 1}], [1, 1]),
@@ -48,6 +49,8 @@ def test_statistic_is_that_of_the_matrix(fit, text, rows, values):
         ("c = 0", "no coefficient 'c'"),
         ("C(site)[T.x]", r"no coefficient 'C\(site\)\[T.x\]'"),
         ("a = 1, a = 2", "contradict"),
+        ("a = 1, a = 1.0001, b = 1e15", "contradict"),
+        ("a = b, b = 1, a = 1.0001, a:b = 1e6", "contradict"),
         ("1 = 1", "restricts no coefficient"),
         (3, "is text"),
         *((text, "cannot read") for text in ("", "a =", "a * b", "a > 0", "a / 0", "a b", "()")),
@@ -145,3 +148,43 @@ def test_penalised_summaries_fold_their_zeros():
     fit = cr.fit(X, 9 * X[:, 4] + rng.normal(size=50), "ols", l1=100.0)
     assert [row[0] for row in fit.summary().rows] == ["Intercept", "x5"]
     assert "79 coefficients that are 0" in fit.summary()
+
+
+def test_a_summary_does_not_fold_its_only_term():
+    assert len(cr.fit("y ~ C(firm) - 1", data=PANEL, method="ols").summary().rows) == 60
+
+
+def test_a_name_that_reads_as_arithmetic_needs_backticks():
+    fit = cr.fit(PANEL[["y", "a", "b"]].assign(**{"a-b": PANEL.w, "x-ray": PANEL.year}), "y", "ols")
+    with pytest.raises(ValueError, match="backticks"):
+        fit.test("a - b = 0")
+    assert fit.test("`a` - `b` = 0") == fit.test("a = b")
+    assert [fit.test(name).pvalue for name in ("`a-b`", "x-ray")] == pytest.approx(fit.pvalues[-2:])
+
+
+@pytest.mark.filterwarnings("ignore:the intervals of")
+@pytest.mark.parametrize("given", [{"cluster": "firm"}, {}, {"hac": 2}])
+def test_a_rare_level_does_not_decide_a_category(given):
+    frame = PANEL.assign(g=np.resize(list("ABCDEF"), 600))
+    frame["y"] += 5 * (frame.g == "B")
+    frame.loc[5, "g"] = "Z"
+    assert cr.fit("y ~ a + b + g", data=frame, method="ols", **given).test("g").pvalue < 1e-9
+
+
+def test_the_spelling_of_a_hypothesis_does_not_matter(fit):
+    assert fit.test("a = 1, b = -1") == pytest.approx(fit.test("a + b, a - 3 * b = 4"))
+
+
+@pytest.mark.filterwarnings("ignore:the intervals of")
+@pytest.mark.parametrize("design", ["regions", "rare level", "seasons"])
+def test_joint_tests_hold_their_size(design):
+    rng, row, rejected = np.random.default_rng(3), np.arange(300), []
+    firm = row // 10
+    level = {"regions": firm % 6, "rare level": np.append(6, row[1:] % 6), "seasons": row % 12}
+    X = np.eye(level[design].max() + 1)[level[design]][:, 1:]
+    for _ in range(200):
+        shared, given = (0, {"hac": 30}) if design == "seasons" else (1, {"cluster": firm})
+        y = shared * rng.normal(size=30)[firm] + rng.normal(size=300)
+        fit = cr.fit(X, y, "ols", **given)
+        rejected.append(fit.test(fit.names[1:]).pvalue < 0.05)
+    assert 0.01 <= np.mean(rejected) <= 0.07
