@@ -1,6 +1,7 @@
 """A whitened design with its responses: where the reweighting estimators do their work."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from cvx_robust.irls.linear_model import Design, Rule, rule_of
 from cvx_robust.irls.readmission import readmit
 from cvx_robust.losses import Loss
 from cvx_robust.numerics.arrays import Floats, is_sparse
+from cvx_robust.numerics.implicit import Implicit, whiten_lazily
 from cvx_robust.numerics.leverage import outlyingness, whiten_bulk
-from cvx_robust.numerics.whitening import whiten
 from cvx_robust.problems.formulations import require_dense
 from cvx_robust.problems.scales import FIXED, Scale
 
@@ -38,6 +39,7 @@ class Workspace:
 
     categories: list[Category] | None = None  # once a search has found them
     guess: Floats | None = None  # coefficients from which to descend, in place of a search
+    only_reweights = False  # so that an `Implicit` design will do
 
     def __init__(
         self, rows: Rows, Y: Floats, resistant: bool, max_iter: int | None, step: float = 0.0
@@ -46,12 +48,19 @@ class Workspace:
         self.max_iter = max_iter or MAX_ITER
         if resistant and not is_sparse(rows.X):
             self.distance = outlyingness(rows.X)
-            self.basis, Qt = whiten_bulk(rows.X, rows.weights, self.distance)
+            self.basis, self._Qt = whiten_bulk(rows.X, rows.weights, self.distance)
         else:
-            self.basis, Qt = whiten(rows.X, rows.weights)
-        self.design = design_of(Qt, rows.weights)
-        self.rank, self.total_weight = Qt.shape[0], rows.total_weight
+            self.basis, self._Qt = whiten_lazily(rows.X, rows.weights)
+        self.rank, self.total_weight = self._Qt.shape[0], rows.total_weight
         self.row_weight = rows.mean_weight
+
+    @cached_property
+    def design(self) -> Design:
+        """The whitened rows. Many responses repay the cost of forming them."""
+        Qt, stays = self._Qt, self.only_reweights and len(self.Y) == 1
+        if isinstance(Qt, Implicit) and not stays:
+            Qt = self.basis.transposed(self.rows.X)
+        return design_of(Qt, self.rows.weights)
 
     def least_squares(self, tame: bool = False) -> Batch:
         """The least-squares start; `tame` pulls in the responses that would ruin it."""

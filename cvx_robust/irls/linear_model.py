@@ -13,7 +13,7 @@ from cvx_robust.numerics.linear import (
     dot,
     multiply,
 )
-from cvx_robust.numerics.loss_formulas import WEIGHT, Constants, evaluate
+from cvx_robust.numerics.loss_formulas import SKIP, WEIGHT, Constants, evaluate
 from cvx_robust.numerics.order import order_statistics
 from cvx_robust.problems.scales import BISQUARE, TRIMMED, Scale, estimate_scale
 
@@ -173,7 +173,9 @@ class LinearModel(NamedTuple):
 
         wanted = design.weights if rule.fixed_gram else weights
         first = step.held[0] < 0
-        if first or (not rule.fixed_gram and (refresh or few_changed(wanted, step.held))):
+        # With weights of 0 and 1, an up-to-date Gram matrix makes the step exact.
+        refresh = refresh or (rule.loss == SKIP and few_changed(wanted, step.held))
+        if first or (refresh and not rule.fixed_gram):
             is_flat = step.factorise(wanted, first | (len(r) < _FEW_ROWS), spare[:0], np.inf) > 0
             if is_flat:
                 _unweighted_direction(step.factor, change)

@@ -8,7 +8,7 @@ import numpy as np
 
 from cvx_robust.irls.batch import MAX_ITER, SCALE, TOL, Batch, design_of, iterate
 from cvx_robust.irls.linear_model import Design, Rule
-from cvx_robust.numerics.arrays import Floats, Indices
+from cvx_robust.numerics.arrays import Floats, Indices, is_sparse
 from cvx_robust.numerics.compiling import allocating_kernel, kernel
 from cvx_robust.numerics.linear import add_multiple, clip, dot
 from cvx_robust.numerics.loss_formulas import HUBER, SKIP
@@ -42,10 +42,10 @@ def tame_least_squares(design: Design, Y: Floats) -> Batch:
     """Least squares with the responses beyond 100 MADs pulled in, so that none can ruin it."""
     tamed = np.empty(Y.shape)
     _winsorise(Y, tamed)
-    if type(design.Qt) is not np.ndarray:
+    if is_sparse(design.Qt):
         return least_squares(design, tamed)
     tamed *= 1 / Y.shape[1] if design.equal else design.weights / design.weights.sum()
-    return Batch(tamed.dot(design.Qt.T)[:, None], np.zeros((len(Y), 1, 4)))
+    return Batch((design.Qt @ tamed.T).T[:, None].copy(), np.zeros((len(Y), 1, 4)))
 
 
 def search(
@@ -105,7 +105,7 @@ def sampled(design: Design, Y: Floats) -> tuple[Design, Floats] | None:
     """A sample large enough for a good start, or None where that would save little."""
     p, n = design.Qt.shape
     size = max(2000, 40 * p, n // 40)
-    if n < 8 * size or type(design.Qt) is not np.ndarray or len(design.prior) + len(design.spread):
+    if n < 8 * size or is_sparse(design.Qt) or len(design.prior) + len(design.spread):
         return None
     return _subset(design, Y, spread_indices(n, size))
 

@@ -3,9 +3,11 @@
 Designs are stored transposed, as `Qt` of shape (p, N), so that loops run along the long axis.
 """
 
+from typing import Any
+
 import numpy as np
 
-from cvx_robust.numerics.arrays import Floats, Matrix, is_sparse
+from cvx_robust.numerics.arrays import Floats, Indices, Matrix, is_sparse
 from cvx_robust.numerics.compiling import allocating_kernel, compiled_as, kernel
 
 _TILE = 256  # rows handled at a time, to stay in the first-level cache
@@ -79,32 +81,56 @@ def moments(Qt: Matrix, u: Floats, out: Floats) -> None:
     out[:] = Qt @ u
 
 
+@kernel
+def _next_tile(
+    Qt: Floats, weights: Floats, start: int, rows: Indices, tile: Floats, shares: Floats
+) -> tuple[int, int]:
+    """Copy rows and their weights from `start` on. Returns how many, and where to go on."""
+    ahead, used = weights[start : start + _TILE], 0
+    for m in range(len(ahead)):
+        used += ahead[m] != 0.0
+    if 2 * used > len(ahead):  # to copy them all is quicker than to pick
+        for j in range(len(Qt)):
+            column = Qt[j, start : start + _TILE]
+            for m in range(len(ahead)):
+                tile[j, m] = column[m]
+        for m in range(len(ahead)):
+            shares[m] = ahead[m]
+        return len(ahead), start + len(ahead)
+    count, end = 0, start
+    while end < len(weights) and count < _TILE:
+        rows[count] = end
+        count += weights[end] != 0.0
+        end += 1
+    for j in range(len(Qt)):
+        for m in range(count):
+            tile[j, m] = Qt[j, rows[m]]
+    for m in range(count):
+        shares[m] = weights[rows[m]]
+    return count, end
+
+
 @allocating_kernel
 def add_gram_compiled(Qt: Floats, weights: Floats, gram: Floats) -> None:
     p, n = Qt.shape
-    rows = np.empty(min(n, _TILE) + 1, np.uint64)
-    plain, weighted = np.empty((p, len(rows))), np.empty((p, len(rows)))
-    i = 0
-    while i < n:
-        count = 0
-        while i < n and count < _TILE:
-            rows[count] = i
-            count += weights[i] != 0.0
-            i += 1
-        for j in range(p):
-            for m in range(count):
-                value = Qt[j, rows[m]]
-                plain[j, m], weighted[j, m] = value, value * weights[rows[m]]
+    rows = np.empty(min(n, _TILE) + 8, np.uint64)
+    plain, weighted = np.empty((p, len(rows))), np.empty((3, len(rows)))
+    start: Any = np.int64(0)  # for a literal 0, Numba would compile `_next_tile` twice
+    while start < n:
+        count, start = _next_tile(Qt, weights, start, rows, plain, weighted[2])
         for j in range(0, p, 2):  # two rows by two columns at a time, which halves the loads
             below = min(j + 1, p - 1)
+            for half in range(2):
+                for m in range(count):
+                    weighted[half, m] = plain[below if half else j, m] * weighted[2, m]
             for k in range(0, j + 1, 2):
                 beside = min(k + 1, p - 1)
                 a = b = c = d = 0.0
                 for m in range(count):
-                    a += weighted[j, m] * plain[k, m]
-                    b += weighted[j, m] * plain[beside, m]
-                    c += weighted[below, m] * plain[k, m]
-                    d += weighted[below, m] * plain[beside, m]
+                    a += weighted[0, m] * plain[k, m]
+                    b += weighted[0, m] * plain[beside, m]
+                    c += weighted[1, m] * plain[k, m]
+                    d += weighted[1, m] * plain[beside, m]
                 gram[j, k] += a
                 gram[j, beside] += b * (beside > k)
                 gram[below, k] += c * (below > j)
@@ -114,7 +140,7 @@ def add_gram_compiled(Qt: Floats, weights: Floats, gram: Floats) -> None:
 @compiled_as(lambda Qt, weights, gram: add_gram_compiled(Qt, weights, gram))
 def add_gram(Qt: Matrix, weights: Floats, gram: Floats) -> None:
     """Add Qᵀ·diag(weights)·Q to the lower triangle of `gram`, skipping rows of weight zero."""
-    gram += weighted_gram(Qt.T, weights)
+    gram += Qt.gram(weights) if hasattr(Qt, "gram") else weighted_gram(Qt.T, weights)
 
 
 def weighted_gram(X: Matrix, weights: Floats | None = None) -> Floats:

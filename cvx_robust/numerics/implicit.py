@@ -1,0 +1,49 @@
+"""A whitened design Q = X·T that is never formed, which spares a copy of a large X."""
+
+import numpy as np
+
+from cvx_robust.numerics.arrays import Floats, Indices, Matrix
+from cvx_robust.numerics.linear import product, weighted_gram
+from cvx_robust.numerics.whitening import Basis, basis_of, whiten
+
+_LARGE = 1_000_000  # entries, from which a pass over X takes far longer than a call from Python
+_EVEN = 1e-6  # of the largest weight: with none smaller, no direction is nearly flat
+_BLOCK = 4096  # rows that are whitened at a time
+
+
+class Implicit:
+    """Qᵀ, for products with vectors, samples of rows and Gram matrices."""
+
+    __array_ufunc__ = None  # so that an array leaves `array @ self` to this class
+
+    def __init__(self, X: Floats, T: Floats) -> None:
+        self.X, self.transform, self.shape = X, T, (T.shape[1], len(X))
+
+    def __matmul__(self, u: Floats) -> Floats:
+        return (u.T @ self.X @ self.transform).T
+
+    def __rmatmul__(self, b: Floats) -> Floats:
+        return product(self.X, self.transform @ b)
+
+    def take(self, index: Indices, axis: int = 1) -> Floats:
+        """Qᵀ for these rows of X, as `ndarray.take` gives it."""
+        return self.transform.T @ self.X[index].T
+
+    def gram(self, weights: Floats) -> Floats:
+        """Qᵀ·diag(weights)·Q."""
+        if weights.min() > _EVEN * weights.max():
+            return self.transform.T @ weighted_gram(self.X, weights) @ self.transform
+        used, gram = np.flatnonzero(weights), np.zeros((self.shape[0],) * 2)
+        for start in range(0, len(used), _BLOCK):
+            index = used[start : start + _BLOCK]
+            part = self.take(index)
+            gram += (part * weights[index]) @ part.T
+        return gram
+
+
+def whiten_lazily(X: Matrix, weights: Floats | None) -> tuple[Basis, Matrix]:
+    """As `whiten`, with an `Implicit` Qᵀ if X is large, dense and well conditioned."""
+    if X.size < _LARGE:
+        return whiten(X, weights)
+    basis = basis_of(X, weights)
+    return basis, Implicit(X, basis.T) if basis.is_benign(X) else basis.transposed(X)

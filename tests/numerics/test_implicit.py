@@ -1,0 +1,49 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import cvx_robust as cr
+from cvx_robust.numerics.implicit import Implicit, whiten_lazily
+
+
+@pytest.fixture(scope="module")
+def tall():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((51_000, 20)) + 1.0
+    return X, X @ rng.standard_normal(20) + rng.standard_t(2, len(X))
+
+
+def test_products_are_those_of_the_formed_design(tall):
+    X, y = tall
+    basis, Qt = whiten_lazily(X, None)
+    Q, b, weights = X @ basis.T, y[:20], 1 / (1 + abs(y))
+    assert isinstance(Qt, Implicit)
+    np.testing.assert_allclose(b @ Qt, Q @ b, atol=1e-10)
+    np.testing.assert_allclose(Qt @ y, Q.T @ y, atol=1e-7)
+    np.testing.assert_allclose(Qt.take(np.array([7, 3])), Q[[7, 3]].T, atol=1e-12)
+    for each in (weights, weights * np.sign(y.round())):
+        np.testing.assert_allclose(Qt.gram(each), (Q.T * each) @ Q, atol=1e-8)
+
+
+def test_an_ill_conditioned_design_is_formed(tall):
+    assert type(whiten_lazily(tall[0] + 1e4, None)[1]) is np.ndarray
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": "proposal2"}, {"loss": "fair", "start": "ols"}])
+def test_one_response_agrees_with_many_whose_design_is_formed(tall, options):
+    X, y = tall
+    y = np.where(np.arange(len(y)) % 9, y, 1e6)
+    one, many = cr.fit(X, y, "m", **options), cr.fit_many(X, np.c_[y, y], "m", **options)
+    assert one.converged
+    np.testing.assert_allclose(one.coef, many[0].coef, atol=1e-9)
+
+
+def test_huber_with_a_scale_holds_one_copy_of_x(tall):
+    X, y = tall
+    cr.fit(X, y, "m")  # compiles
+    tracemalloc.start()
+    cr.fit(X, y, "m")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * X.nbytes
