@@ -51,6 +51,16 @@ class Known(NamedTuple):
         return Known(*(new + ratio * (new - old) for new, old in zip(self, older, strict=True)))
 
 
+class Screen(NamedTuple):
+    """The rows within a `radius` of a kink, their Qᵀ, and the curvature and slope of the others."""
+
+    near: Indices
+    Qt: Floats
+    folded: Floats
+    radius: float
+    spans: bool  # whether all that determines the fit
+
+
 class Nearby:
     """The whitened rows of a dense problem in memory, to be solved with other losses or weights."""
 
@@ -93,15 +103,16 @@ class Nearby:
         shape = term.dual_range
         while True:
             rows = self.Qt, weights, self.stretch
-            near, Qt, folded, radius, spans = _fold(rows, known.residuals, known.b, shape, width)
+            screen = _screen(rows, known.residuals, known.b, shape, width)
+            near, Qt, radius = screen.near, screen.Qt, screen.radius
             block, b, status = Block(Qt.T, self.y[near], weights[near]), known.b.copy(), -1
             if radius == math.inf and is_tall(self.rows):
                 return None
-            if spans:
-                status = search.finish(Qt, block, b, folded, _REACH * radius)
+            if screen.spans:
+                status = search.finish(Qt, block, b, screen.folded, _REACH * radius)
             if status == OPTIMAL:
                 before, known = known, self._known(b)
-                has_shrunk = len(folded) and dot(before.b, before.b) > _SHRUNK * dot(b, b)
+                has_shrunk = radius < math.inf and dot(before.b, before.b) > _SHRUNK * dot(b, b)
                 strays = _strays(before.residuals, known.residuals, shape, near, weights)
                 if not (has_shrunk or strays):
                     break
@@ -113,14 +124,10 @@ class Nearby:
 
 
 @allocating_kernel
-def _fold(
-    rows: tuple[Floats, Floats, Floats],
-    r: Floats,
-    b: Floats,
-    dual_range: DualRange,
-    width: float,
-) -> tuple[Indices, Floats, Floats, float, bool]:
-    """The near rows and their Qᵀ, the others folded, the radius, and whether the rows span."""
+def _screen(
+    rows: tuple[Floats, Floats, Floats], r: Floats, b: Floats, dual_range: DualRange, width: float
+) -> Screen:
+    """That around the fit b, whose residuals are r, at `width` times the usual share of rows."""
     Qt, weights, stretch = rows
     (p, n), (low, high, softness) = Qt.shape, dual_range
     u, descent, total = np.empty(n), np.empty(p), 0.0
@@ -131,38 +138,68 @@ def _fold(
     moments(Qt, u, descent)
     share = width * (_WIDTH * np.sqrt(dot(descent, descent)) / total + _SPARE_ROWS * p / n)
     radius = _radius(r, stretch, dual_range, share, _ON_FIT * np.sqrt(dot(b, b)))
-
     near, _, curvature = classify(r, dual_range, radius, stretch)
+    near, part = _weighted(near, Qt, weights)
+
+    folded = np.zeros((p + 1 if radius < np.inf else 0, p))
+    gram, mass = np.zeros((p, p)), 0.0
+    if len(folded):
+        own = _taken(u, near)
+        for j in range(p):
+            folded[p, j] = descent[j] - dot(part[j], own)
+        if softness:
+            mass = _fold_squares(Qt, weights, curvature, slope, gram, folded)
+    return Screen(near, part, folded, radius, _spans(part, _taken(weights, near), gram, mass))
+
+
+@allocating_kernel
+def _weighted(near: Indices, Qt: Floats, weights: Floats) -> tuple[Indices, Floats]:
+    """Those of the near rows that have weight, and their Qᵀ."""
     count = 0
     for i in near:
         near[count] = i
         count += weights[i] > 0
-    near, part, own = near[:count], np.empty((p, count)), np.empty(count)
-    folded = np.zeros((p + 1 if radius < np.inf else 0, p))
-    for j in range(p):
+    part = np.empty((len(Qt), count))
+    for j in range(len(Qt)):
         for k in range(count):
             part[j, k] = Qt[j, near[k]]
-    gram, least = np.zeros((p, p)), 0.0
-    if len(folded):
-        for k in range(count):
-            own[k] = u[near[k]]
-        for j in range(p):
-            folded[p, j] = descent[j] - dot(part[j], own)
-        if softness:
-            for i in range(n):
-                curvature[i] *= weights[i]
-                least += curvature[i]
-            add_gram(Qt, curvature, gram)
-            for j in range(p):
-                for k in range(j + 1):
-                    folded[j, k] = folded[k, j] = gram[j, k] * slope
-    for k in range(count):
-        own[k] = weights[near[k]]
-        least += own[k]
-    add_gram(part, own, gram)
+    return near[:count], part
+
+
+@allocating_kernel
+def _taken(values: Floats, near: Indices) -> Floats:
+    own = np.empty(len(near))
+    for k in range(len(near)):
+        own[k] = values[near[k]]
+    return own
+
+
+@allocating_kernel
+def _fold_squares(
+    Qt: Floats, weights: Floats, curvature: Floats, slope: float, gram: Floats, folded: Floats
+) -> float:
+    """Put the far rows of the quadratic piece in `gram` and `folded`. Returns their weight."""
+    mass = 0.0
+    for i in range(len(weights)):
+        curvature[i] *= weights[i]
+        mass += curvature[i]
+    add_gram(Qt, curvature, gram)
+    for j in range(len(gram)):
+        for k in range(j + 1):
+            folded[j, k] = folded[k, j] = gram[j, k] * slope
+    return mass
+
+
+@allocating_kernel
+def _spans(part: Floats, weights: Floats, gram: Floats, mass: float) -> bool:
+    """Whether the near rows, with a `gram` of folded ones of this weight, fix every direction."""
+    p = len(gram)
+    for weight in weights:
+        mass += weight
+    add_gram(part, weights, gram)
     for j in range(p):
-        gram[j, j] -= _SPANNED * least
-    return near, part, folded, radius, factorise(gram, 0.0, 1.0, np.empty((p, p + 1))) == 0
+        gram[j, j] -= _SPANNED * mass
+    return factorise(gram, 0.0, 1.0, np.empty((p, p + 1))) == 0
 
 
 @allocating_kernel

@@ -10,11 +10,10 @@ The rows come in 2T − 1 lines of N: the T losses, and then the T − 1 orders.
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from cvx_robust.data.rows import Block
 from cvx_robust.numerics import compensated
-from cvx_robust.numerics.arrays import Floats, Indices
+from cvx_robust.numerics.arrays import Floats
 from cvx_robust.numerics.balancing import Units, balanced
 from cvx_robust.numerics.stacks import Stack
 from cvx_robust.problems.program import Program
@@ -70,21 +69,6 @@ class JointDesign:
             compensated.moments(X[binding], -own[binding], total[k], error[k])
             compensated.moments(X[binding], own[binding], total[k + 1], error[k + 1])
         return (total + error).ravel()
-
-    def __getitem__(self, rows: Indices) -> Stack:
-        """The rows at these positions, which must rise."""
-        line, row = np.divmod(rows, len(self.X))
-        is_loss, X = line < self.count, self.X[row]
-        orders = np.hstack([-X[~is_loss], X[~is_loss]])
-        blocks = (X[is_loss], line[is_loss]), (orders, line[~is_loss] - self.count)
-        return Stack.of([self._placed(*block) for block in blocks])
-
-    def _placed(self, entries: Floats, quantiles: Indices) -> csr_array:
-        """Each row of entries, from the first column of its quantile on."""
-        count, width = entries.shape
-        columns = (self.X.shape[1] * quantiles[:, None] + np.arange(width)).astype(np.int32)
-        starts = width * np.arange(count + 1, dtype=np.int32)
-        return csr_array((entries.ravel(), columns.ravel(), starts), (count, self.shape[1]))
 
 
 def joint_program(block: Block, taus: Floats) -> Program:

@@ -26,8 +26,7 @@ def solve_noncrossing(
     block: Block, taus: Floats, separate: Floats, max_iter: int | None = None
 ) -> JointOptimum:
     """The joint optimum for rising `taus`, from their `separate` fits. Weights are positive."""
-    program = joint_program(block, taus)
-    point, n_iter = search_jointly(program, block, separate, max_iter)
-    judge = Judge(program, point)
+    point, n_iter = search_jointly(block, taus, separate, max_iter)
+    judge = Judge(joint_program(block, taus), point)
     proof = replace(judge.certificate(judge.best), dual=judge.dual.u.reshape(-1, len(block.y)))
     return JointOptimum(point.x.reshape(separate.shape), proof, n_iter)

@@ -60,10 +60,19 @@ def test_a_resample_without_the_outlier_keeps_none_of_its_rounding():
 
 @pytest.mark.parametrize("narrowing", [0.02, 0.1, 0.3, 1.0])
 def test_a_screen_of_any_width_ends_at_the_optimum(narrowing, monkeypatch):
-    fold = nearby._fold
-    monkeypatch.setattr(nearby, "_fold", lambda *given: fold(*given[:-1], narrowing * given[-1]))
+    fold = nearby._screen
+    monkeypatch.setattr(nearby, "_screen", lambda *given: fold(*given[:-1], narrowing * given[-1]))
     problem, random = cr.LAD(*drawn(5000)), np.random.default_rng(0)
     near = Nearby.of(problem, cr.solve(problem).coef)
     for tau in 0.5, 0.51, 0.55, 0.55:
         other = cr.Quantile(problem.X, problem.y, tau, weights := random.exponential(size=5000))
         assert_allclose(near.solve(other.term, weights, near.last).coef, cr.solve(other).coef)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_bootstrap_without_a_fitted_resample_says_so():
+    with pytest.warns(cr.ConvergenceWarning):
+        fit = cr.fit(*drawn(300), "lad", max_iter=2)
+    with pytest.warns(cr.ConvergenceWarning, match="none of the resamples"):
+        resamples = fit.bootstrap(5, rng=0)
+    assert np.isnan(resamples.stderr).all()

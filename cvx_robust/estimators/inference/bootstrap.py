@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cvx_robust.data.messages import Keyword, Message, warn
 from cvx_robust.data.validation import number_in, seed_from, whole_number
 from cvx_robust.estimators.inference.resampling import drawn_rows, sampler
 from cvx_robust.estimators.limits import LEAST_SCALE, ROUNDING_MARGIN
 from cvx_robust.numerics.arrays import Floats, Indices, dense
-from cvx_robust.problems.results import Answer
+from cvx_robust.problems.results import Answer, ConvergenceWarning
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
@@ -40,7 +41,8 @@ class Bootstrap:
     def conf_int(self, level: float = 0.95) -> Floats:
         """Percentile intervals, of shape (p, 2); NaN where they have no width, as on ties."""
         level = number_in(level, "level", 0, 1)
-        low, high = np.nanquantile(self.coef, [(1 - level) / 2, (1 + level) / 2], axis=0)
+        coef = np.where(np.isnan(self.coef).all(axis=0), 0.0, self.coef)  # which has no width
+        low, high = np.nanquantile(coef, [(1 - level) / 2, (1 + level) / 2], axis=0)
         return np.where(high - low > 2 * self.rounding, [low, high], np.nan).T
 
     def __repr__(self) -> str:
@@ -56,6 +58,9 @@ def bootstrap(fit: "Fit", n_resamples: int, rng: Any, executor: Any) -> Bootstra
     tasks = [range(start, min(start + _PER_TASK, count)) for start in range(0, count, _PER_TASK)]
     run = map if executor is None else executor.map
     coef = np.concatenate(list(run(partial(_resample, fit, sampler(fit), seed_from(rng)), tasks)))
+    if np.isnan(coef).all():
+        cause = "none of the resamples could be fitted: they have too few rows, or need a larger "
+        warn(Message(cause, Keyword("max_iter")), ConvergenceWarning)
     sizes = np.maximum(dense(abs(fit.data.rows.X).max(axis=0)).ravel(), LEAST_SCALE)
     rounding = min(ROUNDING_MARGIN * fit.rounding, _MOST_ROUNDING * fit.scale or np.inf)
     return Bootstrap(coef, rounding / sizes)

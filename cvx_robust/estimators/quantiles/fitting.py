@@ -18,6 +18,7 @@ from cvx_robust.estimators.inference.covariance import PENALTIES
 from cvx_robust.estimators.methods.convex import L1, RegressionQuantile
 from cvx_robust.estimators.quantiles.result import Quantiles
 from cvx_robust.numerics.arrays import Floats
+from cvx_robust.numerics.order import response_spread
 from cvx_robust.problems.formulations import Quantile, require_dense
 from cvx_robust.problems.results import ConvergenceWarning, warn_collinear
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from cvx_robust.irls.nearby import Nearby
 
 _FURTHEST = 2.0  # times the last change of the coefficients: a longer guess would be mostly noise
+_ROUNDING = 1e-14  # of a tau: what a sum of equal steps may have gathered
+_FILL = 1e6  # spreads of y, beyond which a response is taken for a fill value
 
 
 def fit_quantiles(data: Data, options: dict[str, Any], cov: str = "sandwich") -> Quantiles:
@@ -58,24 +61,38 @@ def _warn(fits: Quantiles) -> None:
         warn_unconverged(fits.estimates)
     else:
         cause = proof.reason or f"an order is broken by {proof.violation:.2g}"
+        y = fits.data.rows.y[fits.data.rows.used()]
+        if np.ptp(y) > _FILL * response_spread(y):
+            cause = (
+                f"y reaches {y[np.abs(y - np.median(y)).argmax()]:.10g}, and the rounding of "
+                "a quantile that follows such fill values hides the others. Drop those rows"
+            )
         message = Message("the quantiles that do not cross were not proved optimal: ", cause)
         warn(message, ConvergenceWarning)
 
 
 def _checked(tau: Any) -> Floats:
-    taus = [number_in(each, "tau", 0.0, 1.0) for each in tau]
+    given = (each.item() if isinstance(each, np.generic) else each for each in tau)
+    taus = [_as_meant(number_in(each, "tau", 0.0, 1.0)) for each in given]
     if not taus:
         raise ValueError(Message(Keyword("tau"), " is an empty list"))
-    for repeated in (each for k, each in enumerate(taus) if each in taus[:k]):
-        raise ValueError(Message(Keyword("tau"), f" lists {repeated:g} twice"))
+    if repeated := [each for k, each in enumerate(taus) if each in taus[:k]]:
+        raise ValueError(Message(Keyword("tau"), f" lists {repeated[0]:g} twice"))
     return np.array(taus)
+
+
+def _as_meant(tau: float) -> float:
+    """0.3 for the 0.30000000000000004 of `np.arange`, since tau labels rows and columns."""
+    short = round(tau, 10)
+    return short if short < 1 and math.isclose(short, tau, rel_tol=_ROUNDING) else tau
 
 
 def _require_plain(data: Data, options: dict[str, Any]) -> None:
     require_dense(data.rows, Message(Keyword("noncrossing")))
     given = [name for name in PENALTIES if options.get(name) is not None]
-    for name in given + ["absorb"] * bool(data.absorbed):
-        raise ValueError(Message(Keyword("noncrossing"), " is not supported with ", Keyword(name)))
+    if given := given + ["absorb"] * bool(data.absorbed):
+        other = Keyword(given[0])
+        raise ValueError(Message(Keyword("noncrossing"), " is not supported with ", other))
 
 
 def _separately(data: Data, taus: Floats, options: dict[str, Any], cov: str) -> Quantiles:
@@ -102,9 +119,9 @@ def _in_turn(
     """Each quantile after the first, from a line through the two before it."""
     rows, steps = first.data.rows, np.diff([math.log(tau / (1 - tau)) for tau in taus])
     weights, last = rows.whole().row_weights(), nearby.at(first.coef)
-    older = last
-    for k, tau in enumerate(taus[1:]):
-        guess = last.beyond(older, min(steps[k] / steps[k - 1], _FURTHEST))
+    older, ratios = last, [0.0, *np.minimum(steps[1:] / steps[:-1], _FURTHEST)]
+    for tau, ratio in zip(taus[1:], ratios, strict=False):
+        guess = last.beyond(older, ratio)
         if answer := nearby.solve(Quantile(rows, None, tau).term, weights, guess):
             older, last = last, nearby.last
             yield _at(tau, first.estimates, answer.coef, True, answer.n_iter)
@@ -137,10 +154,9 @@ class JointQuantile(RegressionQuantile):
         """The joint fit. A row without weight is in no order either."""
         from cvx_robust.solving.noncrossing import solve_noncrossing
 
-        taus, block, limit = np.array(self.taus), data.rows.whole(), self.max_iter
+        taus, limit = np.array(self.taus), self.max_iter
+        block = data.rows.whole().take(data.rows.used())
         separate, order = _separately(data, taus, {"max_iter": limit}, cov), np.argsort(taus)
-        if data.rows.n_weighted < data.rows.n:
-            block = block.take(np.flatnonzero(block.row_weights()))
         coef, proof, n_iter = solve_noncrossing(block, taus[order], separate.coef[order], limit)
         like = replace(separate.estimates, method=self)
         like.settings = like.settings | {"noncrossing": True}

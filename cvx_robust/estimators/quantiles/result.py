@@ -1,6 +1,6 @@
 """The result of `fit` with a list of `tau`."""
 
-import operator
+import numbers
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -20,11 +20,12 @@ from cvx_robust.problems.results import Certificate
 from cvx_robust.tables import Table, Tabular
 
 _SAMPLE = 1000
+_SAME = 1e-12  # two values of tau that differ only by rounding
 _ROUNDING = 1e-11  # of a fitted value's terms: a fall from one quantile to the next that is none
 
 
 class Quantiles(Tabular):
-    """The fits of T regression quantiles. `fits[k]` is the `Fit` of `tau[k]`.
+    """The fits of T regression quantiles. `fits[k]` or `fits[tau[k]]` is the `Fit` of `tau[k]`.
 
     Attributes
     ----------
@@ -63,11 +64,20 @@ class Quantiles(Tabular):
     def __len__(self) -> int:
         return len(self.tau)
 
-    def __getitem__(self, index: int) -> Fit:
-        part = self._parts[operator.index(index)]
+    def __getitem__(self, key: int | float) -> Fit:
+        index = int(key) if isinstance(key, int | np.integer) else self._place_of(key)
+        part = self._parts[index]
         if not isinstance(part, Fit):  # its residuals are found only now
             part = self._parts[index] = Fit(self.data, part, cov=self.cov_type)
         return part
+
+    def _place_of(self, tau: Any) -> int:
+        if not isinstance(tau, numbers.Real):
+            raise TypeError(f"choose one quantile by its position or its tau, not by {tau!r}")
+        distances = np.abs(self.tau - float(tau))
+        if not distances.min() <= _SAME:
+            raise KeyError(f"tau {tau:g} was not fitted")
+        return int(distances.argmin())
 
     def __iter__(self) -> Iterator[Fit]:
         return (self[index] for index in range(len(self)))

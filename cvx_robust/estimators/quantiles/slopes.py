@@ -28,10 +28,10 @@ def columns_of(fit: Fit, names: str | Sequence[str] | None) -> list[int]:
         redundant = {group[-1] for group in fit.estimates.collinear}
         return [j for j in range(fit.data.intercept, len(fit.coef)) if j not in redundant]
     known = (fit.data.terms or {}) | {name: [j] for j, name in enumerate(fit.names)}
-    names = [names] if isinstance(names, str) else names
-    for name in (name for name in names if name not in known):
-        raise ValueError(f"no coefficient is called {name!r}: choose from {', '.join(known)}")
-    return list(dict.fromkeys(j for name in names for j in known[name]))
+    names = list(names) if np.iterable(names) and not isinstance(names, str) else [str(names)]
+    if unknown := [name for name in map(str, names) if name not in known]:
+        raise ValueError(f"no coefficient is called {unknown[0]!r}: choose from {', '.join(known)}")
+    return list(dict.fromkeys(j for name in names for j in known[str(name)]))
 
 
 class Slopes:
@@ -44,8 +44,8 @@ class Slopes:
             raise ValueError("a test of equal slopes needs two quantiles or more")
         if first.data.absorbed:
             raise ValueError("slopes cannot be compared across quantiles with absorbed effects")
-        for fit in (fit for fit in fits if not fit.uncertainty.known.any()):
-            raise ValueError(f"at tau {fit.score.tau:g} there are {fit.uncertainty.note}")
+        if bare := [fit for fit in fits if not fit.uncertainty.known.any()]:
+            raise ValueError(f"at tau {bare[0].score.tau:g} there are {bare[0].uncertainty.note}")
         sums = Sums(first)
         equations = [fit.estimator.linearised(fit, sums) for fit in fits]
         if first.dependence is None:
@@ -67,8 +67,8 @@ class Slopes:
         """That each of these coefficients is the same at all quantiles."""
         if not columns:
             raise ValueError("there is no slope to test")
-        for j in (j for j in columns if not self.T[j].any()):
-            raise ValueError(f"{self.names[j]} cannot be tested: the data do not determine it")
+        if free := [self.names[j] for j in columns if not self.T[j].any()]:
+            raise ValueError(f"{free[0]} cannot be tested: the data do not determine it")
         # Nearly collinear columns are made orthogonal before anything is squared.
         axes, triangle = np.linalg.qr(self.T[columns].T)
         gaps = np.linalg.solve(triangle.T, np.diff(self.coef[:, columns], axis=0).T).T.ravel()

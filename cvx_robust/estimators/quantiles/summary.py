@@ -1,13 +1,14 @@
 """The one table of many quantiles."""
 
+from fractions import Fraction
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cvx_robust.estimators.fit import Fit
-from cvx_robust.estimators.inference.summary import _number, _pvalue, _setting
 from cvx_robust.estimators.quantiles.slopes import Slopes, columns_of
-from cvx_robust.tables import Table
+from cvx_robust.numerics.arrays import Floats
+from cvx_robust.tables import Table, number_text, pvalue_text, setting_text
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.quantiles.result import Quantiles
@@ -18,8 +19,7 @@ _LONG = 25  # coefficients, beyond which those that a penalty has made 0 are lef
 
 def summary(fits: "Quantiles") -> Table:
     """A column for each quantile, and one for the test that a coefficient is the same in all."""
-    places = np.linspace(0, len(fits) - 1, min(len(fits), _LISTED)).round().astype(int)
-    places = np.argsort(fits.tau)[places]
+    places = _roundest(fits.tau)
     listed = [fits[k] for k in places]
     data, first = fits.data, listed[0]
     dropped = f" ({data.n_dropped:,} more dropped for missing values)" if data.n_dropped else ""
@@ -30,11 +30,11 @@ def summary(fits: "Quantiles") -> Table:
     is_shown = fits.coef.any(axis=0) | (not first.penalty or len(fits.names) <= _LONG)
     errors, rows = np.array([fit.stderr for fit in listed]).T, []
     for j in np.flatnonzero(is_shown).tolist():
-        cells = [_number(fit.coef[j], ".6g") for fit in listed]
+        cells = [number_text(fit.coef[j], ".6g") for fit in listed]
         rows.append([fits.names[j], *cells, pvalues.get(j, "")])
         if not first.penalty:
-            rows.append(["", *(f"({_number(error, '.4g')})" for error in errors[j]), ""])
-    rows.append(["R¹", *(_number(fit.r_squared, ".4f") for fit in listed), ""])
+            rows.append(["", *(f"({number_text(error, '.4g')})" for error in errors[j]), ""])
+    rows.append(["R¹", *(number_text(fit.r_squared, ".4f") for fit in listed), ""])
     header = ["tau", *(f"{fit.score.tau:g}" for fit in listed), "p if equal"]
     if not pvalues:
         header, rows = header[:-1], [row[:-1] for row in rows]
@@ -47,6 +47,14 @@ def summary(fits: "Quantiles") -> Table:
     return Table(title, header, rows, [note for note in notes if note])
 
 
+def _roundest(taus: Floats) -> list[int]:
+    """The places of the quantiles to list: the simplest fraction of each of some even stretches."""
+    edges = np.linspace(0, len(taus), min(len(taus), _LISTED) + 1).round().astype(int)
+    denominators = np.array([Fraction(tau).limit_denominator().denominator for tau in taus])
+    stretches = np.split(np.argsort(taus), edges[1:-1])
+    return [int(stretch[denominators[stretch].argmin()]) for stretch in stretches]
+
+
 def _tests(fits: list[Fit]) -> tuple[dict[int, str], str]:
     """The p-value of each slope, and a note on all of them."""
     pvalues: dict[int, str] = {}
@@ -54,11 +62,11 @@ def _tests(fits: list[Fit]) -> tuple[dict[int, str], str]:
         return pvalues, ""
     try:
         columns, slopes = columns_of(fits[0], None), Slopes(fits)
-        pvalues = {j: _pvalue(slopes.test([j]).pvalue) for j in columns}
+        pvalues = {j: pvalue_text(slopes.test([j]).pvalue) for j in columns}
         statistic, df, p = slopes.test(columns)
     except ValueError as cause:
         return pvalues, f"no test of equal slopes: {cause}"
-    return pvalues, f"equal slopes: Wald statistic {statistic:.4g}, {df} df (p: {_pvalue(p)})"
+    return pvalues, f"equal slopes: Wald statistic {statistic:.4g}, {df} df (p: {pvalue_text(p)})"
 
 
 def _outcome(fits: "Quantiles") -> str:
@@ -72,7 +80,7 @@ def _by_quantile(fits: list[Fit]) -> list[str]:
     """Each remark once, with its quantiles unless it is of all."""
     remarks: dict[str, list[str]] = {}
     for fit in fits:
-        penalties = ", ".join(_setting(*each) for each in fit.penalty.items())
+        penalties = ", ".join(setting_text(*each) for each in fit.penalty.items())
         own = penalties, *fit.effects_notes(), fit.uncertainty.note, fit.uncertainty.doubt
         for remark in filter(None, own):
             remarks.setdefault(remark, []).append(f"{fit.score.tau:g}")

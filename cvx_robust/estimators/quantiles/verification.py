@@ -23,7 +23,7 @@ def verify_quantiles(fits: "Quantiles", **options: Any) -> Verification:
     if not fits.noncrossing:
         return _together(title, {fit.score.tau: fit.verify(**options) for fit in fits})
     order, block = np.argsort(fits.tau), fits.data.rows.whole()
-    model, coef = cvxpy_model(block.take(np.flatnonzero(block.row_weights())), fits.tau[order])
+    model, coef = cvxpy_model(block.take(fits.data.rows.used()), fits.tau[order])
     solvers = options.pop("solvers", None) or ["CLARABEL"]  # first-order solvers stall on it
     found = verify(model, solvers, candidates={"irls": {coef: fits.coef[order]}}, **options)
     found.solutions["irls"].n_iter = int(fits.n_iter[0])

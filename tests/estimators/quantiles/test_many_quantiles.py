@@ -185,3 +185,33 @@ def test_equal_slopes_takes_terms_and_refuses_clearly(frame):
     ]:
         with pytest.raises(ValueError, match=cause):
             quantiles(formula, data=frame, **options).equal_slopes()
+
+
+def test_tau_is_a_label_as_it_was_meant():
+    fits = quantiles(*drawn(200), tau=[*np.arange(0.1, 1, 0.1), 1 / 3])
+    assert_array_equal(fits.params.loc[0.3], fits.coef[2])
+    assert_array_equal(fits.to_frame()[0.7], fits.fitted[:, 6])
+    assert_array_equal(fits.coef_table().loc[1 / 3].iloc[:, 0], fits.coef[9])
+    assert fits[0.1 + 0.2] is fits[0.3] is fits[2]
+    with pytest.raises(KeyError, match=r"0\.35 was not fitted"):
+        fits[0.35]
+    with pytest.raises(TypeError, match="position or its tau"):
+        fits[1:]
+    with pytest.raises(ValueError, match="choose from Intercept"):
+        fits.equal_slopes(1)
+    with pytest.raises(ValueError, match=r"not 0\.0$"):
+        quantiles(*drawn(20), tau=np.linspace(0, 1, 5))
+
+
+@pytest.mark.parametrize("steps", [20, 100])
+def test_the_table_lists_round_quantiles(steps):
+    header = quantiles(*drawn(300), tau=np.arange(1, steps) / steps).summary().header
+    assert {"0.1", "0.25", "0.5", "0.75", "0.9"} < set(header)
+
+
+def test_exact_quantiles_are_noted_in_the_table():
+    X, y = drawn(300)
+    fits = quantiles(X, np.maximum(y - 4, 0), tau=[0.1, 0.9])
+    with pytest.warns(UserWarning, match="no standard errors"):
+        notes = fits.summary().notes
+    assert any(note.startswith("at tau 0.1, no standard errors") for note in notes)

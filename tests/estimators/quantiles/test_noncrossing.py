@@ -8,7 +8,7 @@ from support.quantiles import KINDS, awkward, drawn, least_without_crossing, pin
 
 import cvx_robust as cr
 from cvx_robust.certificates.program_yardstick import Judge
-from cvx_robust.irls.noncrossing import JointStep
+from cvx_robust.irls.joint_model import JointStep, Model
 from cvx_robust.problems.noncrossing import JointDesign, joint_program
 from cvx_robust.problems.program import Point
 
@@ -42,6 +42,70 @@ def test_awkward_data_are_ordered_and_proved(kind, n):
     used = fits.data.rows.whole().row_weights() > 0
     for fitted in fits.fitted, fits.predict(X):
         assert (np.diff(fitted[used]) >= 0).all()
+
+
+def tied(kind, n):
+    (X, y), random = drawn(n, p=2, seed=4), np.random.default_rng(4)
+    return {
+        "zero-inflated": (X, 1000 * np.maximum(y - 2.5, 0), None),
+        "binary": (X, (y > 1) * 1.0, None),
+        "counts": (X, random.poisson(np.exp(X[:, 0] / 3)) * 1.0, None),
+        "copies": (X.round(), y.round(), random.random(n)),
+        "mostly exact": (X, np.where(random.random(n) < 0.7, X.sum(axis=1), y), None),
+        "heavy weights": (X, y, random.lognormal(0, 3, n)),
+    }[kind]
+
+
+TIED = "zero-inflated", "binary", "counts", "copies", "mostly exact", "heavy weights"
+
+
+@pytest.mark.parametrize("kind", TIED)
+def test_ties_and_heavy_weights_reach_the_objective_of_highs(kind):
+    (X, y, weights), taus = tied(kind, 250), TAUS[::2]
+    fits = jointly(X, y, taus, weights=weights)
+    weights = fits.data.rows.whole().row_weights()
+    least = least_without_crossing(fits.data.rows.X, y, taus, weights)
+    assert pinball(fits.residuals, taus, weights) == pytest.approx(least, rel=1e-9)
+
+
+@pytest.mark.parametrize("kind", TIED)
+def test_ties_and_heavy_weights_are_proved_by_small_models(kind, monkeypatch):
+    (X, y, weights), sizes, solve = tied(kind, 10_000), [], Model.solve
+
+    def counted(model, *given):
+        sizes.append(len(model.program.target))
+        return solve(model, *given)
+
+    monkeypatch.setattr(Model, "solve", counted)
+    fits = jointly(X, y, weights=weights)
+    assert fits.certificate.optimal
+    assert (np.diff(fits.fitted) >= 0).all()
+    assert max(sizes) < len(y) * len(TAUS) / 5
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_quantile_through_fill_values_leaves_the_others_exact(seed):
+    X, y = drawn(60, p=2, seed=seed)
+    y[:5] = 999_999_999
+    assert jointly(X, y, [0.1, 0.25, 0.5, 0.75, 0.9]).certificate.optimal
+
+
+def test_fill_values_beyond_all_digits_are_named_and_spoil_no_other_quantile():
+    X, y, _ = awkward("outliers", 400, seed=6)
+    with pytest.warns(cr.ConvergenceWarning, match=r"1e\+30.*fill values"):
+        fits = jointly(X, y, [0.02, 0.5, 0.99, 0.999])
+    assert_allclose(fits.coef[1], fits.separate.coef[1])
+    assert (np.diff(fits.fitted) >= 0).all()
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_search_that_fails_still_gives_quantiles_in_order(intercept, monkeypatch):
+    solve = Model.solve
+    monkeypatch.setattr(Model, "solve", lambda model, *_: solve(model, 2, False))
+    with pytest.warns(cr.ConvergenceWarning, match="not proved"):
+        fits = jointly(*drawn(300, uneven=1.5), intercept=intercept)
+    assert (np.diff(fits.separate.fitted) < 0).any()
+    assert (np.diff(fits.fitted) >= 0).all()
 
 
 def test_the_dual_point_proves_the_whole_problem_by_hand():
@@ -80,8 +144,8 @@ def test_the_joint_design_and_its_step_are_their_matrix():
     assert_allclose(design.moment_terms(u), abs(u) @ abs(A))
     assert_allclose(design.exact_residuals(u, x), u - A @ x)
     assert_allclose(design.exact_imbalance(u, x), u @ A - x)
-    assert_array_equal(design[rows].as_dense(), A[rows])
-    step, weights = JointStep(design[rows], design, rows), np.abs(u[rows])
+    step, weights = JointStep([X[rows[rows // 7 == k] % 7] for k in range(5)]), np.abs(u[rows])
+    assert_array_equal(step.A.as_dense(), A[rows])
     step.factorise(weights, np.ones(6))
     assert_allclose((A[rows].T * weights @ A[rows] + np.eye(6)) @ step.inverse_times(x), x)
 
