@@ -112,7 +112,7 @@ def _keep_distinct(frame: pd.DataFrame, cells: pd.DataFrame, labels: Collection[
     """Give a column of labels its text back, if typing has merged or rounded any."""
     for j in _positions(frame.columns, labels):
         values = frame.iloc[:, j]
-        text = cells.iloc[:, j].astype(TEXT).str.strip().where(values.notna())
+        text = cells.iloc[:, j].astype(TEXT).str.normalize("NFKC").str.strip().where(values.notna())
         is_merged = values.dtype != TEXT and values.nunique() < text.nunique()
         if is_merged or (may_be_rounded(values).any() and text.str.isdecimal().all()):
             frame.isetitem(j, text)
