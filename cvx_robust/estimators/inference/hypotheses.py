@@ -77,16 +77,16 @@ def wald_test(fit: "Fit", hypothesis: str | Sequence[str]) -> Wald:
         return wald(gaps, root @ root.T, named.min())
     root = np.linalg.solve(triangle, R @ found.whole_root())
     wald(gaps, root @ root.T, 1.0)  # refuses a singular covariance
-    return wald(gaps, root @ root.T, *_reference(fit, root, contrasts, named.max()))
+    return wald(gaps, root @ root.T, *_reference(fit, root, contrasts, float(np.median(named))))
 
 
-def _reference(fit: "Fit", root: Floats, contrasts: Floats, best: float) -> tuple[float, float]:
-    """`wald`'s dof and share. `best` is the most degrees of freedom of a named coefficient."""
+def _reference(fit: "Fit", root: Floats, contrasts: Floats, usual: float) -> tuple[float, float]:
+    """`wald`'s dof and share. `usual` is the median dof of the named coefficients."""
     q, m = len(root), fit.uncertainty.residual_dof
     dof, n_seen = _mean_dof(fit, root, contrasts)
     # Hotelling's factor is for the error of a covariance that is estimated entry by entry.
     if fit.dependence is None:  # small categories borrow their noise, which the mean overrates
-        return min(dof, best), 1 - (q - 1) / m
+        return min(dof, usual), 1 - (q - 1) / m
     if fit.dependence.lags is not None:  # windows overlap, so no q uses them up
         share = 1 / (1 + (n_seen - 1) / m)
         return dof / share, share
