@@ -58,6 +58,8 @@ def near_resolution(y: Floats, scale: float) -> bool:
     """A quick look at a few rows: whether the scale may be under y's step or its rounding error."""
     if not scale > 1e-140:
         return scale >= 0
+    if scale > 1e300:
+        return False
     stride, unit = (len(y) // 20) | 1, 10.0 ** math.ceil(math.log10(scale))
     count = whole = ties = close = 0
     for i in range(0, len(y), stride):

@@ -4,6 +4,7 @@ Among many short groups some always converge slowly, since few of their rows hav
 each group's effect is first moved to its own optimum, and the step is taken from there.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -27,6 +28,9 @@ from cvx_robust.problems.scales import estimate_scale
 _RIDGE = 1e-9  # of an unknown's own weight: it holds a level still whose rows are all rejected
 _ROUGH = 1e-3  # the relative error that a step may have
 _OLDEST, _STALE = 8, 1.5  # a factorisation serves so many steps, unless a weight has grown so much
+_MANY = 100  # levels of the later factors, from which Newton's steps pay
+_NEAR = 0.02  # scales: the last step's move of the fitted values, from which they are safe
+_LEAST_CURVATURE = 0.1  # of a row's weight, which bounds their length
 _UNSEEN = 1e-7  # scales: the most by which the rounding of a few huge effects may stir the others
 _SETTLED = 1e-4  # of the loss's constant: a Newton step whose square is negligible
 _LONGEST = 0.2  # of that constant: a longer first step could leave for another local optimum
@@ -62,6 +66,7 @@ class AbsorbedModel:
     ) -> Ending:
         """`loop.reweight` for the unknowns x."""
         self.rule, self.age, b = rule, _OLDEST, x * self.units
+        self.tol, self.moved = tol, np.inf
         ending = reweight(self, b, scale, max_iter, tol, accelerate)
         x[:] = b / self.units
         return ending
@@ -71,7 +76,7 @@ class AbsorbedModel:
     ) -> tuple[float, float, float]:
         """See `loop.reweight`. It also moves the groups' effects in b."""
         A, rule, x, m = self.A, self.rule, b / self.units, self.A.first_group
-        r, rounding = A.exact_residuals(self.y, x), self.rounding(x)
+        r, rounding = A.residuals(self.y, x), self.rounding(x)
         scale = scale or self.scale_of(rule, r, 0.0, rounding)
         if not callable(rule.loss) and scale < np.inf:
             rows = r, self.design.weights, self.multipliers
@@ -79,13 +84,30 @@ class AbsorbedModel:
             b[m:] = x[m:] * self.units[m:]
         scale, weights = self.scale_of(rule, r, scale, rounding), np.empty(len(r))
         criterion = weigh_rows(self.design, rule, r, scale, weights)
-        wanted, self.age = self.design.weights if rule.fixed_gram else weights, self.age + 1
+        wanted, self.age = self._curvatures(r, scale, weights), self.age + 1
         if (refresh and self.age > _OLDEST) or (wanted > _STALE * self.step.weights).any():
             self.step.factorise(wanted, self.ridge)
             self.age = 0
-        dx = self.step.descent(np.multiply(r, weights, out=r))[0]
-        np.multiply(dx * (np.abs(dx) > 2 * EPS * np.abs(x)), self.units, out=change)
+        dx, moves = self.step.descent(np.multiply(r, weights, out=r))
+        # Along a chain of levels the effects add up each other's errors, and the fit does not.
+        given = self.design.weights
+        self.moved = math.sqrt(np.einsum("i,i,i", moves, moves, given) / given.sum()) / scale
+        is_moving = (np.abs(dx) > 2 * EPS * np.abs(x)) & (self.moved > self.tol or scale == np.inf)
+        np.multiply(dx * is_moving, self.units, out=change)
         return scale, criterion, rounding + min(EPS * float(np.linalg.norm(b)), _UNSEEN * scale)
+
+    def _curvatures(self, r: Floats, scale: float, weights: Floats) -> Floats:
+        """The rows' weights in the step's matrix: near an optimum of many levels, nearly Newton's.
+
+        Some of those levels always have far less curvature than weight, and would creep.
+        """
+        rule = self.rule
+        if rule.fixed_gram:
+            return self.design.weights
+        if rule.loss != TUKEY or self.A.n_levels < _MANY or not self.moved < _NEAR:
+            return weights
+        squares = np.square(np.clip(r / (scale * rule.constants[0]), -0.5, 0.5))
+        return weights * np.maximum((1 - 5 * squares) / (1 - squares), _LEAST_CURVATURE)  # ψ′/w
 
     def rounding(self, x: Floats) -> float:
         """That of a typical residual."""
@@ -104,7 +126,7 @@ class AbsorbedModel:
         """
         if callable(rule.loss):
             return 0
-        A, r, loss = self.A, self.A.exact_residuals(self.y, x), (rule.loss, rule.constants)
+        A, r, loss = self.A, self.A.residuals(self.y, x), (rule.loss, rule.constants)
         rows, m = (r, self.design.weights, self.multipliers), A.first_group
         count = _relocate(*loss, rows, A.starts, scale, usual[m:], x[m:])
         for codes in A.codes:

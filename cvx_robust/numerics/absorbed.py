@@ -12,6 +12,7 @@ from scipy.sparse import csr_array, hstack
 
 from cvx_robust.numerics import compensated
 from cvx_robust.numerics.arrays import Floats, Indices, Mask, Matrix
+from cvx_robust.numerics.compensated import _multiply_add
 from cvx_robust.numerics.compiling import kernel, strict_kernel
 from cvx_robust.numerics.order import UNWEIGHTED, order_statistics
 
@@ -85,10 +86,18 @@ class Absorbed:
         _column_sums(self.X, self.starts, self.codes, of_sizes, self.multiplied(u), rest, groups)
         return np.append(rest[:-1], groups)
 
-    def exact_residuals(self, target: Floats, x: Floats) -> Floats:
-        """target − A·x. The columns are nearly orthogonal, so plain arithmetic is enough."""
+    def residuals(self, target: Floats, x: Floats) -> Floats:
+        """target − A·x."""
         fitted = self @ x
         return np.subtract(target, fitted, out=fitted)
+
+    def exact_residuals(self, target: Floats, x: Floats) -> Floats:
+        """`residuals` in compensated arithmetic."""
+        r, rest = np.array(target, float), np.append(x[: self.first_group], 0.0)
+        multipliers = np.array(UNWEIGHTED) if self.multipliers is None else self.multipliers
+        groups = np.array(x[self.first_group :])
+        _subtract_row_sums(self.X, self.starts, self.codes, multipliers, rest, groups, r)
+        return r
 
     def exact_imbalance(self, u: Floats, cost: Floats) -> Floats:
         """Aᵀu − cost, in compensated arithmetic."""
@@ -113,11 +122,16 @@ class Absorbed:
         """All rows as one array."""
         return self.as_sparse().toarray()
 
+    def pulls(self, weights: Floats | None) -> Floats | None:
+        """The rows' weights in a quantile of their group, once they have lost their multipliers."""
+        if self.multipliers is None:
+            return weights
+        return self.multiplied(1.0 if weights is None else weights)
+
     def quantiles(self, r: Floats, weights: Floats | None, tau: float = 0.5) -> Floats:
         """For each group, the least and the greatest effect that minimise a quantile's loss."""
-        if self.multipliers is not None:
-            r, weights = r / self.multipliers, self.multiplied(1.0 if weights is None else weights)
-        return group_quantiles(r, self.starts, weights, tau)
+        r = r if self.multipliers is None else r / self.multipliers
+        return group_quantiles(r, self.starts, self.pulls(weights), tau)
 
 
 def dummies(codes: Indices, n_columns: int) -> Matrix:
@@ -211,6 +225,31 @@ def _column_sums(
             for f in range(len(codes)):
                 levels[np.uint64(codes[f, i])] += factor
         groups[g] = total
+
+
+@strict_kernel
+def _subtract_row_sums(
+    X: Floats,
+    starts: Indices,
+    codes: Indices,
+    multipliers: Floats,
+    rest: Floats,
+    groups: Floats,
+    r: Floats,
+) -> None:
+    p = X.shape[1]
+    for g in range(len(groups)):
+        for i in range(starts[g], starts[g + 1]):
+            total, error = groups[g], 0.0
+            for j in range(p):
+                total, lost = _multiply_add(total, X[i, j], rest[j])
+                error += lost
+            for f in range(len(codes)):
+                total, lost = _multiply_add(total, 1.0, rest[p + codes[f, i]])
+                error += lost
+            m = multipliers[i] if len(multipliers) else 1.0
+            total, lost = _multiply_add(r[i], -m, total)
+            r[i] = total + (lost - m * error)
 
 
 @strict_kernel

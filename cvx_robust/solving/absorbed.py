@@ -57,7 +57,7 @@ class AbsorbedProblem:
     def solve(self, start: Floats, usual: Floats, max_iter: int | None = None) -> Solved:
         """From a rough fit, or for a smooth loss from what should be its optimum."""
         self.n_iter, self.max_iter = 0, sys.maxsize if max_iter is None else max_iter
-        self.best, self.usual, least = start, usual, None
+        self.best, self.usual, self.has_stalled, least = start, usual, False, None
         for point in self._points():
             judge = Judge(self.program, point)
             if judge.certificate(judge.best).optimal:
@@ -83,7 +83,7 @@ class AbsorbedProblem:
             yield from self._moves(reach, None)
 
     def _residuals(self, x: Floats) -> Floats:
-        return self.A.exact_residuals(self.y, x)
+        return self.A.residuals(self.y, x)
 
     def _balanced(self, u: Floats) -> Floats:
         """The slopes, moved until Aᵀu = 0. Each moves as far as it has room within its range."""
@@ -100,7 +100,7 @@ class AbsorbedProblem:
 
     def _moves(self, reach: float, kept: Mask | None) -> Iterator[Point]:
         """Offer optima for the `kept` rows, until a row strays from the side that was assumed."""
-        if self.n_iter >= self.max_iter:
+        if self.has_stalled or self.n_iter >= self.max_iter:
             return
         program, start, before, r = self.program, self.best, self.n_iter, self._residuals(self.best)
         rows = np.arange(len(r)) if kept is None else np.flatnonzero(kept)
@@ -125,8 +125,7 @@ class AbsorbedProblem:
             has_crossed = (self._residuals(x) > 0) != is_above
             if (is_assumed & has_crossed).any() or np.abs(move).max() > 0.9 * reach:
                 break
-        if step.has_stalled:  # and another run would too
-            self.max_iter = 0
+        self.has_stalled = step.has_stalled  # and another run would too
 
     def _at_ends(self, x: Floats) -> Floats:
         """Where a group's effect has an interval of optima, take the end nearer to the usual one.

@@ -4,6 +4,7 @@ Up to the limit of a design, their dummies keep their coefficients, and only the
 them. Beyond it, they join the factors of `absorb`.
 """
 
+import math
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -15,17 +16,45 @@ from scipy.sparse import csr_array
 from cvx_robust.data.groupings import Grouping
 from cvx_robust.data.many_levels import MANY_LEVELS, TooManyLevels
 from cvx_robust.estimators.data import Data
+from cvx_robust.estimators.effects.dormant import on_active_rows
 from cvx_robust.estimators.effects.estimation import obstacle, solve
+from cvx_robust.estimators.effects.notes import dormancy
 from cvx_robust.estimators.effects.panel import NoRowsLeft, connected_sets, normalised
 from cvx_robust.estimators.fit import Fit
+from cvx_robust.estimators.inference import flags
+from cvx_robust.estimators.noise import Noise
 from cvx_robust.frames.tables import as_frame
-from cvx_robust.numerics.arrays import Floats, dense, is_dask
+from cvx_robust.numerics.arrays import Floats, Indices, dense, is_dask
 
 
 class DummiesFit(Fit):
     """An ordinary fit, some of whose `factors` were absorbed to find it."""
 
     factors: list[str]
+    copies: Indices
+    dormant: Indices
+    least_scale: float
+
+    @cached_property
+    def _scale_and_step(self) -> tuple[float, float]:
+        active = self._active()
+        if active is self or not math.isnan(self.estimated_scale):
+            return super()._scale_and_step
+        rows = active.data.rows  # a dummy without rows must use up no degree of freedom
+        seen = np.flatnonzero(rows.weights @ abs(rows.X))
+        active.data = replace(active.data, rows=rows.with_columns(rows.X[:, seen]))
+        return self.estimator.residual_scale(active)
+
+    @cached_property
+    def rounding(self) -> float:
+        return max(super().rounding, self.least_scale)
+
+    @cached_property
+    def noise(self) -> Noise:
+        return flags.noise_of(self._active())
+
+    def _active(self) -> Fit:
+        return on_active_rows(self, np.append(self.copies, self.dormant))
 
     @cached_property
     def effects(self) -> dict[str, Any]:  # type: ignore[override]
@@ -38,7 +67,8 @@ class DummiesFit(Fit):
         return found
 
     def effects_notes(self) -> list[str]:
-        return [f"absorbed {', '.join(self.factors)} to find the fit"]
+        note = f"absorbed {', '.join(self.factors)} to find the fit"
+        return [note, *dormancy(len(self.copies), len(self.dormant))]
 
 
 def fit_by_absorbing(data: Data, method: Any, cov: str) -> Fit | None:
@@ -51,7 +81,7 @@ def fit_by_absorbing(data: Data, method: Any, cov: str) -> Fit | None:
     rest = rows.with_columns(dense(rows.X[:, others]))
     inner = replace(data, rows=rest, intercept=False, absorbed=tuple(factors))
     try:
-        panel, estimates = solve(inner, method)
+        panel, estimates, dormant, _ = solve(inner, method)
     except NoRowsLeft:
         return None
     connected = connected_sets(inner)
@@ -66,16 +96,21 @@ def fit_by_absorbing(data: Data, method: Any, cov: str) -> Fit | None:
 
     absent = np.setdiff1d(taken, np.concatenate([each.levels for each in factors]))
     shared = factors[0].levels[1:3].tolist()  # they stand for all the dummies in a warning
-    collinear = [(*others[list(group)].tolist(), *shared) for group in panel.collinear]
+    collinear = [(*shared, *others[list(group)].tolist()) for group in panel.collinear]
     for each, (_, labels) in zip(factors[1:], connected, strict=True):
         leaders = np.unique(labels, return_index=True)[1]
         collinear += [(*shared, int(each.levels[j])) for j in leaders if j]
     collinear += [(j,) for j in absent.tolist()]
     s_coef = None if estimates.s_coef is None else in_full(estimates.s_coef[0])
     changes: Any = {"coef": in_full(estimates.coef[0]), "s_coef": s_coef, "collinear": collinear}
-    sparse = replace(data, rows=rows.with_columns(csr_array(rows.X)))
+    X = csr_array(rows.X)
+    # Of collinear columns, it must be the one whose coefficient was set to 0 that has no error.
+    X.data = X.data * ~np.isin(X.indices, [group[-1] for group in collinear])
+    sparse = replace(data, rows=rows.with_columns(X))
     fit = DummiesFit(sparse, replace(estimates, **changes), cov=cov)
     fit.factors = [each.name for each in factors]
+    fit.copies, fit.dormant = panel.copies, dormant
+    fit.least_scale = panel.rounding(estimates.coef[0])
     return fit
 
 
@@ -104,7 +139,7 @@ def _large_factors(data: Data) -> list[Grouping]:
         if has_reference == (data.intercept or bool(found)):  # or else another spans the constant
             numbers = np.arange(len(columns), dtype=float) + has_reference
             codes = np.rint(data.undivided(X[:, columns[0] : columns[-1] + 1] @ numbers))
-            levels = pd.Index([-1] * has_reference + columns)
+            levels = pd.Index([-1, *columns] if has_reference else columns)
             found.append(Grouping(term, codes.astype(np.intp), levels).take(np.arange(len(codes))))
     return found
 

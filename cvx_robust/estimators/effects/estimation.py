@@ -1,7 +1,7 @@
 """Each method's estimates with absorbed effects, as dummies would give them."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,62 +10,138 @@ from cvx_robust.data.messages import Keyword, Message
 from cvx_robust.data.rounding import coarse_step
 from cvx_robust.data.validation import coefficients, number_in
 from cvx_robust.estimators.data import Data
-from cvx_robust.estimators.effects.panel import Panel
+from cvx_robust.estimators.effects.dormant import dormant_rows, without
+from cvx_robust.estimators.effects.panel import NoRowsLeft, Panel
 from cvx_robust.estimators.effects.workspace import PanelWorkspace
 from cvx_robust.estimators.estimates import Estimates, Score
 from cvx_robust.estimators.inference.covariance import PENALTIES
+from cvx_robust.estimators.methods import METHODS
+from cvx_robust.estimators.methods.base import Method
+from cvx_robust.estimators.methods.convex import BasisPursuit, Convex, RegressionQuantile
+from cvx_robust.estimators.methods.m_estimation import M
+from cvx_robust.estimators.methods.thresholding import HardThreshold
 from cvx_robust.irls.linear_model import rule_of
-from cvx_robust.numerics.arrays import Floats, is_sparse
+from cvx_robust.numerics.arrays import Floats, Indices, is_sparse
 from cvx_robust.numerics.loss_formulas import HUBER
 from cvx_robust.problems import scales
 from cvx_robust.problems.program import typical
 from cvx_robust.solving.absorbed import AbsorbedProblem, Solved
 from cvx_robust.solving.thresholds import EFFICIENT
 
-if TYPE_CHECKING:
-    from cvx_robust.estimators.methods.base import Method
-
-METHODS = ("mm", "s", "m", "ht", "ols", "lad", "quantile", "bpdn")
-
 _SMOOTH_STEPS = 100  # of reweighting, after which the interior-point method is the quicker way
 _VANISHED = 1e-11  # of a typical response: a scale that is on its way to zero
+_FAINT = 1e-4  # the weight of a dormant row in a start, which the others are to decide
 _EXACT = 16  # roundings: the scale that stands for that of an exact fit
 
 
 class Solution(NamedTuple):
-    """The panel with its estimates, whose coefficients are its unknowns."""
+    """The panel with its estimates, whose coefficients are its unknowns.
+
+    Attributes
+    ----------
+    dormant : the rows of the data that are in the fit, but not in its scale.
+    has_lost_digits : whether it is for rounding that the fit has not converged.
+    """
 
     panel: Panel
     estimates: Estimates
+    dormant: Indices
+    has_lost_digits: bool
 
 
 def obstacle(method: Any) -> Message | None:
     """What keeps this method from absorbing effects, if anything."""
-    if method.name not in METHODS:
-        names = ", ".join(map(repr, METHODS))
+    if not method.absorbs:
+        names = ", ".join(repr(name) for name, each in METHODS.items() if each.absorbs)
         return Message(
             f"the method {method.name!r}: use ", Keyword("method", "="), f"one of {names}"
         )
     for name in (*PENALTIES, "studentize"):
         if getattr(method, name, None) is not None and getattr(method, name) is not False:
             return Message(Keyword(name))
-    if method.name == "ht" and method.start != "lts":
+    if isinstance(method, HardThreshold) and method.start != "lts":
         return Message(Keyword("start", "="), repr(method.start))
     return None
 
 
 def solve(data: Data, method: Any) -> Solution:
-    """The method's fit. If its scale has collapsed on rounded responses, it allows for them."""
+    """The method's fit. A scale that it estimates is that of the levels that are not dormant."""
     if cause := "a sparse X: call .toarray()" if is_sparse(data.rows.X) else obstacle(method):
         raise ValueError(Message("absorbed effects cannot be combined with ", cause))
-    resistant = method.high_breakdown or (method.name == "m" and not method.checked_loss().convex)
-    panel = Panel(data, resistant, number_in(getattr(method, "tau", 0.5), "tau", 0, 1))
+    panel = _panel(data, method)
+    dormant = _dormant(panel, method)
+    try:
+        found = _beside_dormant(panel, method, dormant) if len(dormant) else _fitted(panel, method)
+    except NoRowsLeft:
+        found, dormant = _fitted(panel, method), dormant[:0]
+    if has_lost_digits := panel.has_lost_digits(found.coef[0]):
+        found = replace(found, converged=np.array([False]))
+    return Solution(panel, replace(found, method=method), dormant, has_lost_digits)
+
+
+def _panel(data: Data, method: Any) -> Panel:
+    """Least squares counts every row but the singletons, as other programs do."""
+    resistant = method.high_breakdown or (
+        isinstance(method, M) and not method.checked_loss().convex
+    )
+    tau = number_in(getattr(method, "tau", 0.5), "tau", 0, 1)
+    return Panel(data, resistant, tau, counts_copies=not method.resists_outliers)
+
+
+def _dormant(panel: Panel, method: Any) -> Indices:
+    """The dormant rows, if the method's fit depends on a scale that it estimates."""
+    if not _estimates_scale(panel, method):
+        return np.empty(0, np.intp)
+    counts = np.zeros(panel.data.rows.n)
+    counts[panel.order] = panel.sample_counts(panel.n)
+    return np.flatnonzero(dormant_rows(panel.data, counts))
+
+
+def _estimates_scale(panel: Panel, method: Any) -> bool:
+    if isinstance(method, Convex):
+        return isinstance(method, BasisPursuit) and method.lam is None
+    if isinstance(method, M):
+        is_l1 = method.equations(panel, method.checked_loss()).is_l1
+        return not is_l1 and isinstance(method.checked_scale(), str)
+    return getattr(method, "sigma", None) is None
+
+
+def _beside_dormant(panel: Panel, method: Any, dormant: Indices) -> Estimates:
+    """The fit of all the rows, from that of the others and at its scale."""
+    rows = panel.data.rows
+    active = _panel(without(panel.data, dormant), method)
+    if active.n_observations <= active.p:
+        raise NoRowsLeft
+    if isinstance(method, BasisPursuit):
+        return _convex(panel, replace(method, lam=_default_lam(active)))
+    first, trust = _fitted(active, method), np.full(rows.n, _FAINT)
+    loss, scale = first.score.loss, first.scale[0]
+    weights = loss.weight(active.residuals(first.coef[0]) / scale)
+    trust[active.order] = weights / np.median(weights[weights > 0])
+    del active
+    space = PanelWorkspace(panel, method.max_iter, 0.0)
+    start, batch = space.resumed(loss, scale, trust[panel.order])
+    found = space.estimates(method, first.score, first.settings, batch)
+    if loss.kind == HUBER:
+        proved = _huber(panel, loss.c * scale, found.coef[0], method.max_iter)
+        found = _as_estimates(method, first.score, first.settings, proved, scale)
+    return replace(
+        found,
+        converged=found.converged & first.converged,
+        n_iter=found.n_iter + first.n_iter,
+        s_coef=None if first.s_coef is None else start[None],
+        step=first.step,
+    )
+
+
+def _fitted(panel: Panel, method: Any) -> Estimates:
+    """If the scale has collapsed on rounded responses, the fit allows for them."""
     found = _estimates(panel, method, 0.0)
-    rule = found.settings.get("scale", found.settings.get("sigma"))
-    may_collapse = not (isinstance(rule, float) or rule == "std" or np.isnan(found.scale[0]))
+    may_collapse = _estimates_scale(panel, method) and not isinstance(method, Convex)
+    may_collapse &= found.settings.get("scale") != "std"
     if may_collapse and (step := _step_of(panel, found.coef[0], found.scale[0])):
-        found = replace(_estimates(panel, method, step), step=np.array([step]))
-    return Solution(panel, replace(found, method=method))
+        return replace(_estimates(panel, method, step), step=np.array([step]))
+    return found
 
 
 def _step_of(panel: Panel, x: Floats, scale: float) -> float:
@@ -75,10 +151,10 @@ def _step_of(panel: Panel, x: Floats, scale: float) -> float:
 
 
 def _estimates(panel: Panel, method: Any, step: float) -> Estimates:
-    if method.name in ("ols", "lad", "quantile", "bpdn"):
+    if isinstance(method, Convex):
         return _convex(panel, method)
     inner = Data(panel, False, absorbed=panel.data.absorbed, step=step)
-    if method.name != "m":
+    if not isinstance(method, M):
         return method.estimate(inner, panel.y[None])
     loss, scale = method.checked_loss(), method.checked_scale()
     if (score := method.equations(panel, loss)).is_l1:
@@ -113,20 +189,19 @@ def _start(panel: Panel, start: Any) -> Any:
 
 
 def _convex(panel: Panel, method: Any) -> Estimates:
-    if method.name == "ols":
+    if not method.resists_outliers:
         x = PanelWorkspace(panel, None, 0.0).least_squares().b[0, 0]
         solved = _certified(panel, (-np.inf, np.inf, 1.0), x, None)
         return _as_estimates(method, Score(losses.get("lp", c=2)), {}, solved)
-    if method.name != "bpdn":
-        settings = {} if method.name == "lad" else {"tau": float(method.tau)}
+    if not isinstance(method, BasisPursuit):
+        settings = {"tau": float(method.tau)} if isinstance(method, RegressionQuantile) else {}
         score = Score(losses.get("l1"), tau=settings.get("tau", 0.5))
         return _as_estimates(method, score, settings, _quantile(panel, score.tau, method.max_iter))
     lam = _default_lam(panel) if method.lam is None else number_in(method.lam, "lam")
     space, loss = PanelWorkspace(panel, None, 0.0), losses.get("huber", c=1.0)
     x, steps = space.rough_fit(1.0), min(method.max_iter or _SMOOTH_STEPS, _SMOOTH_STEPS)
-    n_iter = space.model.run(rule_of(loss, scales.Scale(scales.FIXED)), x, lam, steps, 1e-10, True)[
-        1
-    ]
+    rule = rule_of(loss, scales.Scale(scales.FIXED))
+    n_iter = space.model.run(rule, x, lam, steps, 1e-10, True)[1]
     del space
     solved = _huber(panel, lam, x, method.max_iter and max(method.max_iter - n_iter, 0))
     solved = solved._replace(n_iter=solved.n_iter + n_iter)
@@ -162,7 +237,7 @@ def _certified(panel: Panel, dual_range: Any, x: Floats, max_iter: int | None) -
 
 
 def _as_estimates(
-    method: "Method", score: Score, settings: dict[str, Any], solved: Solved, scale: float = np.nan
+    method: Method, score: Score, settings: dict[str, Any], solved: Solved, scale: float = np.nan
 ) -> Estimates:
     ending = (np.array([each]) for each in (solved.x, scale, solved.converged, solved.n_iter))
     return Estimates(method, score, settings, *ending, ())  # type: ignore[call-arg, arg-type]

@@ -18,26 +18,28 @@ import pandas as pd
 from cvx_robust.data.cells import refuse
 from cvx_robust.data.messages import warn
 from cvx_robust.data.rows import Rows
-from cvx_robust.estimators.cautions import FitWarning
+from cvx_robust.estimators.cautions import FitWarning, cautions_of
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.effects import notes
+from cvx_robust.estimators.effects.dormant import on_active_rows
 from cvx_robust.estimators.effects.estimation import Solution, solve
 from cvx_robust.estimators.effects.panel import Panel, connected_sets, normalised
 from cvx_robust.estimators.estimates import Estimates, Score
 from cvx_robust.estimators.fit import Fit
-from cvx_robust.estimators.inference import prediction
+from cvx_robust.estimators.inference import flags, prediction
 from cvx_robust.estimators.labelling import Labelling
 from cvx_robust.estimators.limits import LEAST_DIVISOR, MOST_SCALES
 from cvx_robust.estimators.methods import METHODS
+from cvx_robust.estimators.noise import Noise
 from cvx_robust.estimators.weighting import Weighting
 from cvx_robust.frames.tables import as_frame, has_names
-from cvx_robust.numerics.arrays import EPS, Floats, Indices, is_dask
+from cvx_robust.numerics.arrays import EPS, Floats, Indices, Mask, is_dask
 from cvx_robust.numerics.loss_formulas import LP
 from cvx_robust.numerics.order import quantile
-from cvx_robust.problems.program import thinned
 from cvx_robust.problems.scales import NORMAL_MAD
 
 _INLIERS = 3.5  # scales
+_CANCELLED = 1e6  # times their sum: effects that take up fill values, and leave it few digits
 _LEAST_CURVATURE = 1e-3  # of a row's weight, so that a level without curvature still has a mean
 
 
@@ -48,25 +50,32 @@ class AbsorbedFit(Fit):
     ----------
     source : the data as they were given.
     n_singletons : the rows that an effect of their own fits exactly. They count for nothing else.
+    n_copies : likewise, the rows of levels that only repeat one observation.
+    dormant : the other rows of levels in which nothing happens. They do not enter the scale.
     """
 
     def __init__(self, source: Data, solution: Solution, cov: str) -> None:
-        panel, estimates = solution
+        panel, estimates, self.dormant, self.has_lost_digits = solution
         x, s_coef = estimates.coef[0], estimates.s_coef
         s_coef = None if s_coef is None else panel.slopes(s_coef[0])[None]
         estimates = replace(estimates, coef=panel.slopes(x)[None], s_coef=s_coef)
         estimates.collinear = panel.collinear
-        self.source, self.n_singletons = source, len(panel.singletons.rows)
+        self.source, self.n_copies, self._least_scale = source, len(panel.copies), panel.rounding(x)
+        is_aside = source.rows.sample_counts(source.rows.n) > 0
+        is_aside[panel.order] = False
+        self.n_singletons = int(is_aside.sum()) - self.n_copies
         self.connected = connected_sets(source)
         self._effects = normalised(panel.effects(x), self.connected)
         own, coef, rank = panel.residuals(x), estimates.coef[0], panel.p - panel.X.p
         weights = _curvatures(panel, own, estimates)
-        del panel.X, panel.y  # the new columns take their memory
+        panel.release_columns()  # the new columns take their memory
         X, self._centres = panel.partialled(weights)
         del weights
-        r = self._residuals_at(coef) if panel.n + self.n_singletons < len(X) else np.zeros(len(X))
-        r[panel.order], r[panel.singletons.rows] = own, 0.0
-        super().__init__(_within(source, panel, X, X @ coef + r, rank), estimates, cov=cov)
+        r = self._residuals_at(coef) if panel.n + is_aside.sum() < len(X) else np.zeros(len(X))
+        r[panel.order], r[is_aside] = own, 0.0
+        within = _within(source, Rows(X, X @ coef + r), is_aside, panel.mean_weight)
+        within.absorbed_rank = rank
+        super().__init__(within, estimates, cov=cov)
         self.scaled_residuals, self.residuals = r, source.undivided(r)
 
     @staticmethod
@@ -101,12 +110,16 @@ class AbsorbedFit(Fit):
     def fitted(self) -> Floats:
         source = self.source
         slopes = source.undivided(source.rows.X[:, int(source.intercept) :] @ self.coef)
-        return slopes + _summed(self._effects, [each.codes for each in source.absorbed])
+        found = slopes + _summed(self._effects, [each.codes for each in source.absorbed])
+        y = source.undivided(source.rows.y)
+        largest = sum(np.abs(each).max() for each in self._effects)
+        have_cancelled = largest > _CANCELLED * (np.abs(y) + np.abs(self.residuals))
+        return np.where(have_cancelled, y - self.residuals, found)
 
     @cached_property
     def _scale_and_step(self) -> tuple[float, float]:
         """A quantile passes through a row of each level, so Huber's fit gives its scale."""
-        if self.method == "ols" or self.data.rows.n_observations <= self.rank:
+        if not self.estimator.resists_outliers or self.data.rows.n_observations <= self.rank:
             return METHODS["ols"].residual_scale(self)
         if math.isnan(self.estimated_scale):
             return self.of(self.source, METHODS["m"])._scale_and_step
@@ -114,6 +127,10 @@ class AbsorbedFit(Fit):
         if step or self.settings.get("scale") not in ("mad", "mad-centered"):
             return scale, step  # the other rules allow for the degrees of freedom
         return _corrected_mad(self, scale) if scale > self.rounding else scale, 0.0
+
+    @cached_property
+    def noise(self) -> Noise:
+        return flags.noise_of(on_active_rows(self, self.dormant))
 
     @cached_property
     def score(self) -> Score:
@@ -124,9 +141,7 @@ class AbsorbedFit(Fit):
 
     @cached_property
     def rounding(self) -> float:
-        rows, first = self.source.rows, int(self.source.intercept)
-        terms = np.abs(thinned(rows.X)[:, first:]) @ np.abs(self.coef) + np.abs(thinned(rows.y))
-        return super().rounding + EPS * float(np.median(terms))
+        return super().rounding + self._least_scale
 
     @cached_property
     def studentized(self) -> Floats:
@@ -145,7 +160,7 @@ class AbsorbedFit(Fit):
     def _effect_variances(self, codes: list[Indices]) -> Floats:
         """Of the sum of these levels' means, in squared scales, if the factors were balanced."""
         source, kept = self.source, self.source.rows.whole().row_weights()
-        kept *= 1.0 if self.method == "ols" else ~self.rejected
+        kept *= ~self.rejected if self.estimator.resists_outliers else 1.0
         kept /= 1.0 if source.sigma is None else source.sigma**2
         totals = [np.bincount(each.codes, kept) for each in source.absorbed]
         least = kept.mean() / MOST_SCALES + LEAST_DIVISOR
@@ -161,7 +176,12 @@ class AbsorbedFit(Fit):
         return self.estimator.r_squared(whole)
 
     def breakdowns(self) -> list[str]:
-        return []  # among many short groups some always lose half of their rows: see the notes
+        """Only a collapse. Among many short groups some always lose half of their rows."""
+        return (
+            cautions_of(self)
+            if self.estimated_scale <= self._least_scale and not self.scale
+            else []
+        )
 
     def effects_notes(self) -> list[str]:
         return notes.described(self)
@@ -262,6 +282,7 @@ def _corrected_mad(fit: AbsorbedFit, scale: float) -> float:
     codes = max(fit.data.absorbed, key=lambda each: len(each.levels)).codes
     counts, m = rows.sample_counts(rows.n), 1.0 if sigma is None else 1 / sigma
     n, n_groups = rows.n_observations, np.count_nonzero(np.bincount(codes, counts))
+    counts[fit.dormant] = 0.0
     for _ in range(3):
         kept = np.abs(r) <= _INLIERS * scale
         totals = np.maximum(np.bincount(codes, kept * counts * m * m), LEAST_DIVISOR)[codes]
@@ -277,24 +298,27 @@ def _corrected_mad(fit: AbsorbedFit, scale: float) -> float:
 
 def _curvatures(panel: Panel, r: Floats, estimates: Estimates) -> Floats:
     weights, loss = panel.whole().row_weights(), estimates.score.loss
-    if estimates.score.is_l1 or estimates.method.name == "ols":
+    if estimates.score.is_l1 or not estimates.method.resists_outliers:
         return weights
     scale = estimates.scale[0] if estimates.parameter is None else estimates.parameter[0] / loss.c
     u = r / scale
     return weights * (np.maximum(loss.psi_prime(u), 0.0) + _LEAST_CURVATURE * loss.weight(u))
 
 
-def _within(source: Data, panel: Panel, X: Floats, y: Floats, rank: int) -> Data:
-    """The data without the intercept and the effects, in which singletons have no weight."""
+def _within(source: Data, rows: Rows, is_aside: Mask, mean_weight: float) -> Data:
+    """The data without the intercept and the effects, in which rows set aside have no weight."""
     given, first = source.rows, int(source.intercept)
     weights, counts, unit = given.weights, given.counts, 1.0
-    if len(panel.singletons.rows):
-        weights, counts = given.whole().row_weights(), given.sample_counts(given.n)
-        weights[panel.singletons.rows] = counts[panel.singletons.rows] = 0.0
-        unit = panel.mean_weight
+    if is_aside.any():
+        weights, counts, unit = (
+            given.whole().row_weights(),
+            given.sample_counts(given.n),
+            mean_weight,
+        )
+        weights[is_aside] = counts[is_aside] = 0.0
         weights = counts if given.weights is given.counts else weights / unit
     terms = source.terms and {k: [j - first for j in own] for k, own in source.terms.items()}
-    data = replace(source, rows=Rows(X, y, weights, counts), intercept=False, terms=terms)
-    data.given_names, data.absorbed_rank = source.names[first:], rank
+    data = replace(source, rows=Rows(rows.X, rows.y, weights, counts), intercept=False, terms=terms)
+    data.given_names = source.names[first:]
     data.weight_unit *= unit
     return data

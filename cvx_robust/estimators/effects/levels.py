@@ -13,6 +13,8 @@ from cvx_robust.numerics.compiling import kernel
 
 _FEW_LEVELS = 100  # of a factor, up to which a dense matrix always holds them
 _DENSE = 2000, 1e9  # of all but the largest factor: the most levels, and work to form their matrix
+_FACTORISING = 5e3  # operations for each row, in whose time conjugate gradients would take a step
+_FEW_ROWS = 5000  # under which such a step is no quicker
 _REDUNDANT = 1e-11  # of the largest diagonal entry: a pivot that is only rounding error
 
 
@@ -87,6 +89,7 @@ def _numbered(
     total, table = sum(sizes), np.empty((len(free), starts[-1]), np.int32)
     work = np.square(np.minimum(np.diff(starts) * len(free), total), dtype=float).sum()
     is_dense = total <= _DENSE[0] and work <= _DENSE[1]
+    is_dense = is_dense and total**3 / 3 <= _FACTORISING * max(starts[-1], _FEW_ROWS)
     n_small, positions = total * is_dense, []
     for f, own in enumerate(free):
         positions.append(np.where(own, np.cumsum(own) - 1 + sum(sizes[f + 1 :]), total))

@@ -16,6 +16,11 @@ UNCONNECTED = (
     "arbitrary"
 )
 
+LOST_DIGITS = (
+    "huge values that the effects should cancel have left too few digits, so the fit cannot "
+    "converge: replace fill values by NaN, or subtract the offsets"
+)
+
 _LISTED = 5
 _SHORT = 15  # rows for each effect, under which a quantile loses a tenth of its own slope or more
 
@@ -28,6 +33,7 @@ def described(fit: "AbsorbedFit") -> list[str]:
     if count := fit.n_singletons:
         rows = "1 singleton is" if count == 1 else f"{count:,} singletons are"
         notes.append(f"{rows} alone in a level: fitted exactly, and left out of all else")
+    notes += dormancy(fit.n_copies, len(fit.dormant))
     for each, (_, labels) in zip(factors[1:], fit.connected, strict=True):
         if (count := len(np.unique(labels[fit.effects[each.name].notna()]))) > 1:
             notes.append(
@@ -37,8 +43,19 @@ def described(fit: "AbsorbedFit") -> list[str]:
     return notes + _halved(fit) + _explained(fit) + _biased(fit)
 
 
+def dormancy(n_copies: int, n_dormant: int) -> list[str]:
+    """What was done about the levels in which nothing happens."""
+    cases = {
+        "y and X are constant: fitted exactly, and left out of the scale": n_copies,
+        "y and a regressor are constant: in the fit, but left out of the scale": n_dormant,
+    }
+    return [f"{count:,} rows are in levels where {text}" for text, count in cases.items() if count]
+
+
 def warn_of_effects(fit: "AbsorbedFit") -> None:
     """Of the regressors that the effects explain, and of a quantile in short groups."""
+    if fit.has_lost_digits:
+        warn(LOST_DIGITS, FitWarning)
     for sentence in _explained(fit):
         warn(sentence, CollinearityWarning)
     for sentence in _biased(fit):
@@ -50,9 +67,9 @@ def _explained(fit: "AbsorbedFit") -> list[str]:
     for *others, lost in fit.estimates.collinear:
         beside = f" and {_listed([repr(fit.names[j]) for j in others])}" if others else ""
         causes.append(f"{fit.names[lost]!r} is collinear with the effects{beside}")
-    return [f"{_listed(causes, '; ')}: such a slope cannot be found, and is set to 0"] * bool(
-        causes
-    )
+    if not causes:
+        return []
+    return [f"{_listed(causes, '; ')}: such a slope cannot be found, and is set to 0"]
 
 
 def _biased(fit: "AbsorbedFit") -> list[str]:
@@ -74,10 +91,11 @@ def _halved(fit: "AbsorbedFit") -> list[str]:
         lost, total = np.bincount(codes, counts * fit.rejected), np.bincount(codes, counts)
         if len(found := levels[(2 * lost >= total) & (total > 0)]):
             named.append(f"{name} {_listed(list(map(str, found)))}")
-    return [f"the effects of {'; '.join(named)} rest on half of their rows or fewer"] * bool(named)
+    if not named:
+        return []
+    return [f"the effects of {'; '.join(named)} rest on half of their rows or fewer"]
 
 
 def _listed(items: list[str], mark: str = ", ") -> str:
-    return mark.join(items[:_LISTED]) + f" and {len(items) - _LISTED:,} more" * (
-        len(items) > _LISTED
-    )
+    more = f" and {len(items) - _LISTED:,} more" if len(items) > _LISTED else ""
+    return mark.join(items[:_LISTED]) + more

@@ -1,19 +1,21 @@
 """The rows of a fit with absorbed effects, in the coordinates in which they are solved.
 
 Singletons and rows without weight are left out, and the others sorted by the largest factor. Each
-group's median is taken from y and from each regressor, so that no offset costs digits. The
-regressors then lose what the effects explain of them, and are whitened.
+remote level's value and each group's median is taken from y and from each regressor, so that no
+offset costs digits. The regressors then lose what the effects explain of them, and are whitened.
+The solver and the checker see only these columns, so `has_lost_digits` bounds their rounding.
 """
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from cvx_robust.data.groupings import Grouping
+from cvx_robust.data.rounding import RELATIVE_ERROR
 from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.data import Data
+from cvx_robust.estimators.effects.dormant import copies_in_levels
 from cvx_robust.estimators.effects.levels import Singletons, components, design_of
 from cvx_robust.estimators.limits import LEAST_DIVISOR
 from cvx_robust.irls.interior.absorbed import AbsorbedStep
@@ -21,14 +23,15 @@ from cvx_robust.numerics.absorbed import group_quantiles, nearer, sorted_by
 from cvx_robust.numerics.arrays import EPS, Floats, Indices, Matrix
 from cvx_robust.numerics.leverage import outlyingness
 from cvx_robust.numerics.linear import weighted_gram
-from cvx_robust.numerics.order import response_spread
-from cvx_robust.problems.program import thinned
+from cvx_robust.problems.program import thinned, typical
 
 _WILD = 100.0  # robust spreads, to which a row is pulled in where it would swamp the others
 _EXPLAINED = 1e-10  # of a regressor's spread within groups: a rest that is the solver's error
 _ROUNDED = 16 * EPS  # of its size: a rest that is the rounding of the data
 _WELL_CONDITIONED = 1e-6  # the least eigenvalue of correlations whose Cholesky factor will do
-_REMOTE = 1e8  # spreads of y, beyond which an effect would cost half of the digits
+_REMOTE = 1e4  # spreads of a column, beyond which a level's offset is worth taking out
+_LOST = 1e-5  # of a column's spread: a rounding error that could show in the slopes
+_FEWEST_TERMS = 16  # of a residual, as far as its rounding goes: reweighting adds its own
 _BLOCK = 8192  # rows
 _RIDGE = 1e-14  # of a level's weight, where no more than that connects it to the others
 
@@ -37,22 +40,35 @@ class NoRowsLeft(ValueError):
     """The effects leave nothing to fit."""
 
 
+class _Offsets(NamedTuple):
+    """What a column has lost to each factor's remote levels, and to each group.
+
+    `size` is that of its typical value, apart from those that cancelled exactly.
+    """
+
+    remote: list[Any]
+    centres: Floats
+    spread: float
+    size: float
+
+
 class Panel(Rows):
     """X is an `Absorbed` design, and p its rank. Only a `resistant` basis may drop wild rows.
 
     Attributes
     ----------
+    copies : the rows of the levels that only repeat one observation. Like singletons, they are
+        left out, unless the fit `counts_copies`.
     order : the position of each row in the data.
     factors : the positions of the data's factors, from the largest to the smallest.
     T : the slopes are T times the first unknowns. A redundant regressor's row is zero.
     collinear : for each such regressor, those that explain it beside the effects, and itself.
     """
 
-    def __init__(self, data: Data, resistant: bool, tau: float = 0.5) -> None:
+    def __init__(self, data: Data, resistant: bool, tau: float, counts_copies: bool) -> None:
         self.data, given = data, data.rows
         counts: Any = given.sample_counts(given.n)
-        self.singletons = Singletons.of([each.codes for each in data.absorbed], counts)
-        counts[self.singletons.rows] = 0.0
+        self.singletons, self.copies = _set_aside(data, counts, counts_copies)
         if not counts.any():
             raise NoRowsLeft("every row is alone in a level, so the effects fit y exactly")
         self.factors = np.argsort([-len(each.levels) for each in data.absorbed], kind="stable")
@@ -67,8 +83,7 @@ class Panel(Rows):
         weights = None if given.weights is None else given.weights[self.order]
         counts = None if given.counts is None else counts[self.order]
         y = self.dummies.multiplied(given.y[self.order], -1)
-        self.remote = [_take_out_remote(y, each, self.order) for each in data.absorbed]
-        self.y_centres = self.centre(y, self._pulls(weights), tau)
+        self._y = self._centred(y, self.dummies.pulls(weights), tau)
         A = self.dummies.with_columns(self._whitened(weights, resistant))
         counts = weights if given.weights is given.counts else counts
         super().__init__(A, A.multiplied(y), weights, counts)
@@ -78,12 +93,35 @@ class Panel(Rows):
         column = self.data.rows.X[:, j + self.data.intercept][self.order]
         return self.dummies.multiplied(column, -1)
 
-    def _pulls(self, weights: Floats | None) -> Floats | None:
-        """The rows' weights in a quantile of their group."""
-        A = self.dummies
-        return (
-            weights if A.multipliers is None else A.multiplied(1.0 if weights is None else weights)
-        )
+    def _centred(self, column: Floats, weights: Floats | None = None, tau: float = 0.5) -> _Offsets:
+        """Subtract in place the values of remote levels, and then each group's quantile."""
+        given, spread = np.abs(thinned(column)), _spread(column)
+        remote = self._take_out_remote(column, spread)
+        is_left = thinned(column) != 0
+        centres = self.centre(column, weights, tau)
+        is_left &= thinned(column) != 0
+        size = float(np.median(given[is_left] if is_left.any() else given))
+        return _Offsets(remote, centres, spread, size)
+
+    def _take_out_remote(self, column: Floats, spread: float) -> list[Any]:
+        """For each factor, what is subtracted from its levels, if some lie far from the others.
+
+        That is the value in the level's range nearest to the median, so fill values become 0.
+        """
+        found: list[Any] = [0.0] * len(self.factors)
+        for f in self.factors[:0:-1]:  # `centre` serves the largest
+            if np.ptp(column) <= (reach := _REMOTE * spread):
+                break
+            factor, sample = self.data.absorbed[f], np.sort(thinned(column))
+            codes, (low, high) = factor.codes[self.order], np.empty((2, len(factor.levels)))
+            low[:], high[:] = np.inf, -np.inf
+            np.minimum.at(low, codes, column)
+            np.maximum.at(high, codes, column)
+            values = np.where(low <= high, np.clip(sample[len(sample) // 2], low, high), 0.0)
+            if np.ptp(values[low <= high]) > reach:
+                found[f] = values
+                column -= values[codes]
+        return found
 
     def centre(self, column: Floats, weights: Floats | None = None, tau: float = 0.5) -> Floats:
         """Subtract each group's quantile in place, and return those. Of two, the less remote."""
@@ -100,11 +138,11 @@ class Panel(Rows):
 
     def _whitened(self, weights: Floats | None, resistant: bool) -> Floats:
         A, p = self.dummies, self.data.rows.p - self.data.intercept
-        X, sizes, self._centres = np.empty((len(self.order), p)), np.empty(p), []
+        X, self._columns = np.empty((len(self.order), p)), []
         for j in range(p):
-            sizes[j] = np.median(np.abs(thinned(column := self._regressor(j))))
-            self._centres.append(self.centre(column))
+            self._columns.append(self._centred(column := self._regressor(j)))
             X[:, j] = column
+        spreads, sizes = np.reshape([each[2:] for each in self._columns], (p, 2)).T
         wild = np.maximum(outlyingness(X) / _WILD, 1.0) ** 2
         step = self.effects_step(1 / wild if weights is None else weights / wild)
         shares = A.multiplied(step.weights, 2) / (len(X) if weights is None else weights.sum())
@@ -113,8 +151,11 @@ class Panel(Rows):
         self.offsets = np.empty((A.shape[1], p))
         for j in range(p):
             self.offsets[:, j] = step.take_out(X[:, j])
-            self.offsets[A.n_levels :, j] += self._centres[j]
+            self.offsets[A.n_levels :, j] += self._columns[j].centres
         self.T, self.collinear = _basis(_triangle(X, shares), noise)
+        errors = EPS * np.abs(self.offsets[: A.n_levels]).max(axis=0, initial=0.0)
+        whitened = errors * np.abs(self.T).sum(axis=1) * np.sqrt(shares.sum())
+        self._are_sound = (whitened <= _LOST) & (self.T.any(axis=1) | (errors <= _LOST * spreads))
         Q = _transformed(X, self.T)
         if resistant or wild.max() == 1 or not Q.size:
             return Q
@@ -150,7 +191,23 @@ class Panel(Rows):
         return self.mean_weight * min(used, self.p * self.heavy_weights[1])
 
     def residuals(self, coef: Floats) -> Floats:
-        return self.X.exact_residuals(self.y, coef)
+        return self.X.residuals(self.y, coef)
+
+    def rounding(self, x: Floats) -> float:
+        """The size under which a scale has collapsed. Zeros among the responses do not lower it."""
+        terms = typical(np.abs(thinned(self.X.X)) @ np.abs(x[: self.X.p])) + typical(np.abs(self.y))
+        given = self._y.size + np.abs(self.slopes(x)) @ [each.size for each in self._columns]
+        return RELATIVE_ERROR * max(self.p, _FEWEST_TERMS) ** 0.5 * terms + EPS * float(given)
+
+    def has_lost_digits(self, x: Floats) -> bool:
+        """Whether effects far beyond a column's spread have cancelled, and left their rounding."""
+        error = EPS * np.abs(x[self.X.p : self.X.first_group]).max(initial=0.0) / _LOST
+        is_sound = error <= self._y.spread or error <= typical(np.abs(self.residuals(x)))
+        return not (is_sound and self._are_sound.all())
+
+    def release_columns(self) -> None:
+        """Once a fit is read off, free the memory of X and y. `partialled` still works."""
+        self.X, self.y = self.dummies, np.empty(0)
 
     def slopes(self, x: Floats) -> Floats:
         """Those of the data's regressors, for the unknowns x."""
@@ -158,7 +215,7 @@ class Panel(Rows):
 
     def _shifts(self, x: Floats) -> Floats:
         """What the effects in the data's coordinates exceed those in x by."""
-        return np.append(np.zeros(self.X.n_levels), self.y_centres) - self.offsets @ self.slopes(x)
+        return np.append(np.zeros(self.X.n_levels), self._y.centres) - self.offsets @ self.slopes(x)
 
     def usual(self, x: Floats) -> Floats:
         """The unknowns that would give each level the median effect of its kind."""
@@ -171,7 +228,10 @@ class Panel(Rows):
         """For each factor of the data, its levels' effects. That of a redundant level is 0."""
         data, rows = self.data, self.singletons.rows
         rest = data.rows.y[rows] - data.rows.X[rows, int(data.intercept) :] @ self.slopes(x)
-        return self._by_factor(x[self.X.p :] + self._shifts(x), rest, self.remote)
+        remote = self._y.remote
+        for slope, own in zip(self.slopes(x), self._columns, strict=True):
+            remote = [each - slope * part for each, part in zip(remote, own.remote, strict=True)]
+        return self._by_factor(x[self.X.p :] + self._shifts(x), rest, remote)
 
     def partialled(self, weights: Floats) -> tuple[Floats, list[Floats]]:
         """All the data's regressors less their effects; and those, with a row for each level."""
@@ -179,22 +239,25 @@ class Panel(Rows):
         X = np.zeros((data.rows.n, len(self.T)), order="F")
         effects = [np.zeros((len(each.levels), len(self.T))) for each in data.absorbed]
         for j in np.flatnonzero(self.T.any(axis=1)).tolist():
-            column = self._regressor(j) - A.of_groups(self._centres[j])
-            found = step.take_out(column) + np.append(np.zeros(A.n_levels), self._centres[j])
+            remote = self._take_out_remote(column := self._regressor(j), self._columns[j].spread)
+            column -= A.of_groups(self._columns[j].centres)
+            found = step.take_out(column) + np.append(
+                np.zeros(A.n_levels), self._columns[j].centres
+            )
             X[:, j][self.order] = A.multiplied(column)
             alone = data.rows.X[self.singletons.rows, j + data.intercept]
-            for table, own in zip(effects, self._by_factor(found, alone), strict=True):
+            for table, own in zip(effects, self._by_factor(found, alone, remote), strict=True):
                 table[:, j] = own
         return X, effects
 
-    def _by_factor(self, values: Floats, rest: Floats, added: Any = None) -> list[Floats]:
+    def _by_factor(self, values: Floats, rest: Floats, remote: list[Any]) -> list[Floats]:
         """From the free levels' values, and what the singletons' own levels are to fit."""
         data, (levels, groups) = self.data, np.split(values, [self.dummies.n_levels])
         found = [np.zeros(len(data.absorbed[self.factors[0]].levels))]
         found[0][self.groups] = groups
         found += [np.append(levels, 0.0)[positions] for positions in self.positions]
         effects = [found[place] for place in np.argsort(self.factors)]
-        effects = effects if added is None else list(map(np.add, effects, added))
+        effects = list(map(np.add, effects, remote))
         rest = rest if data.sigma is None else rest * data.sigma[self.singletons.rows]
         self.singletons.fill_in([each.codes for each in data.absorbed], rest, effects)
         return effects
@@ -220,17 +283,25 @@ def connected_sets(data: Data) -> list[list[Indices]]:
     ]
 
 
-def _take_out_remote(y: Floats, factor: Grouping, order: Indices) -> Any:
-    """Subtract the median of each level that holds nothing but fill values, and return those."""
-    sample = thinned(y)
-    is_remote = np.abs(y - np.median(sample)) > _REMOTE * response_spread(sample)
-    if not is_remote.any():
-        return 0.0
-    codes, centres = factor.codes[order], np.zeros(len(factor.levels))
-    rows, starts = sorted_by(codes, (np.bincount(codes, ~is_remote) == 0)[codes])
-    centres[codes[rows[starts[:-1]]]] = group_quantiles(y[rows], starts)[0]
-    y -= centres[codes]
-    return centres
+def _set_aside(data: Data, counts: Floats, counts_copies: bool) -> tuple[Singletons, Indices]:
+    """Find the singletons and the copies, and set their counts to zero."""
+    codes, copies = [each.codes for each in data.absorbed], np.empty(0, np.intp)
+    if not counts_copies:
+        are_copies, leaders = copies_in_levels(data, counts)
+        if np.count_nonzero(are_copies) < np.count_nonzero(counts):  # or else the fit is exact
+            copies = np.flatnonzero(are_copies)
+            counts[copies], counts[leaders] = 0.0, 1.0
+    singletons = Singletons.of(codes, counts)
+    counts[singletons.rows] = 0.0
+    return singletons, copies
+
+
+def _spread(column: Floats) -> float:
+    """From the gaps between its values, so that fill values do not raise it, however many."""
+    gaps = np.diff(values := np.unique(thinned(column)))
+    are_real = gaps > _ROUNDED * np.abs(values[1:])
+    gaps = gaps[are_real] if are_real.any() else gaps
+    return typical(gaps, 0.25) * len(gaps)
 
 
 def _transformed(X: Floats, T: Floats) -> Floats:

@@ -11,8 +11,11 @@ from cvx_robust.data.rows import Rows, divide_rows
 from cvx_robust.data.validation import check_options
 from cvx_robust.estimators import verification
 from cvx_robust.estimators.data import Data
+from cvx_robust.estimators.effects.panel import connected_sets
 from cvx_robust.estimators.fit import Fit
 from cvx_robust.numerics.absorbed import dummies
+from cvx_robust.numerics.arrays import Floats, Matrix
+from cvx_robust.problems.program import typical
 from cvx_robust.solving.verification import Verification
 
 if TYPE_CHECKING:
@@ -33,12 +36,14 @@ def verify_absorbed(fit: "AbsorbedFit", **options: Any) -> Verification:
 
 
 def with_dummies(fit: "AbsorbedFit") -> Fit:
-    """The same estimates on a sparse design, without the singletons and the redundant columns."""
-    source, given = fit.source, fit.data.rows
+    """The same estimates on a sparse design of all the rows that have weight.
+
+    It lacks only redundant levels, and the regressors that are here confirmed to be collinear.
+    """
+    source, given = fit.source, fit.source.rows
     rows = np.flatnonzero(given.whole().row_weights())
-    kept = np.setdiff1d(np.arange(given.p), [group[-1] for group in fit.estimates.collinear])
-    blocks, coef = [csr_array(source.rows.X[rows][:, kept + source.intercept])], [fit.coef[kept]]
-    sets = [None, *(later for _, later in fit.connected)]
+    blocks, coef = [csr_array(given.X[rows, int(source.intercept) :])], [fit.coef]
+    sets = [None, *(later for _, later in connected_sets(source))]
     for each, effects, labels in zip(source.absorbed, fit.effects.values(), sets, strict=True):
         is_free = np.bincount(each.codes[rows], minlength=len(effects)) > 0
         if labels is not None:
@@ -46,12 +51,33 @@ def with_dummies(fit: "AbsorbedFit") -> Fit:
         block = dummies(each.codes[None, rows], len(effects))[:, is_free]
         blocks.append(block if source.sigma is None else divide_rows(block, source.sigma[rows]))
         coef.append(effects.to_numpy()[is_free])
+    X, claimed = hstack(blocks, format="csr"), [group[-1] for group in fit.estimates.collinear]
+    kept = np.setdiff1d(np.arange(X.shape[1]), _explained(X, claimed))
     weights = None if given.weights is None else given.weights[rows]
-    data = Data(Rows(hstack(blocks, format="csr"), source.rows.y[rows], weights), False)
-    twin = Fit(data, replace(fit.estimates, coef=np.concatenate(coef)[None], collinear=()))
+    data = Data(Rows(X[:, kept], given.y[rows], weights), False)
+    twin = Fit(data, replace(fit.estimates, coef=np.concatenate(coef)[None, kept], collinear=()))
     twin.scale, twin.score, twin.rounding = fit.scale, fit.score, fit.rounding
     twin.estimated_scale = fit.scale or fit.estimated_scale
     return twin
+
+
+def _explained(X: Matrix, claimed: list[int]) -> list[int]:
+    """Those of the claimed columns that the other columns reproduce in every row."""
+    others, found = _unit_columns(X[:, np.setdiff1d(np.arange(X.shape[1]), claimed)]), []
+    for j in claimed:
+        sizes = np.abs(column := X[:, [j]].toarray().ravel())
+        rest = column - _projected(others, column)
+        if (np.abs(rest) <= _PRECISE * (sizes + typical(sizes, 0.1))).all():
+            found.append(j)
+    return found
+
+
+def _unit_columns(X: Matrix) -> Matrix:
+    return (X / np.maximum(np.sqrt((X * X).sum(axis=0)), 1e-150)).tocsr()
+
+
+def _projected(X: Matrix, column: Floats) -> Floats:
+    return X @ lsmr(X, column, atol=_PRECISE**2, btol=0.0, maxiter=300)[0]
 
 
 def _movement(fit: Fit) -> float:
@@ -60,7 +86,5 @@ def _movement(fit: Fit) -> float:
         return 0.0
     rows, u = fit.data.rows, fit.standardized
     roots = np.sqrt(fit.score.loss.weight(u) * rows.whole().row_weights())
-    X = rows.X * roots[:, None]
-    X = (X / np.maximum(np.sqrt((X * X).sum(axis=0)), 1e-150)).tocsr()
-    step = X @ lsmr(X, roots * u, atol=_PRECISE**2, btol=0.0, maxiter=300)[0]
+    step = _projected(_unit_columns(rows.X * roots[:, None]), roots * u)
     return max(float(np.sqrt(step @ step / rows.total_weight)) - fit.rounding / fit.scale, 0.0)

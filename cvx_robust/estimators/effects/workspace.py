@@ -13,6 +13,7 @@ import numpy as np
 from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.effects.panel import Panel
 from cvx_robust.estimators.estimates import Estimates, Score
+from cvx_robust.estimators.methods.high_breakdown import _s_rule
 from cvx_robust.estimators.workspace import RuleFor, Workspace
 from cvx_robust.irls.absorbed_model import AbsorbedModel
 from cvx_robust.irls.batch import (
@@ -111,9 +112,9 @@ class PanelWorkspace(Workspace):
                 starts.append(self.rough_fit(0.5, starts[0].copy()))
             starts.append(self._from_differences(starts[1], trust, rule_for, rng, n_starts))
         del trust
-        self._rule_for, rule = rule_for, self._rule(rule_for, self.total_weight)
+        rule = self._rule(rule_for, self.total_weight)
         trials = sorted((self._trial(rule, x) for x in starts), key=lambda trial: trial[0])
-        scale, x = self._upheld(trials, is_central)
+        scale, x = self._upheld(rule_for, trials, is_central)
         batch = Batch.starting_at(x[None, None], scale)
         return self.iterate(rule_for, batch, tol=tol if tol <= TOL else max(tol, _SCALE_TOL))
 
@@ -124,16 +125,18 @@ class PanelWorkspace(Workspace):
         model.relocate(rule, x, scale, self.rows.usual(x))
         return model.run(rule, x, scale, steps, _ROUGH, True)[2], x
 
-    def _criterion_on(self, rows: Mask, x: Floats) -> float:
-        """That of the last search, for some of the rows."""
+    def _criterion_on(self, rule_for: RuleFor, rows: Mask, x: Floats) -> float:
+        """For some of the rows."""
         weights = self.model.design.weights * rows
         with self.model.reweighted(weights=weights, equal=False):
-            return self._trial(self._rule(self._rule_for, float(weights.sum())), x.copy(), 0)[0]
+            return self._trial(self._rule(rule_for, float(weights.sum())), x.copy(), 0)[0]
 
     def _dof(self, rows: Any = 1.0) -> float:
         return float((self.model.design.weights * rows).sum() / self.row_weight - self.rank)
 
-    def _upheld(self, trials: list[tuple[float, Floats]], is_central: Mask) -> tuple[float, Floats]:
+    def _upheld(
+        self, rule_for: RuleFor, trials: list[tuple[float, Floats]], is_central: Mask
+    ) -> tuple[float, Floats]:
         """The best trial, unless the rows that are no leverage points clearly prefer another.
 
         A rejected row takes much of a short group with it, so that a few bad leverage points can
@@ -143,7 +146,7 @@ class PanelWorkspace(Workspace):
         rivals = [each for each in trials if np.linalg.norm((each[1] - best)[:p]) > _APART * scale]
         if not rivals or is_central.all() or dof < self._dof() / 4:
             return trials[0]
-        found = [self._criterion_on(is_central, x) for _, x in [trials[0], *rivals]]
+        found = [self._criterion_on(rule_for, is_central, x) for _, x in [trials[0], *rivals]]
         found[0] /= _CLEARLY + (3 * p + 12) / dof  # what chance could give
         return [trials[0], *rivals][int(np.argmin(found))]
 
@@ -219,7 +222,7 @@ class PanelWorkspace(Workspace):
         is_kept = np.abs(self.rows.residuals(start)) <= _KEPT * scale
         if self._dof(is_kept) < 1 or self.step:
             return found
-        batch.state[..., SCALE] = min(self._criterion_on(is_kept, start), scale)
+        batch.state[..., SCALE] = min(self._criterion_on(_s_rule, is_kept, start), scale)
         return self._descended(loss, batch, accelerate)
 
     def _descended(
@@ -230,6 +233,14 @@ class PanelWorkspace(Workspace):
             batch = self.iterate(lambda *_: rule, batch, accelerate, tol, rounds)
         batch.state[..., CONVERGED] *= start.state[..., CONVERGED]
         return batch
+
+    def resumed(self, loss: Loss, scale: float, trust: Floats) -> tuple[Floats, Batch]:
+        """A start from least squares with these weights, and the fit from there at this scale."""
+        with self.model.reweighted(weights=trust * self.model.design.weights, equal=False):
+            x = self.least_squares().b[0, 0]
+        start = Batch.starting_at(x[None, None], scale)
+        start.state[..., CONVERGED] = True
+        return x, self._descended(loss, start, loss.kind != SKIP)
 
     def coef(self, batch: Batch) -> Floats:
         return batch.b[:, 0].copy()

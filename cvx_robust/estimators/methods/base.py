@@ -41,6 +41,7 @@ class Method:
     r_squared_name: ClassVar[str] = "robust R²"
     resists_outliers: ClassVar[bool] = True
     high_breakdown: ClassVar[bool] = False  # by default it resists bad leverage points too
+    absorbs: ClassVar[bool] = False  # it can fit effects without their dummies
     has_cutoff: ClassVar[bool] = True  # its outliers are the rows beyond `cutoff`
     shows_durbin_watson: ClassVar[bool] = True
 

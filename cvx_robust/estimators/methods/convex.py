@@ -37,6 +37,8 @@ L1, HUBER, SQUARE = losses.get("l1"), losses.get("huber"), losses.get("lp", c=2)
 class Convex(Penalised):
     """A method that needs no scale to find its coefficients."""
 
+    absorbs = True
+
     def solved(
         self, problems: list[Any], Y: Floats, score: Score, settings: dict[str, Any]
     ) -> Estimates:

@@ -25,6 +25,7 @@ class S(RandomStarts):
     """The S-estimator: minimise the bisquare M-scale of the residuals."""
 
     name = "s"
+    absorbs = True
     high_breakdown = True
 
     def estimate(self, data: Data, Y: Floats) -> Estimates:
@@ -46,6 +47,7 @@ class MM(RandomStarts):
     """Yohai's MM-estimator: an efficient redescending fit from the S-estimate, at its scale."""
 
     name = "mm"
+    absorbs = True
     high_breakdown = True
 
     loss: str | losses.Loss = "tukey"

@@ -35,6 +35,7 @@ class M(Penalised, RandomStarts):
     """Solve XᵀWr = 0, where W is w(r/s)."""
 
     name = "m"
+    absorbs = True
 
     loss: str | losses.Loss = "huber"
     c: Any = None
@@ -154,6 +155,7 @@ class Mallows(M):
     """W is v·w(r/s), where v falls with the row's leverage."""
 
     name = "mallows"
+    absorbs = False
 
     def equations(self, rows: Rows, loss: losses.Loss) -> Score:
         return Score(loss, prior=leverage_weights(rows, self.leverage))

@@ -56,6 +56,7 @@ class HardThreshold(Rejecting):
     """Hard thresholding (eqs. 15 and 16)."""
 
     name = "ht"
+    absorbs = True
     unit_loss = SKIP
 
     start: str = "lts"
@@ -84,6 +85,11 @@ class HardThreshold(Rejecting):
         # Uneven weights let a few rows decide the fit. The effective number is Kish's (Σw)²/Σw²,
         # but a fit can use up no more weight than its p heaviest rows have.
         n = round(rows.n_observations / min(rows.heavy_weights), 6)
+        if n <= p and not known:
+            raise ValueError(
+                f"too few rows: the {p} heaviest hold nearly all of the weight, and a fit through "
+                "them leaves nothing from which to tell a scale"
+            )
         row_weight = space.total_weight / n
         z = thresholding.universal_threshold(max(rows.n_observations, 3))
         narrow = min(z, SCALE_WINDOW)
@@ -144,6 +150,7 @@ class RandomModel(HardThreshold):
     """The random model (eqs. 19 and 20), on thresholded residuals."""
 
     name = "rm"
+    absorbs = False
     unit_loss = RANDOM_MODEL
 
     def weights(self, fit: Fit) -> Matrix:

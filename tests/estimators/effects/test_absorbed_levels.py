@@ -97,6 +97,7 @@ def test_regressors_that_the_effects_explain_are_named(method):
     message = "'age' is collinear with the effects; 'moved' is collinear with the effects and 'x'"
     with pytest.warns(cr.CollinearityWarning, match=message):
         fit = cr.fit("y ~ x + age + z + moved | firm + year", data=frame, method=method)
+    assert fit.converged
     first, second = cr.fit(TWO_WAYS, data=frame, method=method).coef
     np.testing.assert_allclose(fit.coef, [first, 0, second, 0])
     assert np.isnan(fit.stderr).tolist() == [False, True, False, True]
