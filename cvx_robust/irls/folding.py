@@ -18,9 +18,8 @@ import numpy as np
 
 from cvx_robust.data.rows import Block
 from cvx_robust.numerics.arrays import EPS, Floats, Indices, Mask
-from cvx_robust.numerics.order import spread_indices
 
-_NEAR_ROWS = 10  # for each coefficient: rows within ρ at first
+_NEAR_ROWS = 14  # for each coefficient: rows within ρ at first
 _DECAY = 1.5
 _ANYWHERE = 0.5  # times the near rows: those drawn by leverage, which keep the model bounded
 _SAMPLED = 20  # of the near rows: those in the sample from which ρ is taken
@@ -33,21 +32,23 @@ class Lottery:
 
     Attributes
     ----------
-    distinct : one row for each distinct x.
-    firsts, labels : one row for each distinct (x, y), and each row's place among those.
+    is_first : marks one row for each distinct x but 0.
+    shuffled, labels : one row for each distinct (x, y), and each row's number among those.
     lots : a row is kept if its chance exceeds its lot.
     """
 
     def __init__(self, Q: Floats, block: Block) -> None:
         self.Q, self.weights, random = Q, block.row_weights(), np.random.default_rng(0)
-        self.lengths = np.linalg.norm(Q, axis=1).clip(EPS)
-        keys = (Q * random.random(Q.shape[1])).sum(axis=1)
-        self.distinct = np.unique(keys, return_index=True)[1]
-        self.firsts = self.labels = np.arange(len(Q))
-        if len(self.distinct) < len(Q):
-            _, self.firsts, self.labels = np.unique(keys + 1j * block.y, True, True)
+        self.lengths = np.sqrt(np.einsum("ij,ij->i", Q, Q)).clip(EPS)
+        keys = np.einsum("ij,j->i", Q, random.random(Q.shape[1]))
+        distinct, self.is_first = np.unique(keys, return_index=True)[1], np.zeros(len(Q), bool)
+        self.is_first[distinct] = self.lengths[distinct] > EPS
+        firsts = self.labels = np.arange(len(Q))
+        if len(distinct) < len(Q):
+            _, firsts, self.labels = np.unique(keys + 1j * block.y, True, True)
         totals = np.bincount(self.labels, self.weights)
         self.lots = 1 - random.random(len(totals))[self.labels]
+        self.shuffled = random.permutation(firsts)
         self.leverage = totals[self.labels] * self.lengths**2 / (self.weights @ self.lengths**2)
         self.units = self.lengths * (totals / totals.mean()).clip(1.0)[self.labels] ** (1 / _DECAY)
         self.reach = self.units * self.lots ** (-1 / _DECAY)
@@ -65,9 +66,10 @@ class Lottery:
 class Folded(NamedTuple):
     """The model of a loss. Its row g is the mean of the `members` whose `groups` entry is g.
 
-    Their weight is taken `factors` times, and `cost` makes up the rest of all rows' `slopes`.
+    Their weight is taken `factors` times, and the `rest` of each row's slope is a linear cost.
     """
 
+    tau: float
     members: Indices
     groups: Indices
     X: Floats
@@ -75,8 +77,7 @@ class Folded(NamedTuple):
     lengths: Floats
     weights: Floats
     factors: Floats
-    cost: Floats
-    slopes: Floats
+    rest: Floats
 
 
 class Folder:
@@ -97,7 +98,7 @@ class Folder:
     @property
     def is_whole(self) -> bool:
         """Whether the model is the loss itself."""
-        return self.near >= len(self.lottery.firsts)
+        return self.near >= len(self.lottery.shuffled)
 
     def slopes(self, r: Floats) -> Floats:
         """Those of all rows at these residuals."""
@@ -122,8 +123,8 @@ class Folder:
         """ρ, from a sample of the rows that are not tied."""
         if self.is_whole:
             return np.inf
-        lottery, firsts = self.lottery, self.lottery.firsts
-        sample = firsts[spread_indices(len(firsts), math.ceil(len(firsts) * _SAMPLED / self.near))]
+        lottery = self.lottery
+        sample = lottery.shuffled[: math.ceil(len(lottery.shuffled) * _SAMPLED / self.near)]
         rows = sample[(sizes[sample] > self.noise) & (self.sides[sample] == 0)]
         limits = (lottery.lengths, _SAMPLED), (lottery.reach, _CROWDED * _SAMPLED)
         ranked = ((np.sort(sizes[rows] / units[rows]), rank) for units, rank in limits)
@@ -134,7 +135,8 @@ class Folder:
         is_tied, is_on_fit = self.sides > 0, sizes <= self.noise
         if self.is_whole:
             return np.zeros(len(r), bool)
-        if np.count_nonzero(is_on_fit[self.lottery.firsts]) > self.near:
+        labels = self.lottery.labels[is_on_fit]
+        if len(labels) > self.near and len(np.unique(labels)) > self.near:
             is_tied |= is_on_fit
         if is_tied.any():
             codes = 3 * self.sides[is_tied] + np.sign(r * ~is_on_fit)[is_tied]
@@ -142,17 +144,17 @@ class Folder:
         return is_tied
 
     def _merged(self, r: Floats, rows: Indices, labels: Indices, factors: Floats) -> Folded:
-        lottery, slopes = self.lottery, self.slopes(r)
-        u = slopes.copy()
-        u[rows] *= 1 - factors
-        order = np.argsort(labels)
+        lottery, rest = self.lottery, self.slopes(r)
+        rest[rows] *= 1 - factors
+        order = labels.argsort(kind="stable")
         members, labels = rows[order], labels[order]
-        is_first = np.append(True, labels[1:] != labels[:-1])
-        starts, groups = np.flatnonzero(is_first), np.cumsum(is_first) - 1
-        weights = np.add.reduceat(lottery.weights[members], starts)
-        means = np.column_stack([lottery.Q[members], r[members], lottery.lengths[members]])
+        is_first = np.concatenate([[True], labels[1:] != labels[:-1]])
+        starts, groups = is_first.nonzero()[0], is_first.cumsum() - 1
+        X, r, lengths = lottery.Q.take(members, axis=0), r[members], lottery.lengths[members]
+        weights = own = lottery.weights[members]
         if len(starts) < len(members):
-            shares = lottery.weights[members] / weights[groups]
-            means = np.add.reduceat(means * shares[:, None], starts)
-        fields = means[:, :-2], means[:, -2], means[:, -1], weights, factors[order[starts]]
-        return Folded(members, groups, *fields, -u @ lottery.Q, slopes)
+            weights = np.add.reduceat(own, starts)
+            shares = own / weights[groups]
+            X, r, lengths = (np.add.reduceat((a.T * shares).T, starts) for a in (X, r, lengths))
+        factors = factors[order[starts]]
+        return Folded(self.tau, members, groups, X, r, lengths, weights, factors, rest)

@@ -4,6 +4,8 @@ Its unknowns are the differences from the first quantile of each run, so that th
 are exactly 0. Rounding in them could leave equal quantiles with no feasible point.
 """
 
+from collections.abc import Iterator
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,8 @@ from scipy.linalg.lapack import dpbtrf, dpbtrs
 from scipy.sparse import csr_array
 
 from cvx_robust.irls.folding import Folded
+from cvx_robust.irls.interior.finishing import Pieces
+from cvx_robust.irls.interior.method import InteriorPoint
 from cvx_robust.irls.interior.search import Search
 from cvx_robust.irls.interior.steps import SHIFT, Step
 from cvx_robust.numerics.arrays import EPS, Floats
@@ -21,6 +25,8 @@ from cvx_robust.problems.program import Point, Program
 from cvx_robust.problems.terms import Term
 
 SOLVED = 1e-11  # of a model's scale: a hundredth of what the proof accepts
+ROUGH = 1e-6  # and the error of a point that is worth moving to
+_ENOUGH = 1e-10  # of the least scale in a run
 _SHIFTS = SHIFT * 30.0 ** np.arange(10)  # of the diagonal: what may cover a Gram's rounding
 
 
@@ -32,6 +38,15 @@ class Attempt(NamedTuple):
     n_iter: int
 
 
+class _FinerSearch(Search):
+    """Comes nearer before it finishes, where the objective of fill values would hide the rest."""
+
+    fineness = 1.0
+
+    def _approach(self, iterate: InteriorPoint, near: float) -> Iterator[tuple[Pieces, float]]:
+        return super()._approach(iterate, near * self.fineness)
+
+
 class Model:
     """That of some quantiles, with the rows of the `orders` and the `gaps` between neighbours.
 
@@ -40,12 +55,12 @@ class Model:
     """
 
     def __init__(
-        self, losses: list[Folded], taus: Floats, orders: list[Floats], gaps: Floats, sizes: Floats
+        self, losses: list[Folded], cost: Floats, orders: list[Floats], gaps: Floats, sizes: Floats
     ) -> None:
         runs = np.append(0, np.cumsum([not len(X) for X in orders]))
         scales = np.array([sizes[runs == run].max() for run in runs])
         self.losses, self.sizes, self.scales = losses, sizes, scales
-        self.aim = max(SOLVED * (sizes / scales).min(), EPS)
+        self.aim = np.clip(_ENOUGH * (sizes / scales).min(), EPS, SOLVED)
         self.origin = np.zeros((len(losses), gaps.shape[1]))
         for k in np.flatnonzero([len(X) for X in orders]).tolist():
             self.origin[k + 1] = self.origin[k] + gaps[k] / scales[k]
@@ -54,8 +69,8 @@ class Model:
         high[:] = np.inf
         for k, (loss, part) in enumerate(zip(losses, self.by_line(table), strict=False)):
             part[0] = loss.X @ self.origin[k] + loss.r / scales[k]
-            part[1:3] = np.outer([taus[k] - 1, taus[k]], loss.weights * loss.factors)
-        cost = np.concatenate([loss.cost for loss in losses])
+            weights = loss.weights * loss.factors
+            part[1], part[2] = (loss.tau - 1) * weights, loss.tau * weights
         self.program = Program(Term(self.step.A, target, low, high, softness), cost)
         lengths = [loss.lengths for loss in losses] + [np.linalg.norm(X, axis=1) for X in orders]
         self.program.units = Units(np.concatenate(lengths), np.ones(len(cost)))
@@ -63,11 +78,12 @@ class Model:
 
     def by_line(self, values: Floats) -> list[Floats]:
         """Values for all rows, split into those of each loss and then of each line of orders."""
-        return np.split(values, self.step.cuts, axis=-1)
+        return [values[..., span] for span in self.step.spans]
 
     def solve(self, max_iter: int | None, is_thorough: bool) -> Attempt:
         """Search until a point solves the model."""
-        search = Search(self.program, max_iter)
+        search = _FinerSearch(self.program, max_iter)
+        search.fineness = self.aim / SOLVED
         search.origin, search.step = self.origin.ravel(), self.step
         least, best = np.inf, Point(search.origin, np.zeros(len(self.program.target)))
         for point in search.all_points() if is_thorough else search.first_points():
@@ -96,7 +112,7 @@ class JointStep(Step):
     def __init__(self, lines: list[Floats]) -> None:
         self.count, self.p = (len(lines) + 1) // 2, lines[0].shape[1]
         self.lines = [np.asfortranarray(X) for X in lines]
-        self.cuts = np.cumsum([len(X) for X in lines])[:-1]
+        self.spans = [slice(*ends) for ends in pairwise(accumulate(map(len, lines), initial=0))]
         orders = [np.hstack([-X, X]) for X in lines[self.count :]]
         super().__init__(Stack.of([self._placed(b) for b in (lines[: self.count], orders) if b]))
 
@@ -112,8 +128,9 @@ class JointStep(Step):
     def _factorise(self, ridge: Floats) -> None:
         count, p = self.count, self.p
         grams = np.zeros((len(self.lines), p, p))
-        for X, D, gram in zip(self.lines, np.split(self.weights, self.cuts), grams, strict=True):
-            add_weighted(X, D, gram)
+        for X, span, gram in zip(self.lines, self.spans, grams, strict=True):
+            if len(X):
+                add_weighted(X, self.weights[span], gram)
         orders = np.tril(grams[count:]) + np.tril(grams[count:], -1).transpose(0, 2, 1)
         columns = np.zeros((count, 3 * p, p))  # of blocks, from the diagonal one down
         columns[:, :p] = grams[:count]

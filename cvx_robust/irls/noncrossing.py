@@ -6,13 +6,11 @@ left out of further rounds, once it breaks no order and the model's dual point f
 The models and the kept orders grow, so the rounds end.
 """
 
-from itertools import pairwise
-
 import numpy as np
 
 from cvx_robust.data.rows import Block
 from cvx_robust.irls.folding import Folded, Folder, Lottery
-from cvx_robust.irls.joint_model import SOLVED, Model
+from cvx_robust.irls.joint_model import ROUGH, SOLVED, Model
 from cvx_robust.numerics import compensated
 from cvx_robust.numerics.arrays import EPS, Floats, Indices, Mask
 from cvx_robust.numerics.order import response_spread
@@ -21,9 +19,8 @@ from cvx_robust.problems.noncrossing import JointDesign
 from cvx_robust.problems.program import Point, thinned, typical
 
 _ORDERS = 3  # for each coefficient: new orders a round
-_GROWTH, _WIDER = 1.15, 3.0  # of the near rows: in each round, and after a model without optimum
+_GROWTH, _WIDER = 1.25, 3.0  # of the near rows: after a wrong model, and one without optimum
 _FAILURES = 6  # models that were not solved, after which the search gives up
-_ROUGH = 1e-6  # of a model's scale: the error of a point that is worth moving to
 _SWAMPING = 1e12  # times a quantile's scale: that of a linked one whose rounding would ruin it
 _ROUNDING = 1e3 * EPS  # of its terms: a residual whose sign says nothing
 
@@ -31,7 +28,7 @@ _ROUNDING = 1e3 * EPS  # of its terms: a residual whose sign says nothing
 def search_jointly(
     block: Block, taus: Floats, separate: Floats, max_iter: int | None
 ) -> tuple[Point, int]:
-    """A point of the `joint_program` that is in order and may be optimal, and the iterations."""
+    """A point of the `joint_program` that may be optimal, and the iterations."""
     rounds, n_iter, failures = Rounds(block, taus, separate), 0, 0
     while rounds.is_open.any() and n_iter != max_iter and failures < _FAILURES:
         model, is_whole = rounds.model(), rounds.is_whole
@@ -39,14 +36,13 @@ def search_jointly(
             break
         point, error, steps = model.solve(max_iter and max_iter - n_iter, is_whole)
         n_iter, failures = n_iter + steps, failures + (error > SOLVED)
-        if error <= _ROUGH:
+        if error <= ROUGH:
             rounds.advance(model, point, is_whole and error <= SOLVED)
-            rounds.widen(_GROWTH)
         elif is_whole:
             break
         else:
-            rounds.widen(_WIDER)
-    coef = _in_order(block.X, separate + rounds.moved @ rounds.T.T, rounds.spread)
+            rounds.widen(rounds.is_open, _WIDER)
+    coef = separate + rounds.moved @ rounds.T.T
     return Point(coef.ravel(), rounds.dual.ravel()), n_iter
 
 
@@ -82,30 +78,33 @@ class Rounds:
         """Whether the open quantiles' models are their losses themselves."""
         return all(self.folders[k].is_whole for k in np.flatnonzero(self.is_open))
 
-    def widen(self, factor: float) -> None:
-        """Give the open quantiles more rows."""
-        for k in np.flatnonzero(self.is_open):
+    def widen(self, which: Mask, factor: float) -> None:
+        """Give these quantiles more rows."""
+        for k in np.flatnonzero(which):
             self.folders[k].near *= factor
 
     def model(self) -> Model:
         """That of the open quantiles around the present fit."""
         ks = np.flatnonzero(self.is_open)
         losses = [self.folders[k].fold(self.r[k]) for k in ks]
-        orders = [self.lottery.Q[self.is_kept[k]] for k in ks[:-1]]
+        orders = [self.lottery.Q[np.flatnonzero(self.is_kept[k])] for k in ks[:-1]]
         sizes = np.array([*map(self._size, ks.tolist(), losses)])
-        return Model(losses, self.taus[ks], orders, self._gaps()[ks[:-1]], sizes)
+        cost = -(np.array([loss.rest for loss in losses]) @ self.lottery.Q).ravel()
+        return Model(losses, cost, orders, self._gaps()[ks[:-1]], sizes)
 
     def advance(self, model: Model, optimum: Point, is_exact: bool) -> None:
         """Move to the model's optimum, and settle the runs for which it is the whole program's."""
         ks, runs, lines = np.flatnonzero(self.is_open), self._runs(), model.by_line(optimum.u)
         is_linked = np.bincount(runs)[runs] > 1  # the others are at their own optimum already
         self.moved[ks] += is_linked[ks, None] * model.moves(optimum)
-        self.r[ks] = self.first_r[ks] - self.moved[ks] @ self.lottery.Q.T
+        np.matmul(-self.moved, self.lottery.Q.T, out=self.r)
+        self.r += self.first_r
         is_wrong, kept = np.zeros(len(runs), bool), [*map(np.flatnonzero, self.is_kept[ks[:-1]])]
         for k, loss, u, scale in zip(ks.tolist(), model.losses, lines, model.scales, strict=False):
             is_wrong[k] = not (self._unfold(k, loss, u, scale) <= SOLVED * model.width or is_exact)
         for k, rows, u in zip(ks.tolist(), kept, lines[len(ks) :], strict=False):
             self.dual[len(runs) + k, rows] = u
+        self.widen(is_wrong, _GROWTH)
         is_wrong[:-1] |= self._keep_broken_orders()
         runs = self._runs()
         self.is_open = np.isin(runs, runs[is_wrong])
@@ -116,16 +115,15 @@ class Rounds:
         """Find one quantile's dual values. Returns how far they disagree with its residuals."""
         folder, tau, dual, r = self.folders[k], self.taus[k], self.dual[k], self.r[k]
         weights, is_sampled = loss.weights * loss.factors, loss.factors > 1
-        slopes = np.select(
-            [u <= (tau - 1) * weights, u >= tau * weights], [tau - 1, tau], u / weights
-        )
+        slopes = np.where(u <= (tau - 1) * weights, tau - 1, u / weights)
+        slopes[u >= tau * weights] = tau
         assumed = np.where(is_sampled, tau - (loss.r <= 0), slopes)
-        dual[:] = loss.slopes
+        dual[:] = loss.rest
         dual[loss.members] = assumed[loss.groups] * self.lottery.weights[loss.members]
-        errors = folder.slopes(r) - dual
-        rows = np.flatnonzero(errors)
+        slopes_now = folder.slopes(r)
+        rows = np.flatnonzero(slopes_now != dual)
         noise = _ROUNDING * (np.abs(self.first_r[k, rows]) + self.spread)
-        gap = np.abs(errors[rows]) @ (np.abs(r[rows]) - noise).clip(0.0)
+        gap = np.abs(slopes_now[rows] - dual[rows]) @ (np.abs(r[rows]) - noise).clip(0.0)
         return float(gap / scale + np.abs(slopes - assumed) @ weights)
 
     def _balance(self, model: Model, ks: Indices, kept: list[Indices], u: Floats) -> None:
@@ -143,20 +141,17 @@ class Rounds:
 
     def _keep_broken_orders(self) -> Mask:
         """Keep the worst orders of each line that has a broken one. Returns which lines do."""
-        Q, lengths, distinct = self.lottery.Q, self.lottery.lengths, self.lottery.distinct
+        Q, lengths, is_first = self.lottery.Q, self.lottery.lengths, self.lottery.is_first
         noise = _ROUNDING * (np.linalg.norm(self.moved, axis=1) + self.spread)
-        number, gaps = min(_ORDERS * (Q.shape[1] + 2), len(distinct)), self._gaps()
-        is_broken, ks = (
-            np.zeros(len(gaps), bool),
-            np.flatnonzero(self.is_open[1:] | self.is_open[:-1]),
-        )
-        for k, falls in zip(ks, -gaps[ks] @ Q.T, strict=True):
+        number, gaps = _ORDERS * (Q.shape[1] + 2), self._gaps()
+        is_broken = np.zeros(len(gaps), bool)
+        for k, falls in enumerate(-gaps @ Q.T):
             if falls.max() > 0:
-                excess = falls - (noise[k] + noise[k + 1]) * lengths
-                excess = np.where(self.is_kept[k], -np.inf, excess)[distinct]
-                if excess.max() > 0:
-                    worst = distinct[np.argpartition(excess, -number)[-number:]]
-                    self.is_kept[k, worst[lengths[worst] > EPS]] = is_broken[k] = True
+                falls -= (noise[k] + noise[k + 1]) * lengths
+                falls[self.is_kept[k] | ~is_first] = -np.inf
+                if falls.max() > 0:
+                    worst = np.argpartition(falls, -min(number, len(falls)))[-number:]
+                    self.is_kept[k, worst[is_first[worst]]] = is_broken[k] = True
         return is_broken
 
     def _gaps(self) -> Floats:
@@ -171,22 +166,3 @@ class Rounds:
         """That of a typical residual in one quantile's model."""
         r = np.abs(loss.r)
         return typical(r[r > self.folders[k].noise]) or self.spread
-
-
-def _in_order(X: Floats, coef: Floats, spread: float) -> Floats:
-    """From the middle outwards, move each quantile that crosses its neighbour beyond rounding.
-
-    It moves along a positive column, such as the intercept's, or else becomes that neighbour.
-    """
-    middle, positive = len(coef) // 2, np.flatnonzero(X.min(axis=0) > 0)
-    for inner, k in *pairwise(range(middle, len(coef))), *pairwise(range(middle, -1, -1)):
-        falls = (k - inner) * (X @ (coef[inner] - coef[k]))
-        rows = np.flatnonzero(falls > 0)
-        terms = np.abs(X[rows]) @ (np.abs(coef[inner]) + np.abs(coef[k])) + spread
-        if (falls[rows] <= SOLVED * terms).all():
-            continue
-        if len(positive):
-            coef[k, positive[0]] += (k - inner) * (falls / X[:, positive[0]]).max()
-        else:
-            coef[k] = coef[inner]
-    return coef

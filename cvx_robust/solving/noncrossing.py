@@ -1,6 +1,7 @@
 """Quantiles that do not cross: the fast side's rounds, and the proof on the whole program."""
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,28 @@ def solve_noncrossing(
     block: Block, taus: Floats, separate: Floats, max_iter: int | None = None
 ) -> JointOptimum:
     """The joint optimum for rising `taus`, from their `separate` fits. Weights are positive."""
+    program = joint_program(block, taus)
     point, n_iter = search_jointly(block, taus, separate, max_iter)
-    judge = Judge(joint_program(block, taus), point)
-    proof = replace(judge.certificate(judge.best), dual=judge.dual.u.reshape(-1, len(block.y)))
-    return JointOptimum(point.x.reshape(separate.shape), proof, n_iter)
+    judge = Judge(program, point)
+    coef, proof = point.x.reshape(separate.shape), judge.certificate(judge.best)
+    if not proof.optimal and len(judge.broken(judge.best)):
+        coef = _in_order(block.X, coef.copy())
+        judge = Judge(program, point._replace(x=coef.ravel()))
+        proof = judge.certificate(judge.best)
+    proof = replace(proof, dual=judge.dual.u.reshape(-1, len(block.y)))
+    return JointOptimum(coef, proof, n_iter)
+
+
+def _in_order(X: Floats, coef: Floats) -> Floats:
+    """From the middle outwards, move each quantile that crosses its neighbour.
+
+    It moves along a positive column, such as the intercept's, or else becomes that neighbour.
+    """
+    middle, positive = (len(coef) - 1) // 2, np.flatnonzero(X.min(axis=0) > 0)
+    for inner, k in *pairwise(range(middle, len(coef))), *pairwise(range(middle, -1, -1)):
+        falls = (k - inner) * (X @ (coef[inner] - coef[k]))
+        if falls.max() > 0 and len(positive):
+            coef[k, positive[0]] += (k - inner) * (falls / X[:, positive[0]]).max()
+        elif falls.max() > 0:
+            coef[k] = coef[inner]
+    return coef

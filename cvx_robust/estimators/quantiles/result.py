@@ -22,6 +22,7 @@ from cvx_robust.tables import Table, Tabular
 _SAMPLE = 1000
 _SAME = 1e-12  # two values of tau that differ only by rounding
 _ROUNDING = 1e-11  # of a fitted value's terms: a fall from one quantile to the next that is none
+_FEASIBLE = 1e-8  # of the spread of y: and one that the proof may have accepted
 
 
 class Quantiles(Tabular):
@@ -145,10 +146,10 @@ class Quantiles(Tabular):
 
     def _mend_order(self, values: Floats, terms: Floats) -> None:
         """Quantiles that touch at a row are made equal there, and not only to rounding."""
-        terms = terms + response_spread(self.data.rows.sample(_SAMPLE).y)
+        slack = _FEASIBLE * response_spread(self.data.rows.sample(_SAMPLE).y)
         for lower, upper in pairwise(np.argsort(self.tau)):
             fall = values[:, lower] - values[:, upper]
-            touch = (fall > 0) & (fall <= _ROUNDING * (terms[:, lower] + terms[:, upper]))
+            touch = (fall > 0) & (fall <= slack + _ROUNDING * (terms[:, lower] + terms[:, upper]))
             values[touch, upper] = values[touch, lower]
 
     def to_frame(self) -> Any:
