@@ -66,12 +66,15 @@ def on_active_rows(fit: Fit, dormant: Indices) -> Fit:
 
 def _flat_levels(data: Data, counts: Floats) -> Iterator[tuple[Grouping, Indices, Mask]]:
     """Each factor with a level of several equal y: a row of each level, and which those are."""
-    used = np.flatnonzero(counts)
+    used, y = np.flatnonzero(counts), data.undivided(data.rows.y)
     for factor in data.absorbed:
-        first = np.zeros(len(factor.levels), np.intp)
-        first[factor.codes[used]] = used
-        is_flat = _constant(data.undivided(data.rows.y), factor, first, counts)
-        if is_flat.any() and (is_flat := is_flat & (np.bincount(factor.codes, counts) > 1)).any():
+        codes = factor.codes if len(used) == len(y) else factor.codes[used]
+        first, last = np.zeros((2, len(factor.levels)), np.intp)
+        first[codes[::-1]], last[codes] = used[::-1], used
+        is_flat = ((first != last) | (counts[first] > 1)) & _are_same(y[last], y[first])
+        if is_flat.any():  # which is rare, so that most fits look no further
+            is_flat &= _constant(y, factor, first, counts) & (np.bincount(factor.codes, counts) > 0)
+        if is_flat.any():
             yield factor, first, is_flat
 
 
@@ -83,7 +86,10 @@ def _constant_regressors(data: Data, factor: Grouping, first: Indices, counts: F
 
 def _constant(values: np.ndarray, factor: Grouping, first: Indices, counts: Floats) -> Mask:
     """For each level, whether its rows that count have the value of the `first`."""
-    own, found = values[first], np.ones(len(first), bool)
-    differs = np.abs(values - own[factor.codes]) > (_SAME * np.abs(own))[factor.codes]
+    differs, found = ~_are_same(values, values[first][factor.codes]), np.ones(len(first), bool)
     found[factor.codes[differs & (counts > 0)]] = False
     return found
+
+
+def _are_same(values: np.ndarray, others: np.ndarray) -> Mask:
+    return np.abs(values - others) <= _SAME * np.abs(others)
