@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 
 @dataclass(frozen=True, repr=False)
 class Table:
@@ -68,7 +66,7 @@ class Tabular:
 
 def number_text(value: float, form: str) -> str:
     """A cell for a number, which is a dash if that is not finite."""
-    return format(value + 0.0, form) if np.isfinite(value) else "-"
+    return format(value + 0.0, form) if math.isfinite(value) else "-"
 
 
 def pvalue_text(value: float) -> str:
@@ -80,7 +78,11 @@ def setting_text(name: str, value: Any) -> str:
     """A few words for an option of a fit."""
     if isinstance(value, list) and len(set(value[1:])) == 1:  # one penalty, but for the intercept
         value = float(value[1])
-    if isinstance(value, list | tuple | np.ndarray) or name in ("constraints", "penalty"):
+    if (
+        isinstance(value, list | tuple)
+        or getattr(value, "ndim", 0)
+        or name in ("constraints", "penalty")
+    ):
         return f"with {name}"
     return f"{name} {value:.6g}" if isinstance(value, float) else f"{name} {value}"
 

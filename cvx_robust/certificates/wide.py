@@ -98,7 +98,9 @@ def _check(
     # `doubt` times ‖x‖ bounds what balancing u, and rounding, can do to a g.
     weights = rows.whole().row_weights()
     room = checker.data_room(loss, np.abs(u).max(), level / rows.total_weight)
-    doubt = np.clip(bound.imbalance - checker.LEAST_SHARE, 0.0, 1.0) * room * np.linalg.norm(weights)
+    doubt = (
+        np.clip(bound.imbalance - checker.LEAST_SHARE, 0.0, 1.0) * room * np.linalg.norm(weights)
+    )
     doubt += _SUM_ERROR * np.linalg.norm(weights * u)
     near = np.setdiff1d(np.flatnonzero(np.abs(pull) + doubt * lengths >= penalty.l1), free)
     pull, lengths = pull.copy(), lengths.copy()

@@ -20,6 +20,10 @@ def _must(name: str, rule: str) -> ValueError:
     return ValueError(Message(Keyword(name), f" must {rule}"))
 
 
+def _shown(value: Any) -> str:
+    return repr(value.item() if isinstance(value, np.generic) else value)
+
+
 def float_array(values: Any, name: str) -> Floats:
     """`values` as a read-only float64 array, leaving the caller's array as it is."""
     if type(values) is not np.ndarray or values.dtype != _FLOAT:
@@ -121,14 +125,14 @@ def number_in(value: Any, name: str, low: float = 0.0, high: float = math.inf) -
     if real and low < float(value) < high:
         return float(value)
     wanted = f"strictly between {low:g} and {high:g}" if high < math.inf else f"above {low:g}"
-    raise _must(name, f"be a finite number {wanted}, not {value!r}")
+    raise _must(name, f"be a finite number {wanted}, not {_shown(value)}")
 
 
 def whole_number(value: Any, name: str, low: int = 1) -> int:
     """An integer of at least `low`."""
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and float(value).is_integer() and value >= low):
-        raise _must(name, f"be a whole number of at least {low}, not {value!r}")
+        raise _must(name, f"be a whole number of at least {low}, not {_shown(value)}")
     return int(value)
 
 

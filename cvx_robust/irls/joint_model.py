@@ -4,7 +4,6 @@ Its unknowns are the differences from the first quantile of each run, so that th
 are exactly 0. Rounding in them could leave equal quantiles with no feasible point.
 """
 
-from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -13,8 +12,6 @@ from scipy.linalg.lapack import dpbtrf, dpbtrs
 from scipy.sparse import csr_array
 
 from cvx_robust.irls.folding import Folded
-from cvx_robust.irls.interior.finishing import Pieces
-from cvx_robust.irls.interior.method import InteriorPoint
 from cvx_robust.irls.interior.search import Search
 from cvx_robust.irls.interior.steps import SHIFT, Step
 from cvx_robust.numerics.arrays import EPS, Floats
@@ -36,15 +33,6 @@ class Attempt(NamedTuple):
     point: Point
     error: float
     n_iter: int
-
-
-class _FinerSearch(Search):
-    """Comes nearer before it finishes, where the objective of fill values would hide the rest."""
-
-    fineness = 1.0
-
-    def _approach(self, iterate: InteriorPoint, near: float) -> Iterator[tuple[Pieces, float]]:
-        return super()._approach(iterate, near * self.fineness)
 
 
 class Model:
@@ -82,8 +70,8 @@ class Model:
 
     def solve(self, max_iter: int | None, is_thorough: bool) -> Attempt:
         """Search until a point solves the model."""
-        search = _FinerSearch(self.program, max_iter)
-        search.fineness = self.aim / SOLVED
+        search = Search(self.program, max_iter)
+        search.near *= self.aim / SOLVED  # the objective of fill values would hide the rest
         search.origin, search.step = self.origin.ravel(), self.step
         least, best = np.inf, Point(search.origin, np.zeros(len(self.program.target)))
         for point in search.all_points() if is_thorough else search.first_points():

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array, hstack
 
 from cvx_robust.numerics import compensated
 from cvx_robust.numerics.arrays import Floats, Indices, Mask, Matrix
-from cvx_robust.numerics.compensated import _multiply_add
+from cvx_robust.numerics.compensated import multiply_add
 from cvx_robust.numerics.compiling import kernel, strict_kernel
 from cvx_robust.numerics.order import UNWEIGHTED, order_statistics
 
@@ -242,13 +242,13 @@ def _subtract_row_sums(
         for i in range(starts[g], starts[g + 1]):
             total, error = groups[g], 0.0
             for j in range(p):
-                total, lost = _multiply_add(total, X[i, j], rest[j])
+                total, lost = multiply_add(total, X[i, j], rest[j])
                 error += lost
             for f in range(len(codes)):
-                total, lost = _multiply_add(total, 1.0, rest[p + codes[f, i]])
+                total, lost = multiply_add(total, 1.0, rest[p + codes[f, i]])
                 error += lost
             m = multipliers[i] if len(multipliers) else 1.0
-            total, lost = _multiply_add(r[i], -m, total)
+            total, lost = multiply_add(r[i], -m, total)
             r[i] = total + (lost - m * error)
 
 

@@ -59,7 +59,7 @@ def _read_only(X: Floats) -> Floats:
 
 
 @strict_kernel
-def _multiply_add(total: float, a: float, b: float) -> tuple[float, float]:
+def multiply_add(total: float, a: float, b: float) -> tuple[float, float]:
     """total + a·b rounded, and what the rounding lost."""
     scaled_a, scaled_b = _SPLITTER * a, _SPLITTER * b
     a_high, b_high = scaled_a - (scaled_a - a), scaled_b - (scaled_b - b)
@@ -79,7 +79,7 @@ def _add_dense(X: Floats, factors: Floats, total: Floats, error: Floats) -> None
         for j in range(len(factors)):
             column, factor = X[start : start + _TILE, j], factors[j]
             for i in range(len(column) if factor else 0):
-                totals[i], lost = _multiply_add(totals[i], column[i], factor)
+                totals[i], lost = multiply_add(totals[i], column[i], factor)
                 errors[i] += lost
 
 
@@ -91,7 +91,7 @@ def _add_sparse(
         for k in range(starts[i], starts[i + 1]):
             factor = factors[columns[k]]
             if factor != 0:
-                total[i], lost = _multiply_add(total[i], values[k], factor)
+                total[i], lost = multiply_add(total[i], values[k], factor)
                 error[i] += lost
 
 
@@ -101,5 +101,5 @@ def _add_sparse_transposed(
 ) -> None:
     for i in range(len(factors)):
         for k in range(starts[i], starts[i + 1]):
-            total[columns[k]], lost = _multiply_add(total[columns[k]], values[k], factors[i])
+            total[columns[k]], lost = multiply_add(total[columns[k]], values[k], factors[i])
             error[columns[k]] += lost

@@ -35,7 +35,7 @@ class Penalty(NamedTuple):
         return (self.l1 == 0) | (self.low > 0) | (self.high < 0)
 
     def shares(self, pull: Floats) -> Floats:
-        """|xᵀu|/l1, over 1 where a zero is not optimal; 0 if it is `required` or held by a bound."""
+        """|xᵀu|/l1, over 1 where a zero is not optimal; 0 if it is `required`, or bounded."""
         is_open = np.where(pull > 0, self.high > 0, self.low < 0) & ~self.required()
         return np.divide(np.abs(pull), self.l1, out=np.zeros(len(pull)), where=is_open)
 

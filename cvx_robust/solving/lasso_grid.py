@@ -21,7 +21,9 @@ def least_zeroing_factor(problem: ConvexProblem) -> float:
     assert penalty is not None
     null = working_set.answer(*working_set.solve_within(problem))
     top, r = float(penalty.shares(working_set.pull).max()), problem.rows.residuals(null.coef)
-    ties = (np.abs(r) <= 1e-12 * working_set.centred.typical) & (problem.rows.whole().row_weights() > 0)
+    ties = (np.abs(r) <= 1e-12 * working_set.centred.typical) & (
+        problem.rows.whole().row_weights() > 0
+    )
     if problem.term.softness or ties.sum() <= working_set.required.sum() or not top:
         return _ABOVE * top
     factor, least = _BELOW * top, 0.0

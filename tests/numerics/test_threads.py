@@ -9,7 +9,9 @@ import cvx_robust as cr
 
 
 def counts():
-    return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+    """Those of the BLAS that we call. SCS brings one of its own."""
+    libraries = (each for each in threadpool_info() if each["user_api"] == "blas")
+    return {each["num_threads"] for each in libraries if "scs" not in each["filepath"]}
 
 
 def test_a_fit_has_one_thread_and_gives_the_others_back_after_overlaps_and_errors():

@@ -13,7 +13,7 @@ import numpy as np
 from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.effects.panel import Panel
 from cvx_robust.estimators.estimates import Estimates, Score
-from cvx_robust.estimators.methods.high_breakdown import _s_rule
+from cvx_robust.estimators.methods.high_breakdown import s_rule
 from cvx_robust.estimators.workspace import RuleFor, Workspace
 from cvx_robust.irls.absorbed_model import AbsorbedModel
 from cvx_robust.irls.batch import (
@@ -222,7 +222,7 @@ class PanelWorkspace(Workspace):
         is_kept = np.abs(self.rows.residuals(start)) <= _KEPT * scale
         if self._dof(is_kept) < 1 or self.step:
             return found
-        batch.state[..., SCALE] = min(self._criterion_on(_s_rule, is_kept, start), scale)
+        batch.state[..., SCALE] = min(self._criterion_on(s_rule, is_kept, start), scale)
         return self._descended(loss, batch, accelerate)
 
     def _descended(

@@ -174,8 +174,8 @@ def _doubt(fit: "Fit", sums: Sums, near: Neighbours) -> str:
     beyond = sums.n * min(tau, 1 - tau)
     if beyond < sums.rank:
         return (
-            f"the intervals are unreliable: only about {beyond:.2g} of the rows lie beyond this "
-            f"quantile, for {sums.rank} coefficients"
+            f"the intervals are unreliable: only about {round(beyond, 1):,g} of the rows lie "
+            f"beyond this quantile, for {sums.rank} coefficients"
         )
     if sums.n < sums.rank + _FEWEST:
         return "the intervals are rough: too few residuals are left to tell their density"

@@ -33,7 +33,7 @@ class S(RandomStarts):
             wider = MM(n_starts=self.n_starts, rng=self.rng, max_iter=self.max_iter)
             return replace(wider.estimate(data, Y), method=self)
         space = self.workspace(data, Y, resistant=True)
-        batch = space.search(_s_rule, self.rng, self.n_starts, TOL)
+        batch = space.search(s_rule, self.rng, self.n_starts, TOL)
         estimates = space.estimates(self, Score(S_LOSS), {"loss": S_LOSS}, batch)
         estimates.s_coef = estimates.coef
         return estimates
@@ -75,10 +75,11 @@ class MM(RandomStarts):
 
 def s_start(space: Workspace, rng: Any, n_starts: int | None, tol: float = _START_TOL) -> Batch:
     """The S-estimate and its scale, as a start."""
-    batch = space.search(_s_rule, rng, n_starts, tol)
+    batch = space.search(s_rule, rng, n_starts, tol)
     batch.state[..., N_ITER] = 0
     return batch
 
 
-def _s_rule(total: float, dof: float) -> Rule:
+def s_rule(total: float, dof: float) -> Rule:
+    """The S-estimator's: Tukey's loss at its own M-scale."""
     return rule_of(S_LOSS, scales.Scale(scales.BISQUARE, scales.BISQUARE_C, dof / 2))

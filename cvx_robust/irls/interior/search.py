@@ -32,6 +32,8 @@ _WHITENED_COLUMNS, _WHITENED_ENTRIES = 200, 2e7  # up to which the careful step 
 class Search:
     """Offers points that may be optimal. The caller checks each, and stops at one that is."""
 
+    near = _NEAR
+
     def __init__(
         self, program: Program, max_iter: int | None = None, time_limit: float | None = None
     ) -> None:
@@ -93,9 +95,9 @@ class Search:
         self, program: Program, step: Step, start: Floats, least_distance: float = 0.0
     ) -> Iterator[Point]:
         iterate = InteriorPoint(program, step, start, least_distance)
-        approach = self._approach(iterate, _NEAR)
+        approach = self._approach(iterate, self.near)
         for count, (pieces, size) in enumerate(islice(approach, _FINISHES)):
-            is_close = iterate.gap <= _NEAR * size
+            is_close = iterate.gap <= self.near * size
             if not (is_close or count) and len(program.target) > FEW_ROWS:
                 continue  # one more step costs less than a finishing that fails
             for point in finished(iterate, pieces, is_close):
