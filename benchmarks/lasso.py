@@ -173,8 +173,8 @@ def sparse_designs(seed: int) -> None:
     X = sparse.random_array((n, p), density=2e-3, rng=rng, data_sampler=rng.standard_normal)
     X = X.tocsr()
     y = X @ (5 * slopes(p, 200, rng)) + rng.standard_t(3, n) / 2
-    for kind, own in ((cr.Huber, [THRESHOLD]), (cr.LAD, [])):
-        problem = kind(X, y, *own, l1=0.5 * top_of(kind(X, y, *own, l1=1.0)))
+    for kind, own, share in ((cr.Huber, [THRESHOLD], 0.5), (cr.LAD, [], 0.65)):
+        problem = kind(X, y, *own, l1=share * top_of(kind(X, y, *own, l1=1.0)))
         ours = warmed(partial(cr.solve, problem))
         proof = best(partial(cr.certify, problem, ours.answer.coef), repeat=False)
         assert proof.answer.optimal
