@@ -15,6 +15,7 @@ from numba.core.types import BaseNamedTuple
 from numba.extending import overload, overload_method, typeof_impl
 
 from cvx_robust.numerics.caching import attach_cache
+from cvx_robust.numerics.linking import AS_PART
 
 F = TypeVar("F", bound=Callable[..., Any])
 C = TypeVar("C", bound=type)
@@ -22,7 +23,10 @@ C = TypeVar("C", bound=type)
 # Sums may be reordered so that loops vectorise. NaN and infinity keep their meaning.
 _REORDER = {"reassoc", "contract", "nsz"}
 _OPTIONS: Any = {"error_model": "numpy", "no_cfunc_wrapper": True}
-_INLINED: Any = {"jit_options": {"fastmath": _REORDER, "_nrt": False, **_OPTIONS}, "strict": False}
+_INLINED: Any = {
+    "jit_options": {"fastmath": _REORDER, "_nrt": False, **_OPTIONS, **AS_PART},
+    "strict": False,
+}
 _stamps: dict[int, int] = {}
 
 
@@ -87,39 +91,42 @@ def _compile(function: F, **options: Any) -> F:
         return cast(F, np.errstate(all="ignore")(function))
     attach_cache(compiled, function)
     result = function.__annotations__.get("return", Any)
-    if not set(get_args(result) or [result]) <= {None, bool, int, float}:
-        compiled = _Shielded(compiled)
-    _stamps[id(compiled)] = stamp
-    return cast(F, compiled)
+    is_plain = set(get_args(result) or [result]) <= {None, bool, int, float}
+    entry = _Kernel(compiled) if is_plain else _Shielded(compiled)
+    entry.part = functools.cache(lambda: numba.njit(**options, **_OPTIONS, **AS_PART)(function))
+    _stamps[id(entry)] = stamp
+    return cast(F, entry)
 
 
-class _Shielded:
+class _Kernel(functools.partial):
+    """Python calls the machine code, and other kernels take in the `part`."""
+
+    part: Callable[[], Any]
+
+
+class _Shielded(_Kernel):
     """A kernel that holds Ctrl-C back until it has returned.
 
     Numba runs Python code to hand back an array or a named tuple, and crashes if that raises.
     """
 
-    def __init__(self, dispatcher: Any) -> None:
-        self.dispatcher = dispatcher
-
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         is_main = threading.current_thread() is threading.main_thread()
         if not (is_main and callable(_signal.getsignal(_signal.SIGINT))):
-            return self.dispatcher(*args, **keywords)
+            return self.func(*args, **keywords)
         pressed: list[Any] = []
         handler = _signal.signal(_signal.SIGINT, lambda *event: pressed.append(event))
         try:
-            return self.dispatcher(*args, **keywords)
+            return self.func(*args, **keywords)
         finally:
             _signal.signal(_signal.SIGINT, handler)
             if pressed:
                 handler(*pressed[0])
 
 
-@typeof_impl.register(_Shielded)
-def _type_in_kernels(shielded: _Shielded, _: Any) -> Any:
-    """Other kernels call the machine code directly."""
-    return numba.typeof(shielded.dispatcher)
+@typeof_impl.register(_Kernel)
+def _type_in_kernels(kernel: _Kernel, _: Any) -> Any:
+    return numba.typeof(kernel.part())
 
 
 def _stamp(function: Callable[..., Any]) -> int:
