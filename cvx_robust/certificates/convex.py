@@ -22,6 +22,7 @@ TOLERANCE = 1e-6  # of one typical inlier's loss
 _VIOLATION = 1e-6  # of a bound, or of a coefficient that moves the fit by a scale: still feasible
 _MENDABLE = 1e-3  # an imbalance that the rows whose u is free may be able to take
 _SETTLED = 1.01  # times the least gap there is: no further dual point is worth seeking
+_BEYOND = 2.0  # times the move to the best rival: how far off the optimum may be
 _SAMPLE = 20_000
 _NO_POINT = "the search found no dual point that closes the gap, and no better coefficients"
 _NO_FRAME = (
@@ -109,11 +110,12 @@ class Trial:
         u = 0 * self.r if point is None else point.u
         loss = checker.loss_of(problem)
         measure = partial(_measure, problem.loss, loss, yardstick, self.coef, self.move)
-        moves, parts = zip(*rows.map(measure, self.r, u), strict=True)
+        moves, tilts, parts = zip(*rows.map(measure, self.r, u), strict=True)
         allowance = Allowance(*totals([*parts, self._penalty_allowance(), (0.0, rounding, 0.0)]))
         distance = max(moves) / yardstick.scale
-        # Far along a nearly flat direction, even a balanced point's gap may fall short of a rival.
-        gap = max(bound.gap, self.decrease)
+        # Far along a nearly flat direction, even the imbalance that the checker excuses counts.
+        tilt = sum(tilts) + self._penalty_tilt()
+        gap = max(bound.gap + _BEYOND * abs(tilt), self.decrease)
         findings = Findings(
             bound.objective, bound.lower_bound, gap, self.decrease, distance, allowance
         )
@@ -123,6 +125,11 @@ class Trial:
         redundant = () if point is None else tuple(np.asarray(point.frame.redundant()).tolist())
         dual = None if rows.is_dask else u * rows.whole().row_weights()
         return replace(certificate, redundant=redundant, dual=dual)
+
+    def _penalty_tilt(self) -> float:
+        if self.point is None or not len(self.point.penalty_u):
+            return 0.0
+        return float(self.point.penalty_u @ self.move[checker.penalty_of(self.problem)[0]])
 
     def _penalty_allowance(self) -> Allowance:
         if (penalty := self.problem.penalty) is None:
@@ -145,10 +152,10 @@ def _measure(
     block: Block,
     r: Floats,
     u: Floats,
-) -> tuple[float, Allowance]:
-    """How far `move` takes a block's fitted values, and the block's allowance."""
+) -> tuple[float, float, Allowance]:
+    """How far `move` takes a block's fitted values, move·Σ weight·u·x, and the allowance."""
     weights = block.row_weights()
     moved = -compensated.residuals(block.X, np.zeros(len(r)), move) if move.any() else 0 * r
     bulk = yardstick.bulk(textbook, weights, r - moved)
     largest = np.abs(moved[weights > 0]).max(initial=0.0)
-    return largest, yardstick.allowance(bulk, loss, coef, block, r, u)
+    return largest, (weights * u) @ moved, yardstick.allowance(bulk, loss, coef, block, r, u)

@@ -79,15 +79,13 @@ def _hides_responses(y: Floats, residuals: Floats) -> bool:
 @kernel
 def near_rounding(y: Floats, residuals: Floats) -> bool:
     """Whether many residuals are tiny beside their responses, so that rounding may show."""
-    stride, count, largest = (len(y) >> 10) | 1, 0, 0.0
+    stride, count, largest, fits_zeros = (len(y) >> 10) | 1, 0, 0.0, True
     for i in range(0, len(y), stride):
         largest = max(largest, abs(y[i]))
+        fits_zeros &= residuals[i] == y[i]
     for i in range(0, len(y), stride):
-        if y[i]:
-            count += abs(residuals[i]) < _NEAR_ROUNDING * abs(y[i])
-        else:
-            count += 0 < abs(residuals[i]) < _NEAR_ROUNDING * largest
-    return 2 * stride * count > len(y)
+        count += abs(residuals[i]) < _NEAR_ROUNDING * (abs(y[i]) if y[i] else largest)
+    return 2 * stride * count > len(y) and not fits_zeros
 
 
 def exact_residuals(parts: Sequence[Floats], block: Block) -> Floats:

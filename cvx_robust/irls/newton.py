@@ -33,7 +33,7 @@ from cvx_robust.irls.softened_rows import (
 )
 from cvx_robust.irls.step import CholeskyStep, Step
 from cvx_robust.numerics.arrays import EPS, Floats, Matrix
-from cvx_robust.numerics.compiling import allocating_kernel, inlined
+from cvx_robust.numerics.compiling import allocating_kernel, inlined, kernel
 from cvx_robust.numerics.linear import add_multiple, dot
 from cvx_robust.numerics.order import least_size
 from cvx_robust.problems.terms import DualRange
@@ -225,7 +225,7 @@ def _carries_rounding(work: Work, size: float, off: float) -> bool:
     return is_detour and off <= 1e3 * _rounding(work.b, size)
 
 
-@inlined
+@kernel
 def _add_folded_descent(work: Work) -> float:
     """Add the folded rows' share of g. Returns the size of its terms."""
     folded, terms = work.folded, 0.0
@@ -237,7 +237,7 @@ def _add_folded_descent(work: Work) -> float:
     return terms
 
 
-@inlined
+@kernel
 def _folded_along(work: Work) -> tuple[float, float]:
     """The folded rows' descent and curvature along the direction."""
     descent = curvature = 0.0

@@ -35,18 +35,14 @@ def test_the_pairs_agree_on_schusters_experiment(seed):
         assert cr.certify(problem, fast + np.array([0.2 * sigma, 0, 0])).status == "suboptimal"
 
 
-LOST_ON_OLD_SCS = pytest.param(
-    2487,
-    marks=pytest.mark.xfail(
-        scs.__version__.startswith("3.2.7"), strict=True, reason="this SCS calls it unbounded"
-    ),
-)
+LOST_ON_OLD_SCS = {1067: "stops short", 2487: "calls it unbounded", 9141: "stops short"}
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(1000, 1080), LOST_ON_OLD_SCS, 3642, 4544, 6566, 8694, 9141]
-)
-def test_random_problems_agree(seed):
+@pytest.mark.parametrize("seed", [*range(1000, 1080), 2487, 3642, 4544, 6566, 8694, 9141])
+def test_random_problems_agree(seed, request):
+    if seed in LOST_ON_OLD_SCS and scs.__version__.startswith("3.2.7"):
+        reason = f"this SCS {LOST_ON_OLD_SCS[seed]}"
+        request.applymarker(pytest.mark.xfail(strict=True, reason=reason))
     problem, hazards = random_problem(seed)
     report = cr.verify(problem)
     assert report.verdict == "agree", f"{hazards}\n{report}"

@@ -12,6 +12,7 @@ import itertools
 from fractions import Fraction
 
 import numpy as np
+from scipy.sparse import issparse
 
 import cvx_robust as cr
 
@@ -36,11 +37,12 @@ def row(x, y, low, high, softness=0):
 
 def rows_of(problem):
     """The rows of a convex problem, from its formulas in the manual."""
-    n, p = problem.X.shape
+    X = problem.X.toarray() if issparse(problem.X) else problem.X
+    n, p = X.shape
     weights, units, rows = exact(problem.rows.whole().row_weights()), np.eye(p), []
     (parameter,) = exact(problem.parameters.values()) or [1]
     for i in (i for i in range(n) if weights[i]):
-        w, x, y = weights[i], problem.X[i], problem.y[i]
+        w, x, y = weights[i], X[i], problem.y[i]
         if isinstance(problem, cr.Quantile):
             tau = Fraction(str(problem.tau))  # 0.8 means 4/5, at which the optimum may be flat
             rows.append(row(x, y, w * (tau - 1), w * tau))

@@ -91,11 +91,14 @@ def test_a_quantile_through_fill_values_leaves_the_others_exact(seed):
 
 
 def test_fill_values_beyond_all_digits_are_named_and_spoil_no_other_quantile():
-    X, y, _ = awkward("outliers", 400, seed=6)
-    with pytest.warns(cr.ConvergenceWarning, match=r"1e\+30.*fill values"):
-        fits = jointly(X, y, [0.02, 0.5, 0.99, 0.999])
-    assert_allclose(fits.coef[1], fits.separate.coef[1])
-    assert (np.diff(fits.fitted) >= 0).all()
+    samples = [awkward("outliers", 400, seed=seed)[:2] for seed in range(4, 8)]
+    with pytest.warns(cr.ConvergenceWarning, match=r"1e\+30.*fill values") as warned:
+        results = [jointly(X, y, [0.02, 0.5, 0.99, 0.999]) for X, y in samples]
+    # Rounding decides which of them are proved.
+    assert len(warned) == sum(not fits.certificate.optimal for fits in results)
+    for fits in results:
+        assert_allclose(fits.coef[1], fits.separate.coef[1])
+        assert (np.diff(fits.fitted) >= 0).all()
 
 
 @pytest.mark.parametrize("intercept", [True, False])
