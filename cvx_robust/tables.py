@@ -80,7 +80,7 @@ def setting_text(name: str, value: Any) -> str:
         value = float(value[1])
     if (
         isinstance(value, list | tuple)
-        or getattr(value, "ndim", 0)
+        or getattr(value, "ndim", 0) > 0
         or name in ("constraints", "penalty")
     ):
         return f"with {name}"

@@ -53,7 +53,8 @@ class Trial:
         self.problem, self.coef, self.sample, self.tol = problem, coef, sample, tol
         self.r = problem.rows.per_row(partial(exact_residuals, [coef]))
         self.yardstick = Yardstick.at(problem.loss, sample, coef)
-        self.move, self.decrease, self.settled = np.zeros(len(coef)), 0.0, False
+        self.move, self.decrease, self.tilt = np.zeros(len(coef)), 0.0, 0.0
+        self.settled = False
         self.bound: Bound | None = None
         self.point: DualPoint | None = None
 
@@ -66,6 +67,7 @@ class Trial:
                 bound = self._offer_point(search.rebalanced(point), search.level)
             if bound.gap > TOLERANCE * self.yardstick.typical_loss(bound.objective):
                 self.offer_move(move)
+            self.tilt = self._tilt()
             self.settled = bound.imbalance < 1 and bound.gap <= _SETTLED * least_gap
             certificate = self.certificate(None)
             if certificate.optimal or self.settled:
@@ -110,12 +112,10 @@ class Trial:
         u = 0 * self.r if point is None else point.u
         loss = checker.loss_of(problem)
         measure = partial(_measure, problem.loss, loss, yardstick, self.coef, self.move)
-        moves, tilts, parts = zip(*rows.map(measure, self.r, u), strict=True)
+        moves, parts = zip(*rows.map(measure, self.r, u), strict=True)
         allowance = Allowance(*totals([*parts, self._penalty_allowance(), (0.0, rounding, 0.0)]))
         distance = max(moves) / yardstick.scale
-        # Far along a nearly flat direction, even the imbalance that the checker excuses counts.
-        tilt = sum(tilts) + self._penalty_tilt()
-        gap = max(bound.gap + _BEYOND * abs(tilt), self.decrease)
+        gap = max(bound.gap + _BEYOND * self.tilt, self.decrease)
         findings = Findings(
             bound.objective, bound.lower_bound, gap, self.decrease, distance, allowance
         )
@@ -126,10 +126,13 @@ class Trial:
         dual = None if rows.is_dask else u * rows.whole().row_weights()
         return replace(certificate, redundant=redundant, dual=dual)
 
-    def _penalty_tilt(self) -> float:
-        if self.point is None or not len(self.point.penalty_u):
+    def _tilt(self) -> float:
+        """|move·Σ weight·u·x|: far along a flat direction, even an excused imbalance counts."""
+        if self.point is None or not self.decrease:
             return 0.0
-        return float(self.point.penalty_u @ self.move[checker.penalty_of(self.problem)[0]])
+        parts = self.problem.rows.map(partial(_slope_along, self.move), self.point.u)
+        column = checker.penalty_of(self.problem)[0]
+        return abs(float(sum(parts) + self.point.penalty_u @ self.move[column]))
 
     def _penalty_allowance(self) -> Allowance:
         if (penalty := self.problem.penalty) is None:
@@ -143,6 +146,11 @@ class Trial:
         return Allowance(bulk, rounding, rounding * self.yardstick.well_scaled)
 
 
+def _slope_along(move: Floats, block: Block, u: Floats) -> float:
+    moved = compensated.residuals(block.X, np.zeros(len(u)), -move)
+    return float((block.row_weights() * u) @ moved)
+
+
 def _measure(
     textbook: Any,
     loss: Loss,
@@ -152,10 +160,10 @@ def _measure(
     block: Block,
     r: Floats,
     u: Floats,
-) -> tuple[float, float, Allowance]:
-    """How far `move` takes a block's fitted values, move·Σ weight·u·x, and the allowance."""
+) -> tuple[float, Allowance]:
+    """How far `move` takes a block's fitted values, and the block's allowance."""
     weights = block.row_weights()
     moved = -compensated.residuals(block.X, np.zeros(len(r)), move) if move.any() else 0 * r
     bulk = yardstick.bulk(textbook, weights, r - moved)
     largest = np.abs(moved[weights > 0]).max(initial=0.0)
-    return largest, (weights * u) @ moved, yardstick.allowance(bulk, loss, coef, block, r, u)
+    return largest, yardstick.allowance(bulk, loss, coef, block, r, u)

@@ -13,6 +13,7 @@ from cvx_robust.certificates.yardstick import ROUNDING, Allowance, Findings, Yar
 from cvx_robust.data.validation import number_in, whole_number
 from cvx_robust.numerics import compensated
 from cvx_robust.numerics.arrays import EPS, Floats
+from cvx_robust.numerics.implicit import formed
 from cvx_robust.numerics.leverage import EqualRows
 from cvx_robust.problems.formulations import L0, Problem
 from cvx_robust.problems.results import Answer, Certificate
@@ -39,7 +40,7 @@ def prove_l0(problem: L0, start: Floats, time_limit: float, max_nodes: int | Non
     centre = start if _has_offset(problem, start) else np.zeros(len(start))
     y = rows.responses(compensated.residuals(problem.X, problem.y, centre))
     b = rows.basis.coordinates(start - centre)
-    found = search(rows.Qt.T, y, problem.k, b, time_limit=time_limit, max_nodes=max_nodes)
+    found = search(formed(rows.Qt).T, y, problem.k, b, time_limit=time_limit, max_nodes=max_nodes)
     bound = found.lower_bound * problem.rows.total_weight / problem.rows.n_weighted
     frame = frame_of(rows.basis)
     redundant = frame.redundant()

@@ -16,7 +16,7 @@ from cvx_robust.irls.linear_model import Design, Rule, rule_of
 from cvx_robust.irls.readmission import readmit
 from cvx_robust.losses import Loss
 from cvx_robust.numerics.arrays import Floats, is_sparse
-from cvx_robust.numerics.implicit import Implicit, whiten_lazily
+from cvx_robust.numerics.implicit import formed, whiten_lazily
 from cvx_robust.numerics.leverage import outlyingness, whiten_bulk
 from cvx_robust.problems.formulations import require_dense
 from cvx_robust.problems.scales import FIXED, Scale
@@ -57,10 +57,8 @@ class Workspace:
     @cached_property
     def design(self) -> Design:
         """The whitened rows. Many responses repay the cost of forming them."""
-        Qt, stays = self._Qt, self.only_reweights and len(self.Y) == 1
-        if isinstance(Qt, Implicit) and not stays:
-            Qt = self.basis.transposed(self.rows.X)
-        return design_of(Qt, self.rows.weights)
+        stays = self.only_reweights and len(self.Y) == 1
+        return design_of(self._Qt if stays else formed(self._Qt), self.rows.weights)
 
     def least_squares(self, tame: bool = False) -> Batch:
         """The least-squares start; `tame` pulls in the responses that would ruin it."""

@@ -12,6 +12,7 @@ from cvx_robust.irls.batch import CRITERION, SCALE, Batch, iterate
 from cvx_robust.irls.linear_model import Design, Rule
 from cvx_robust.numerics.arrays import Floats, Indices, Mask
 from cvx_robust.numerics.compiling import kernel
+from cvx_robust.numerics.implicit import formed
 from cvx_robust.numerics.loss_formulas import tukey
 from cvx_robust.numerics.order import spread_indices
 
@@ -72,6 +73,7 @@ def settled(
 
     `far` is each row's outlyingness, and `limits` are the result's iterations and tolerance.
     """
+    design = design._replace(Qt=formed(design.Qt))
     (p, n), chosen = design.Qt.shape, [_some(len(each.rows)) for each in categories]
     pairs = list(zip(categories, chosen, strict=True))
     index = np.concatenate([each.rows[some] for each, some in pairs])

@@ -33,7 +33,7 @@ def solve_convex(
 
 def _solve_from(problem: ConvexProblem, steps: int, start: Floats | None) -> tuple[Answer, bool]:
     rows, search = problem.rows, Search(problem, steps)
-    if is_tall(rows):
+    if is_tall(rows, search.term):
         answer = solve_tall(search, start)
         if answer.converged or rows.is_dask or search.steps == search.max_steps:
             return answer, search.anchored

@@ -106,7 +106,7 @@ class Nearby:
             screen = _screen(rows, known.residuals, known.b, shape, width)
             near, Qt, radius = screen.near, screen.Qt, screen.radius
             block, b, status = Block(Qt.T, self.y[near], weights[near]), known.b.copy(), -1
-            if radius == math.inf and is_tall(self.rows):
+            if radius == math.inf and is_tall(self.rows, term):
                 return None
             if screen.spans:
                 status = search.finish(Qt, block, b, screen.folded, _REACH * radius)

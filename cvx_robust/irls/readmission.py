@@ -16,6 +16,7 @@ from cvx_robust.irls.step import CholeskyStep
 from cvx_robust.losses import Loss
 from cvx_robust.numerics.arrays import Floats, Mask
 from cvx_robust.numerics.compiling import allocating_kernel, kernel
+from cvx_robust.numerics.implicit import formed, squared_lengths
 from cvx_robust.numerics.linear import (
     add_multiple,
     dot,
@@ -37,7 +38,9 @@ def readmit(
 
     `cutoff` is in scales, and `unit` is the weight of one observation. Returns whether any was.
     """
-    b = batch.b[:, 0].copy()
+    if squared_lengths(design.Qt).max() * unit < _LEAST_LEVERAGE * design.weights.sum():
+        return False
+    design, b = design._replace(Qt=formed(design.Qt)), batch.b[:, 0].copy()
     scales, moved = batch.state[:, 0, SCALE].copy(), np.zeros(len(Y), bool)
     run: Callable[..., None] = _restart_compiled if suits_kernels(design.Qt) else _restart
     run(design.Qt, design.weights, unit, Y, scales, cutoff, b, moved)

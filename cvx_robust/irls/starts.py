@@ -10,6 +10,7 @@ from cvx_robust.irls.batch import MAX_ITER, SCALE, TOL, Batch, design_of, iterat
 from cvx_robust.irls.linear_model import Design, Rule
 from cvx_robust.numerics.arrays import Floats, Indices, is_sparse
 from cvx_robust.numerics.compiling import allocating_kernel, kernel
+from cvx_robust.numerics.implicit import formed, squared_lengths
 from cvx_robust.numerics.linear import add_multiple, clip, dot
 from cvx_robust.numerics.loss_formulas import HUBER, SKIP
 from cvx_robust.numerics.order import order_statistics, spread_indices
@@ -72,7 +73,9 @@ def search(
         Level(medium, 10 if p < 50 else 3, min(max_iter, 100 if n < 2 * medium else 10), 1e-4),
         Level(10 * medium, 5 if p < 50 else 2, min(max_iter, 40), 1e-3),
     ]
-    leverage = np.einsum("ji,ji->i", design.Qt, design.Qt) if n >= 2 * small else np.zeros(n)
+    if n < 2 * levels[-1].rows or len(Y) > 1:  # many passes repay the cost of forming Q
+        design = design._replace(Qt=formed(design.Qt))
+    leverage = squared_lengths(design.Qt) if n >= 2 * small else np.zeros(n)
     # These chances put about eight rows of each rare category into every sample.
     chance = 8 * leverage * design.weights / design.weights.sum() * (outlyingness <= _TYPICAL)
     batch = None

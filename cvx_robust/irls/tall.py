@@ -12,8 +12,10 @@ from cvx_robust.numerics.order import least_size, quantile
 from cvx_robust.numerics.whitening import Basis
 from cvx_robust.problems.results import Answer
 from cvx_robust.problems.screening import Screen
+from cvx_robust.problems.terms import Term
 
 _ROUNDS = 6
+_FEW_KINKED, _FEW_SMOOTH = 8000, 16_000  # rows, up to which a sample does not repay its overhead
 
 
 def sample_size(n: int, p: int) -> int:
@@ -21,11 +23,12 @@ def sample_size(n: int, p: int) -> int:
     return int(0.8 * (n * p) ** (2 / 3)) + 40 * p
 
 
-def is_tall(rows: Rows) -> bool:
-    """Whether a sample is the quicker way."""
-    if rows.is_dask or rows.n <= 20_000:
+def is_tall(rows: Rows, term: Term) -> bool:
+    """Whether a sample is the quicker way. It tells less of an extreme quantile."""
+    if rows.is_dask or rows.n <= (_FEW_SMOOTH if term.softness else _FEW_KINKED):
         return rows.is_dask
-    return rows.n > 6 * sample_size(rows.n, rows.p) and not is_sparse(rows.X)
+    times = min(2 / math.sqrt(-term.low * term.high), 6)
+    return rows.n > times * sample_size(rows.n, rows.p) and not is_sparse(rows.X)
 
 
 def solve_tall(search: Search, start: Floats | None) -> Answer:

@@ -1,13 +1,15 @@
 """A whitened design Q = X·T that is never formed, which spares a copy of a large X."""
 
+from functools import cached_property
+
 import numpy as np
 
 from cvx_robust.numerics.arrays import Floats, Indices, Matrix
-from cvx_robust.numerics.linear import product, weighted_gram
+from cvx_robust.numerics.linear import product, row_sum, weighted_gram
 from cvx_robust.numerics.whitening import Basis, basis_of, whiten
 
 _LARGE = 1_000_000  # entries, from which a pass over X takes far longer than a call from Python
-_EVEN = 1e-6  # of the largest weight: with none smaller, no direction is nearly flat
+_EVEN = 1e-6  # of the largest curvature: a smaller one needs the rows whitened before the sum
 _BLOCK = 4096  # rows that are whitened at a time
 
 
@@ -20,7 +22,7 @@ class Implicit:
         self.X, self.transform, self.shape = X, T, (T.shape[1], len(X))
 
     def __matmul__(self, u: Floats) -> Floats:
-        return (u.T @ self.X @ self.transform).T
+        return self.transform.T @ row_sum(self.X, u)
 
     def __rmatmul__(self, b: Floats) -> Floats:
         return product(self.X, self.transform @ b)
@@ -29,11 +31,21 @@ class Implicit:
         """Qᵀ for these rows of X, as `ndarray.take` gives it."""
         return self.transform.T @ self.X[index].T
 
+    @cached_property
+    def squared_lengths(self) -> Floats:
+        """Those of the rows of Q."""
+        starts = range(0, len(self.X), _BLOCK)
+        parts = (self.transform.T @ self.X[start : start + _BLOCK].T for start in starts)
+        return np.concatenate([squared_lengths(part) for part in parts])
+
     def gram(self, weights: Floats) -> Floats:
         """Qᵀ·diag(weights)·Q."""
-        if weights.min() > _EVEN * weights.max():
-            return self.transform.T @ weighted_gram(self.X, weights) @ self.transform
-        used, gram = np.flatnonzero(weights), np.zeros((self.shape[0],) * 2)
+        if weights.min() >= 0:
+            gram = self.transform.T @ weighted_gram(self.X, weights) @ self.transform
+            curvatures = np.linalg.eigvalsh(gram)
+            if (curvatures > _EVEN * curvatures[-1:]).all():
+                return gram
+        used, gram = np.flatnonzero(weights != 0), np.zeros((self.shape[0],) * 2)
         for start in range(0, len(used), _BLOCK):
             index = used[start : start + _BLOCK]
             part = self.take(index)
@@ -46,4 +58,19 @@ def whiten_lazily(X: Matrix, weights: Floats | None) -> tuple[Basis, Matrix]:
     if X.size < _LARGE:
         return whiten(X, weights)
     basis = basis_of(X, weights)
-    return basis, Implicit(X, basis.T) if basis.is_benign(X) else basis.transposed(X)
+    return basis, deferred(basis, X)
+
+
+def deferred(basis: Basis, X: Matrix) -> Matrix:
+    """Qᵀ, which is `Implicit` where that loses neither time nor digits."""
+    return Implicit(X, basis.T) if X.size >= _LARGE and basis.is_benign(X) else basis.transposed(X)
+
+
+def formed(Qt: Matrix) -> Matrix:
+    """Qᵀ as a matrix."""
+    return Qt.transform.T @ Qt.X.T if isinstance(Qt, Implicit) else Qt
+
+
+def squared_lengths(Qt: Matrix) -> Floats:
+    """Those of the rows of a dense Q, which are N times their leverages."""
+    return Qt.squared_lengths if isinstance(Qt, Implicit) else np.einsum("ji,ji->i", Qt, Qt)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cvx_robust.numerics.arrays import Floats, Matrix
+from cvx_robust.numerics.implicit import deferred, formed
 from cvx_robust.numerics.order import spread_indices
 from cvx_robust.numerics.whitening import Basis, basis_of
 
@@ -28,14 +29,14 @@ def outlyingness(X: Floats) -> Floats:
 
 
 def whiten_bulk(X: Floats, weights: Floats | None, distance: Floats) -> tuple[Basis, Matrix]:
-    """As `whiten`, with wild rows pulled in, so that fits which drop them keep their precision."""
+    """As `whiten_lazily`, with wild rows pulled in, so that fits that drop them keep precision."""
     if distance.max() > _WILD:
         pulled_in = np.maximum(distance / _WILD, 1.0) ** -2
         weights = pulled_in if weights is None else weights * pulled_in
     basis = basis_of(X, weights)
     if distance.max() > _REMOTE:
         basis = _apart(basis, X, weights, X[distance > _REMOTE])
-    return basis, basis.transposed(X)
+    return basis, basis.transposed(X) if distance.max() > _WILD else deferred(basis, X)
 
 
 def _apart(basis: Basis, X: Floats, weights: Floats | None, remote: Floats) -> Basis:
@@ -68,7 +69,7 @@ class EqualRows(NamedTuple):
     """A whitened design with √weight folded into each row, and rows of weight zero left out."""
 
     basis: Basis
-    Qt: Floats
+    Qt: Matrix
     distance: Floats
     used: Any
     root_weights: Any
@@ -83,7 +84,7 @@ class EqualRows(NamedTuple):
         if weights is None:
             return cls(basis, Qt, distance, used, 1.0)
         root = np.sqrt(weights / weights.mean())
-        return cls(basis, Qt * root, distance, used, root)
+        return cls(basis, formed(Qt) * root, distance, used, root)
 
     def responses(self, Y: Floats) -> Floats:
         """A response, or one in each row of Y, to go with `Qt`."""

@@ -45,12 +45,36 @@ def product(X: Matrix, coef: Floats) -> Floats:
     if len(coef) >= _WIDE and type(X) is np.ndarray and 16 * np.count_nonzero(coef) < len(coef):
         support = np.flatnonzero(coef)
         return X[:, support].dot(coef[support])
-    tall = type(X) is np.ndarray and len(X) >= _BLAS_ROWS and X.shape[1] < 32
-    if not (tall and X.flags.c_contiguous):
+    if not _has_short_rows(X):
         return X.dot(coef)
     out = np.empty(len(X))
     _row_products(X, np.array(coef), out)
     return out
+
+
+def row_sum(X: Matrix, u: Floats) -> Floats:
+    """Xᵀu, the transpose of `product`."""
+    if u.ndim > 1 or not _has_short_rows(X):
+        return (u.T @ X).T
+    whole = len(X) - len(X) % 8
+    out = u[whole:] @ X[whole:]
+    _add_rows(X[:whole], u, out)
+    return out
+
+
+def _has_short_rows(X: Matrix) -> bool:
+    is_tall = type(X) is np.ndarray and len(X) >= _BLAS_ROWS
+    return is_tall and X.shape[1] < 32 and X.flags.c_contiguous
+
+
+@kernel
+def _add_rows(X: Floats, u: Floats, out: Floats) -> None:
+    for i in range(0, len(X), 8):  # eight at a time spare loads and stores of the sum
+        for j in range(len(out)):
+            total = 0.0
+            for k in range(8):
+                total += X[i + k, j] * u[i + k]
+            out[j] += total
 
 
 @kernel
