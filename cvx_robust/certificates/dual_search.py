@@ -10,7 +10,7 @@ import numpy as np
 from cvx_robust.certificates import checker
 from cvx_robust.certificates.checker import DualPoint, Frame, Loss
 from cvx_robust.certificates.softened import Descent, Softened
-from cvx_robust.certificates.yardstick import Yardstick
+from cvx_robust.certificates.yardstick import LEAST_WIDTH, Yardstick
 from cvx_robust.data.rows import Block, stack_rows, totals
 from cvx_robust.numerics import compensated
 from cvx_robust.numerics.arrays import Floats, Matrix, dense
@@ -93,7 +93,8 @@ class DualSearch:
         terms, p = [data, self.extra] if len(self.column) else [data], Qt.shape[0]
         sizes = np.abs(np.concatenate([near.y[near.row_weights() > 0], self.extra.target]))
         vertex = quantile(sizes, min(max(p - 0.5, 0.5) / len(sizes), 1 - 0.5 / len(sizes)))
-        floor = max(4 * self.yardstick.noise, _NARROWEST * self.yardstick.fine_scale, 1e-150)
+        yardstick = self.yardstick
+        floor = max(LEAST_WIDTH * yardstick.noise, _NARROWEST * yardstick.fine_scale, 1e-150)
         fine = floor if data.softness > 100 * floor else max(4 * vertex, floor)
         coarse = max(float(self.sizes[len(self.sizes) // 2]), 10 * fine)
         for first, farthest in ((fine, min(reach, 100 * fine + data.softness)), (coarse, reach)):

@@ -21,6 +21,7 @@ from cvx_robust.problems.results import Certificate
 from cvx_robust.problems.scales import NORMAL_MAD
 
 NOISE = 16 * EPS  # of its terms: the error that float64 coefficients may leave in a fitted value
+LEAST_WIDTH = 4  # times NOISE: the search softens no less, and so its rivals err by as much
 GROSS = 1e3  # robust scales, beyond which a row would dominate the objective's size
 
 MATERIAL = 1e-6  # the share of the objective that rounding may excuse
@@ -101,11 +102,12 @@ class Yardstick(NamedTuple):
         sizes = np.sort(sizes)[min(len(coef), len(y) // 2) :]
         spread, quartile = response_spread(y), _ranked(sizes, 0.25)
         # The best coefficients known carry their own error, unless an offset could hide real noise.
-        unit = NOISE if EPS * terms <= _NO_OFFSET * spread else _EXACT
+        unit = LEAST_WIDTH * NOISE if EPS * terms <= _NO_OFFSET * spread else _EXACT
         exact = quartile <= min(unit * terms, _CLEARLY_EXACT * spread)
         fine = 3 * quartile or NOISE * terms
         if exact:
-            others = _ranked(sizes[sizes > NOISE * terms], 0.25), _ranked(np.abs(y[y != 0]), 0.5)
+            missed = sizes[sizes > max(unit, NOISE) * terms]
+            others = _ranked(missed, 0.25), _ranked(np.abs(y[y != 0]), 0.5)
             fine = _FINEST * min(spread, *(size or spread for size in others))
         fine = fine or _LEAST
         below, above = loss(np.array([-fine, fine]))

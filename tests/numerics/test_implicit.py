@@ -63,7 +63,7 @@ def test_mm_fits_a_rare_category_and_far_rows_of_a_large_design(tall):
 
 @pytest.mark.parametrize("method", ["m", "s", "mm"])
 def test_a_fit_holds_one_copy_of_x(tall, method):
-    X, y = tall
+    X, y = (np.concatenate([part, part[::-1]]) for part in tall)  # so that samples count little
     cr.fit(X, y, method)  # compiles
     tracemalloc.start()
     cr.fit(X, y, method)

@@ -35,7 +35,7 @@ def test_the_pairs_agree_on_schusters_experiment(seed):
         assert cr.certify(problem, fast + np.array([0.2 * sigma, 0, 0])).status == "suboptimal"
 
 
-LOST_ON_OLD_SCS = {1067: "stops short", 2487: "calls it unbounded", 9141: "stops short"}
+LOST_ON_OLD_SCS = {1067: "stops short", 2487: "calls it unbounded"}
 
 
 @pytest.mark.parametrize("seed", [*range(1000, 1080), 2487, 3642, 4544, 6566, 8694, 9141])
