@@ -106,7 +106,8 @@ def quantile(seed: int) -> None:
         X, y = sample(n, p, seed)
         l1 = share * top_of(cr.Quantile(X, y, tau, l1=1.0))
         ours = warmed(partial(solved, cr.Quantile, X, y, tau, l1=l1))
-        problem, cap = cr.Quantile(X, y, tau, l1=l1), min(max(100 * ours.seconds, 2.0), CAP)
+        problem = cr.Quantile(X, y, tau, l1=l1)
+        cap = max(min(100 * ours.seconds, CAP), 12 * ours.seconds, 2.0)  # past the target of 10×
         assert cr.certify(problem, ours.answer.coef).optimal
         peers = [forked(partial(f, X, y, l1, tau), cap, n < 200) for f in (by_highs, by_sklearn)]
         peer = min(peers, key=lambda each: each.seconds)

@@ -10,13 +10,19 @@ from cvx_robust.data.rounding import coarse_step, mark_near_resolution, near_res
 from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.cautions import TINY
 from cvx_robust.estimators.estimates import Estimates
-from cvx_robust.numerics.arrays import Floats
+from cvx_robust.numerics.arrays import EPS, Floats
+from cvx_robust.numerics.order import least_size
 
 if TYPE_CHECKING:
     from cvx_robust.estimators.fit import Fit
     from cvx_robust.estimators.fits import Fits
 
 _DWARFED = 1e-5  # of the largest fitted value: a wider net than `hides_responses` casts
+_VISIBLE = 0.01  # of a response: an error that no one would take for rounding
+_CANCELLING = (
+    "its coefficients are huge and cancel, which leaves too few digits for the other rows, as when "
+    "a category's reference level holds only fill values. Replace fill values by NaN"
+)
 
 
 def mended(fit: "Fit") -> "Fit":
@@ -77,4 +83,13 @@ def _refined(fit: "Fit") -> "Fit":
     base, last = refined(fit.data.rows, fit.coef, refit)
     s_coef = None if last.s_coef is None else base + last.s_coef
     estimates = replace(last, method=fit.estimator, coef=base + last.coef, s_coef=s_coef)
+    if _cancels_beyond_digits(fit.data.rows, estimates.coef[0]):
+        estimates = replace(estimates, converged=np.array([False]), obstacle=_CANCELLING)
     return type(fit)(fit.data, estimates, cov=fit.cov_type)
+
+
+def _cancels_beyond_digits(rows: Rows, coef: Floats) -> bool:
+    """Whether rounding the coefficients shows in the fitted values of a tenth of the rows."""
+    X, y, _ = rows.sample(2000)
+    sizes = np.abs(y) + np.abs(X @ coef) + least_size(y)
+    return bool(np.mean(EPS * (abs(X) @ np.abs(coef)) > _VISIBLE * sizes) > 0.1)

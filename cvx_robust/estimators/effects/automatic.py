@@ -81,7 +81,7 @@ def fit_by_absorbing(data: Data, method: Any, cov: str) -> Fit | None:
     rest = rows.with_columns(dense(rows.X[:, others]))
     inner = replace(data, rows=rest, intercept=False, absorbed=tuple(factors))
     try:
-        panel, estimates, dormant, _ = solve(inner, method)
+        panel, estimates, dormant = solve(inner, method)
     except NoRowsLeft:
         return None
     connected = connected_sets(inner)

@@ -33,6 +33,11 @@ _VANISHED = 1e-11  # of a typical response: a scale that is on its way to zero
 _FAINT = 1e-4  # the weight of a dormant row in a start, which the others are to decide
 _EXACT = 16  # roundings: the scale that stands for that of an exact fit
 
+_LOST_DIGITS = (
+    "huge values that the effects should cancel have left too few digits. Replace fill values by "
+    "NaN, or subtract the offsets"
+)
+
 
 class Solution(NamedTuple):
     """The panel with its estimates, whose coefficients are its unknowns.
@@ -40,13 +45,11 @@ class Solution(NamedTuple):
     Attributes
     ----------
     dormant : the rows of the data that are in the fit, but not in its scale.
-    has_lost_digits : whether it is for rounding that the fit has not converged.
     """
 
     panel: Panel
     estimates: Estimates
     dormant: Indices
-    has_lost_digits: bool
 
 
 def obstacle(method: Any) -> Message | None:
@@ -74,9 +77,9 @@ def solve(data: Data, method: Any) -> Solution:
         found = _beside_dormant(panel, method, dormant) if len(dormant) else _fitted(panel, method)
     except NoRowsLeft:
         found, dormant = _fitted(panel, method), dormant[:0]
-    if has_lost_digits := panel.has_lost_digits(found.coef[0]):
-        found = replace(found, converged=np.array([False]))
-    return Solution(panel, replace(found, method=method), dormant, has_lost_digits)
+    if panel.has_lost_digits(found.coef[0]):
+        found = replace(found, converged=np.array([False]), obstacle=_LOST_DIGITS)
+    return Solution(panel, replace(found, method=method), dormant)
 
 
 def _panel(data: Data, method: Any) -> Panel:

@@ -55,7 +55,7 @@ class AbsorbedFit(Fit):
     """
 
     def __init__(self, source: Data, solution: Solution, cov: str) -> None:
-        panel, estimates, self.dormant, self.has_lost_digits = solution
+        panel, estimates, self.dormant = solution
         x, s_coef = estimates.coef[0], estimates.s_coef
         s_coef = None if s_coef is None else panel.slopes(s_coef[0])[None]
         estimates = replace(estimates, coef=panel.slopes(x)[None], s_coef=s_coef)

@@ -16,10 +16,6 @@ UNCONNECTED = (
     "arbitrary"
 )
 
-LOST_DIGITS = (
-    "huge values that the effects should cancel have left too few digits, so the fit cannot "
-    "converge: replace fill values by NaN, or subtract the offsets"
-)
 
 _LISTED = 5
 _SHORT = 15  # rows for each effect, under which a quantile loses a tenth of its own slope or more
@@ -54,8 +50,6 @@ def dormancy(n_copies: int, n_dormant: int) -> list[str]:
 
 def warn_of_effects(fit: "AbsorbedFit") -> None:
     """Of the regressors that the effects explain, and of a quantile in short groups."""
-    if fit.has_lost_digits:
-        warn(LOST_DIGITS, FitWarning)
     for sentence in _explained(fit):
         warn(sentence, CollinearityWarning)
     for sentence in _biased(fit):

@@ -91,13 +91,13 @@ def test_a_year_absorbs_a_regressors_fill_value(method, fill, years):
         np.testing.assert_allclose(fit.fitted, zeros.fitted, atol=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:.*(did not converge|is collinear|scale is 0)")
+@pytest.mark.filterwarnings("ignore:.*(is collinear|scale is 0)")
 @pytest.mark.parametrize("column", ["x", "y"])
 def test_digits_that_are_lost_deny_convergence(column):
     """The fill values are a sum of effects, but every level holds ordinary values too."""
     frame = panel(40, 6)
     frame[column] += 1e20 * (1.0 * (frame.firm < 20) - (frame.year < 2))
-    with pytest.warns(cr.FitWarning, match="too few digits"):
+    with pytest.warns(cr.ConvergenceWarning, match="too few digits"):
         assert not cr.fit(TWO_WAYS, data=frame, method="ols").converged
 
 
