@@ -47,7 +47,7 @@ def warn_unconverged(estimates: Estimates, remedies: str = "") -> None:
     """Tell the caller's caller how many of the fits did not converge."""
     failed, total = np.count_nonzero(~estimates.converged), len(estimates.converged)
     which = "the fit" if total == 1 else f"{failed} of {total} fits"
-    advice = estimates.obstacle or Message(f"{remedies}raise ", Keyword("max_iter"))
+    advice = estimates.cause or Message(f"{remedies}raise ", Keyword("max_iter"))
     warn(Message(f"{which} did not converge: ", advice), ConvergenceWarning)
 
 

@@ -65,7 +65,7 @@ class Estimates:
     s_coef : the S-estimate that gave the scale.
     step : the step to which the scale takes y as rounded, or 0.
     categories : those of the design, if the method has looked for them.
-    obstacle : what kept a fit from converging, if more iterations would not help.
+    cause : what kept a fit from converging, if more iterations would not help.
     """
 
     method: "Method"
@@ -81,7 +81,7 @@ class Estimates:
     s_coef: Floats | None = None
     step: Floats | None = None
     categories: list[Category] | None = None
-    obstacle: str = ""
+    cause: str = ""
 
     @classmethod
     def of_batch(
@@ -96,7 +96,7 @@ class Estimates:
 
     def put(self, index: int, single: "Estimates") -> None:
         """Overwrite the entries of one response."""
-        self.obstacle = self.obstacle or single.obstacle
+        self.cause = self.cause or single.cause
         for name in _PER_RESPONSE:
             if getattr(self, name) is not None and getattr(single, name) is not None:
                 getattr(self, name)[index] = getattr(single, name)[0]

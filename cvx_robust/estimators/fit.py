@@ -19,7 +19,7 @@ from cvx_robust.estimators.inference.dependence import Dependence, dependence_of
 from cvx_robust.estimators.inference.hypotheses import Wald, wald_test
 from cvx_robust.estimators.inference.publishing import Publishable
 from cvx_robust.estimators.inference.summary import summary
-from cvx_robust.estimators.mending import mended
+from cvx_robust.estimators.mending import checked_for_digits, mended
 from cvx_robust.estimators.noise import Noise
 from cvx_robust.estimators.weighting import Weighting
 from cvx_robust.numerics.arrays import Floats, Indices, Mask, Matrix
@@ -74,8 +74,9 @@ class Fit(Tabular, Publishable):
             from cvx_robust.estimators.effects.automatic import fit_by_absorbing
 
             if found := fit_by_absorbing(data, method, cov):
-                return found
-        return mended(Fit(data, method.estimate(data, data.responses()), cov=cov))
+                return checked_for_digits(found)
+        fit = Fit(data, method.estimate(data, data.responses()), cov=cov)
+        return checked_for_digits(mended(fit))
 
     @property
     def names(self) -> list[str]:

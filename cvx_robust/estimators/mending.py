@@ -18,10 +18,11 @@ if TYPE_CHECKING:
     from cvx_robust.estimators.fits import Fits
 
 _DWARFED = 1e-5  # of the largest fitted value: a wider net than `hides_responses` casts
-_VISIBLE = 0.01  # of a response: an error that no one would take for rounding
+_HUGE = 1e8  # times the least response: with no such coefficient, none cancels too far
+_VISIBLE = 0.25, 1e-6  # of the noise, and of a row's response: an error beyond both shows
 _CANCELLING = (
-    "its coefficients are huge and cancel, which leaves too few digits for the other rows, as when "
-    "a category's reference level holds only fill values. Replace fill values by NaN"
+    "huge coefficients cancel, which leaves too few digits for some rows, as when a category's "
+    "reference level holds only fill values. Replace fill values by NaN"
 )
 
 
@@ -34,6 +35,21 @@ def mended(fit: "Fit") -> "Fit":
     return _allowing_for_step(_precise(fit))
 
 
+def checked_for_digits(fit: "Fit") -> "Fit":
+    """The fit, which has not converged if rounding its coefficients shows in the residuals."""
+    rows, coef = fit.data.rows, fit.coef
+    if not rows.is_dask and np.abs(coef).max(initial=0.0) < _HUGE * least_size(rows.y):
+        return fit
+    X, y, _ = rows.sample(2000)
+    error, sizes = EPS * (abs(X) @ np.abs(coef)), np.abs(y - X @ coef)
+    noise = np.maximum(sizes, np.quantile(sizes, 0.75))
+    lost = (y != 0) & (error > _VISIBLE[0] * noise) & (error > _VISIBLE[1] * np.abs(y))
+    if np.count_nonzero(lost) > min(rows.p, len(y) // 20):  # a few far rows may lie on the fit
+        fit.converged = fit.estimates.converged[fit.index] = False
+        fit.estimates.cause = _CANCELLING
+    return fit
+
+
 def mend_each(fits: "Fits") -> None:
     """Mend the estimates of many responses in place."""
     data, Y, estimates = fits.data, fits.Y, fits.estimates
@@ -44,7 +60,7 @@ def mend_each(fits: "Fits") -> None:
     mark_near_resolution(data.undivided(Y), estimates.scale * data.typical_sigma(), suspect)
     for t in np.flatnonzero(suspect).tolist():
         fit = fits[t]
-        if (better := _allowing_for_step(_precise(fit))) is not fit:
+        if (better := checked_for_digits(_allowing_for_step(_precise(fit)))) is not fit:
             estimates.put(t, better.estimates)
 
 
@@ -83,13 +99,4 @@ def _refined(fit: "Fit") -> "Fit":
     base, last = refined(fit.data.rows, fit.coef, refit)
     s_coef = None if last.s_coef is None else base + last.s_coef
     estimates = replace(last, method=fit.estimator, coef=base + last.coef, s_coef=s_coef)
-    if _cancels_beyond_digits(fit.data.rows, estimates.coef[0]):
-        estimates = replace(estimates, converged=np.array([False]), obstacle=_CANCELLING)
     return type(fit)(fit.data, estimates, cov=fit.cov_type)
-
-
-def _cancels_beyond_digits(rows: Rows, coef: Floats) -> bool:
-    """Whether rounding the coefficients shows in the fitted values of a tenth of the rows."""
-    X, y, _ = rows.sample(2000)
-    sizes = np.abs(y) + np.abs(X @ coef) + least_size(y)
-    return bool(np.mean(EPS * (abs(X) @ np.abs(coef)) > _VISIBLE * sizes) > 0.1)

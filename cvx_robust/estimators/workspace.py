@@ -39,7 +39,7 @@ class Workspace:
 
     categories: list[Category] | None = None  # once a search has found them
     guess: Floats | None = None  # coefficients from which to descend, in place of a search
-    only_reweights = False  # so that an `Implicit` design will do
+    spares_memory = False  # set by methods for which an `Implicit` design will do
 
     def __init__(
         self, rows: Rows, Y: Floats, resistant: bool, max_iter: int | None, step: float = 0.0
@@ -57,7 +57,7 @@ class Workspace:
     @cached_property
     def design(self) -> Design:
         """The whitened rows. Many responses repay the cost of forming them."""
-        stays = self.only_reweights and len(self.Y) == 1
+        stays = self.spares_memory and len(self.Y) == 1
         return design_of(self._Qt if stays else formed(self._Qt), self.rows.weights)
 
     def least_squares(self, tame: bool = False) -> Batch:

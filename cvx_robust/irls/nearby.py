@@ -35,6 +35,7 @@ _SPARE_ROWS = 10  # for each coefficient: near rows beyond those, which hold the
 _REACH = 4.0  # in radii: a longer move has surely taken folded rows off their pieces
 _SAMPLE = 1024  # at least: rows from which the radius is taken
 _SPANNED = 1e-6  # of the rows' weight: the least curvature of a direction that they determine
+_MANY_ROWS = 20_000  # from which a new sample can beat all the rows, whitened already
 _FEW_COLUMNS = 50  # beyond which a penalised problem gains more by setting columns aside
 _SHRUNK = 1e4  # the fall of b² after which the folded rows carry too much of the old b's rounding
 _ON_FIT = 1e-12  # of the fit's size: residuals that say nothing of the radius
@@ -106,7 +107,7 @@ class Nearby:
             screen = _screen(rows, known.residuals, known.b, shape, width)
             near, Qt, radius = screen.near, screen.Qt, screen.radius
             block, b, status = Block(Qt.T, self.y[near], weights[near]), known.b.copy(), -1
-            if radius == math.inf and is_tall(self.rows, term):
+            if radius == math.inf and self.rows.n > _MANY_ROWS and is_tall(self.rows, term):
                 return None
             if screen.spans:
                 status = search.finish(Qt, block, b, screen.folded, _REACH * radius)

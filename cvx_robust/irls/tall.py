@@ -24,11 +24,15 @@ def sample_size(n: int, p: int) -> int:
 
 
 def is_tall(rows: Rows, term: Term) -> bool:
-    """Whether a sample is the quicker way. It tells less of an extreme quantile."""
-    if rows.is_dask or rows.n <= (_FEW_SMOOTH if term.softness else _FEW_KINKED):
+    """Whether a sample is the quicker way."""
+    few = _FEW_SMOOTH if term.softness else _FEW_KINKED
+    if rows.is_dask or rows.n <= few or is_sparse(rows.X):
         return rows.is_dask
-    times = min(2 / math.sqrt(-term.low * term.high), 6)
-    return rows.n > times * sample_size(rows.n, rows.p) and not is_sparse(rows.X)
+    # A sample says less of an extreme quantile, and of rows with uneven weights.
+    weights = rows.weights
+    evenness = 1.0 if weights is None else rows.total_weight**2 / (weights @ weights) / rows.n
+    worth = max(math.sqrt(-term.low * term.high * evenness), 0.5)
+    return worth * rows.n > max(few, 3 * sample_size(rows.n, rows.p))
 
 
 def solve_tall(search: Search, start: Floats | None) -> Answer:

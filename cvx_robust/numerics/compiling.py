@@ -125,8 +125,8 @@ class _Shielded(_Kernel):
 
 
 @typeof_impl.register(_Kernel)
-def _type_in_kernels(kernel: _Kernel, _: Any) -> Any:
-    return numba.typeof(kernel.part())
+def _type_in_kernels(callee: _Kernel, _: Any) -> Any:
+    return numba.typeof(callee.part())
 
 
 def _stamp(function: Callable[..., Any]) -> int:

@@ -9,7 +9,7 @@ from cvx_robust.numerics.linear import product, row_sum, weighted_gram
 from cvx_robust.numerics.whitening import Basis, basis_of, whiten
 
 _LARGE = 1_000_000  # entries, from which a pass over X takes far longer than a call from Python
-_EVEN = 1e-6  # of the largest curvature: a smaller one needs the rows whitened before the sum
+_CURVED = 1e-6  # of the largest curvature: a smaller one needs the rows whitened before the sum
 _BLOCK = 4096  # rows that are whitened at a time
 
 
@@ -43,7 +43,7 @@ class Implicit:
         if weights.min() >= 0:
             gram = self.transform.T @ weighted_gram(self.X, weights) @ self.transform
             curvatures = np.linalg.eigvalsh(gram)
-            if (curvatures > _EVEN * curvatures[-1:]).all():
+            if (curvatures > _CURVED * curvatures[-1:]).all():
                 return gram
         used, gram = np.flatnonzero(weights != 0), np.zeros((self.shape[0],) * 2)
         for start in range(0, len(used), _BLOCK):

@@ -32,19 +32,15 @@ ONCE_FALSE = [
     109267,
     201073,
     302692,
+    401937,
 ]
 CRASHES_OLD_SCIP = pytest.param(
     108792,
     marks=pytest.mark.xfail(pyscipopt.__version__.startswith("5."), run=False, reason="it crashes"),
 )
-GAP_AT_ROUNDING = pytest.param(
-    401937, marks=pytest.mark.xfail(strict=True, reason="a gap of 7e-28 is given as 6e-28")
-)
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(20_000, 20_080), *ONCE_FALSE, GAP_AT_ROUNDING, CRASHES_OLD_SCIP]
-)
+@pytest.mark.parametrize("seed", [*range(20_000, 20_080), *ONCE_FALSE, CRASHES_OLD_SCIP])
 def test_no_claim_is_false(seed):
     _, ending, why, description = stress.outcome(seed)
     assert ending != stress.FALSE, f"{description}: {why}"

@@ -78,7 +78,7 @@ def solve(data: Data, method: Any) -> Solution:
     except NoRowsLeft:
         found, dormant = _fitted(panel, method), dormant[:0]
     if panel.has_lost_digits(found.coef[0]):
-        found = replace(found, converged=np.array([False]), obstacle=_LOST_DIGITS)
+        found = replace(found, converged=np.array([False]), cause=_LOST_DIGITS)
     return Solution(panel, replace(found, method=method), dormant)
 
 

@@ -33,7 +33,7 @@ class S(RandomStarts):
             wider = MM(n_starts=self.n_starts, rng=self.rng, max_iter=self.max_iter)
             return replace(wider.estimate(data, Y), method=self)
         space = self.workspace(data, Y, resistant=True)
-        space.only_reweights = True
+        space.spares_memory = True
         batch = space.search(s_rule, self.rng, self.n_starts, TOL)
         estimates = space.estimates(self, Score(S_LOSS), {"loss": S_LOSS}, batch)
         estimates.s_coef = estimates.coef
@@ -61,7 +61,7 @@ class MM(RandomStarts):
             remedy = Message("use ", Keyword("method", "="), f"'m' for {loss.name!r}")
             raise ValueError(Message("'mm' needs a redescending loss: ", remedy))
         space = self.workspace(data, Y, resistant=True)
-        space.only_reweights = True
+        space.spares_memory = True
         batch = s_start(space, self.rng, self.n_starts)
         s_coef = space.coef(batch)
         n = data.rows.n_observations

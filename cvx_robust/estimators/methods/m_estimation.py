@@ -137,7 +137,7 @@ class M(Penalised, RandomStarts):
             start = "lad" if is_sparse(data.rows.X) else "s"
         name = start if isinstance(start, str) else None
         space = self.workspace(data, Y, resistant=name == "s" or not loss.convex)
-        space.only_reweights = True
+        space.spares_memory = True
         if name == "s":
             batch = s_start(space, self.rng, self.n_starts)
             batch.state[..., SCALE] = 0.0
