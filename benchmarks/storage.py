@@ -39,11 +39,9 @@ def machine() -> str:
     ]
     processor = models[0].split(": ")[1] if models else platform.machine()
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
-    blas = next(
-        f"{pool['internal_api']} on {pool['num_threads']} threads"
-        for pool in threadpool_info()
-        if pool["user_api"] == "blas"
-    )
+    pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+    pool = max(pools, key=lambda pool: pool["num_threads"])  # SCS brings a serial one
+    blas = f"{pool['internal_api']} on {pool['num_threads']} threads"
     versions = [f"Python {platform.python_version()} with {blas}"]
     for package in _PACKAGES.split():
         with contextlib.suppress(metadata.PackageNotFoundError):

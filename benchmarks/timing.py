@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 # Repeat for at least ENOUGH seconds, and RUNS times unless that takes over LONG seconds.
-ENOUGH, RUNS, LONG = 0.1, 3, 1.5
+# ENOUGH outlasts the tenth of a second for which BLAS's new threads spin in a forked process.
+ENOUGH, RUNS, LONG = 0.3, 3, 1.5
 
 
 @dataclass

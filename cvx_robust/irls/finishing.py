@@ -16,7 +16,7 @@ from cvx_robust.irls.newton import (
 from cvx_robust.irls.penalised import NO_PENALTY, appended, snapped, table_of
 from cvx_robust.numerics.arrays import EPS, Floats, Matrix, is_sparse
 from cvx_robust.numerics.linear import dot, suits_kernels
-from cvx_robust.numerics.order import UNWEIGHTED, least_size
+from cvx_robust.numerics.order import UNWEIGHTED, least_size, quantile
 from cvx_robust.numerics.whitening import Basis
 from cvx_robust.problems.anchoring import penalty_weight, whiten_problem
 from cvx_robust.problems.formulations import ConvexProblem
@@ -30,6 +30,7 @@ WILD = -1  # a status: the basis is blind to rows that outweigh all others
 
 _FRAGILE = 1e7  # the cancellation from which rounding the coefficients may matter
 _REACH = 4.0  # in radii: a longer move has surely taken folded rows off their pieces
+_ROUGH_STEPS = 3
 _SCREEN_FROM = 1500  # rows from which a round of screening repays its overhead
 
 
@@ -49,7 +50,11 @@ class Search:
             weight = penalty_weight(self.problem, block)
             term = penalty.term()._replace(weight=1 / self.term.weight)  # the data's is then 1
             self.extra = term.in_coordinates(basis.T, weight)[0]
-        return basis, Qt, np.zeros(Qt.shape[0]) if start is None else basis.coordinates(start)
+        if start is not None:
+            return basis, Qt, basis.coordinates(start)
+        if suits_kernels(Qt) or is_sparse(Qt) or self.anchored or len(block.y) < 2 * len(Qt):
+            return basis, Qt, np.zeros(Qt.shape[0])
+        return basis, Qt, _rough_start(Qt, block, self.term.softness)
 
     def answer(self, basis: Basis, b: Floats, status: int) -> Answer:
         """The result, in the user's coefficients."""
@@ -143,6 +148,17 @@ class Search:
             widening = 3.0 if status == OUT_OF_REACH else 1.5 if screen.by_leverage else 1.0
             screen = screen._replace(radius=widening * screen.radius, by_leverage=not is_sparse(Qt))
         return OUT_OF_STEPS, residuals
+
+
+def _rough_start(Qt: Floats, block: Block, softness: float) -> Floats:
+    """Steps on clipped residuals. Q is whitened, so they spare Newton's first Gram matrices."""
+    b, weights = np.zeros(len(Qt)), block.row_weights()
+    for _ in range(_ROUGH_STEPS):
+        r = block.y - b @ Qt
+        limit = max(2 * quantile(np.abs(r), 0.5, block.weights), softness)
+        clipped = r.clip(-limit, limit)
+        b += Qt @ (weights * clipped) / (weights @ (clipped == r))
+    return b
 
 
 def _moved(folded: Floats, move: Floats) -> Floats:

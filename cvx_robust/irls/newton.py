@@ -146,7 +146,8 @@ def _minimise(
     table, b = work.table, work.b
     steps, width, size = start
     soften(table, width)
-    afresh, settled, slack = bool(np.True_), False, _LEAST_SLACK
+    afresh = opening or not work.softness  # a new width leaves soft rows as they were
+    settled, slack = False, _LEAST_SLACK
     while True:
         n_free, terms, curvature = linearise(table, predict)
         step.moments(table[DUAL], work.descent)
