@@ -8,7 +8,7 @@ import sys
 import time
 import warnings
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from fractions import Fraction
 
 import numpy as np
@@ -159,10 +159,22 @@ def reported(seed):
     return f"{kind}: {ending}", seconds
 
 
+def surviving(seeds):
+    """The outcomes. If a solver takes its process down, the seeds are halved to find out which."""
+    try:
+        with ProcessPoolExecutor() as pool:
+            return list(pool.map(reported, seeds, chunksize=10))
+    except BrokenExecutor:
+        if len(seeds) > 1:
+            return surviving(seeds[::2]) + surviving(seeds[1::2])
+        print(seeds[0], "crashed", flush=True)
+        return [("any: crashed", 0.0)]
+
+
 if __name__ == "__main__":
     count, first = [*map(int, sys.argv[1:]), *(10_000, 0)[len(sys.argv) - 1 :]]
-    with ProcessPoolExecutor() as pool:
-        outcomes = list(pool.map(reported, range(first, first + count), chunksize=10))
+    seeds = range(first, first + count)
+    outcomes = [each for i in range(0, count, 500) for each in surviving(seeds[i : i + 500])]
     endings = Counter(ending for ending, _ in outcomes)
     print(*(f"{ending}: {count}" for ending, count in sorted(endings.items())), sep="\n")
     print(f"slowest {max(seconds for _, seconds in outcomes):.1f} s")
