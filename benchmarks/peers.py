@@ -25,10 +25,6 @@ class Work(NamedTuple):
     def cell_target(self) -> float:
         return 2 if self.convex else 5
 
-    @property
-    def mean_target(self) -> float:
-        return 5 if self.peers is rivals.QUANTILE else 10
-
 
 def _solved(title: str, problem_of: Callable, peers: list[Peer]) -> Work:
     return Work(

@@ -9,6 +9,7 @@ from benchmarks.cases import SHAPES
 from benchmarks.peers import WORKS, cells, standing
 from benchmarks.timing import duration, figure
 
+_MEAN_TARGET = 10
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#000000")
 
 
@@ -72,7 +73,7 @@ def means(rows: dict[str, dict]) -> str:
             work, mean = WORKS[key], geometric_mean(result.ratio for result in results)
             shown = f"{'> ' * any(result.at_least for result in results)}{figure(mean)}×"
             missed = sum(bool(cell_columns(cell)[-1]) for cell in group)
-            target = f"{work.mean_target}×" + " **missed**" * (mean < work.mean_target)
+            target = f"{_MEAN_TARGET}×" + " **missed**" * (mean < _MEAN_TARGET)
             lines.append([work.title, shown, target, str(len(results)), str(missed)])
     return table(["Work", "Geometric mean", "Target", "Cells compared", "Cells that miss"], lines)
 

@@ -198,6 +198,10 @@ HUBER_PROPOSAL2 = [
     Peer("statsmodels", "RLM", _with(statsmodels_huber, "proposal2"), takes_weights=False),
 ]
 _LTS = "robustbase::ltsReg(regressors, y, mcd = FALSE)$raw.coefficients"
-_MM = "robustbase::lmrob.fit(X, y, robustbase::lmrob.control(cov = 'none'))$init.S$coefficients"
+# Where its S-estimate does not converge, lmrob stops there and returns that.
+_MM = (
+    "{fit <- robustbase::lmrob.fit(X, y, robustbase::lmrob.control(cov = 'none')); "
+    "(if (is.null(fit$init.S)) fit else fit$init.S)$coefficients}"
+)
 LTS = [Peer("robustbase", "ltsReg", _LTS, takes_weights=False)]
 MM = [Peer("robustbase", "lmrob", _MM, takes_weights=False)]
