@@ -13,6 +13,7 @@ from typing import Any
 
 _TINY = 20_000  # entries of X, on which BLAS starts no threads anyway
 _LONG = 5e8  # operations in one Gram matrix, which then repays its threads
+_WIDE = 500  # columns, from which each block of that matrix's rows outlasts a time slice
 _LIMITING = threading.Lock()
 
 
@@ -31,7 +32,7 @@ def one_thread() -> Iterator[None]:
 
 def threads_for(n: int, p: int) -> AbstractContextManager[None]:
     """The limit that suits work on an N×p design."""
-    return one_thread() if n * p > _TINY and (n * p * p < _LONG or p < 100) else nullcontext()
+    return one_thread() if n * p > _TINY and (n * p * p < _LONG or p < _WIDE) else nullcontext()
 
 
 @functools.cache
