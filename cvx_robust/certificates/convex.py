@@ -146,9 +146,13 @@ class Trial:
         return Allowance(bulk, rounding, rounding * self.yardstick.well_scaled)
 
 
+def _moved(move: Floats, block: Block) -> Floats:
+    """X·move, in compensated arithmetic."""
+    return compensated.residuals(block.X, np.zeros(len(block.y)), -move)
+
+
 def _slope_along(move: Floats, block: Block, u: Floats) -> float:
-    moved = compensated.residuals(block.X, np.zeros(len(u)), -move)
-    return float((block.row_weights() * u) @ moved)
+    return float((block.row_weights() * u) @ _moved(move, block))
 
 
 def _measure(
@@ -163,7 +167,7 @@ def _measure(
 ) -> tuple[float, Allowance]:
     """How far `move` takes a block's fitted values, and the block's allowance."""
     weights = block.row_weights()
-    moved = -compensated.residuals(block.X, np.zeros(len(r)), move) if move.any() else 0 * r
+    moved = _moved(move, block) if move.any() else 0 * r
     bulk = yardstick.bulk(textbook, weights, r - moved)
     largest = np.abs(moved[weights > 0]).max(initial=0.0)
     return largest, yardstick.allowance(bulk, loss, coef, block, r, u)

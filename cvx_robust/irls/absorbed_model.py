@@ -17,9 +17,7 @@ from cvx_robust.irls.loop import Ending, reweight
 from cvx_robust.numerics.absorbed import Absorbed, sorted_by
 from cvx_robust.numerics.arrays import EPS, Floats, Indices
 from cvx_robust.numerics.compiling import kernel
-from cvx_robust.numerics.loss_formulas import HUBER, LP, SKIP, TUKEY, Constants, tukey
-from cvx_robust.numerics.loss_formulas import huber as huber
-from cvx_robust.numerics.loss_formulas import skip as skip
+from cvx_robust.numerics.loss_formulas import HUBER, LP, SKIP, TUKEY, Constants, huber, skip, tukey
 from cvx_robust.numerics.loss_formulas import unit_terms as terms
 from cvx_robust.numerics.order import UNWEIGHTED
 from cvx_robust.problems.program import typical

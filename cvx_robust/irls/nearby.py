@@ -23,6 +23,7 @@ from cvx_robust.irls.newton import OPTIMAL, OUT_OF_STEPS
 from cvx_robust.irls.tall import is_tall
 from cvx_robust.numerics.arrays import Floats, Indices
 from cvx_robust.numerics.compiling import allocating_kernel
+from cvx_robust.numerics.implicit import squared_lengths
 from cvx_robust.numerics.linear import add_gram, clip, dot, factorise, moments
 from cvx_robust.numerics.order import order_statistics
 from cvx_robust.problems.formulations import ConvexProblem
@@ -70,7 +71,7 @@ class Nearby:
         self.search = Search(problem, max_iter or step_limit(self.rows.p))
         self.basis, Qt, _ = self.search.set_up(self.rows.whole(), coef)
         self.Qt, self.y = np.ascontiguousarray(Qt), np.array(self.rows.y)
-        self.stretch = np.sqrt(np.einsum("ji,ji->i", Qt, Qt) / max(len(Qt), 1))
+        self.stretch = np.sqrt(squared_lengths(Qt) / max(len(Qt), 1))
         self.last = self.at(coef)
 
     @staticmethod

@@ -8,6 +8,7 @@ from cvx_robust.data.rows import Block, Rows, stack
 from cvx_robust.data.sampling import spanning_sample
 from cvx_robust.irls.finishing import NOTHING_FOLDED, WILD, Search
 from cvx_robust.numerics.arrays import EPS, Floats, is_sparse
+from cvx_robust.numerics.implicit import squared_lengths
 from cvx_robust.numerics.order import least_size, quantile
 from cvx_robust.numerics.whitening import Basis
 from cvx_robust.problems.results import Answer
@@ -63,7 +64,7 @@ def _pilot(search: Search, sample: Block, start: Floats | None) -> tuple[Screen,
         search.finish(Qt, sample, b)
     else:
         search.newton(Qt, sample, b, enough=int(2 * share * len(sample.y)))
-    by_leverage = bool(np.einsum("ji,ji->i", Qt, Qt).max(initial=0.0) > 3 * len(b) + 30)
+    by_leverage = bool(squared_lengths(Qt).max(initial=0.0) > 3 * len(b) + 30)
     sizes = np.abs(sample.y - b @ Qt)
     rounding = 64 * EPS * basis.cancellation * math.hypot(*b, least_size(sample.y))
     untied = sizes[sizes > rounding]

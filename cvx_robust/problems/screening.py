@@ -20,6 +20,7 @@ import numpy as np
 from cvx_robust.data.rows import Block, Rows, stack, take_rows
 from cvx_robust.numerics.arrays import Floats, Indices, Mask, Matrix
 from cvx_robust.numerics.compiling import allocating_kernel
+from cvx_robust.numerics.implicit import squared_lengths
 from cvx_robust.numerics.linear import clip, weighted_gram
 from cvx_robust.numerics.whitening import Basis
 from cvx_robust.problems.terms import DualRange
@@ -74,7 +75,7 @@ class Screen(NamedTuple):
     def _stretch(self, Qt: Floats) -> Floats:
         if not self.by_leverage:
             return _SAME_FOR_ALL
-        return np.sqrt(np.einsum("ji,ji->i", Qt, Qt) / len(Qt))
+        return np.sqrt(squared_lengths(Qt) / len(Qt))
 
     def _fold_block(self, block: Block, residuals: Floats) -> tuple[Block, Floats, Floats]:
         X = self.coordinates(block.X).T if self._transforms() else block.X
@@ -104,7 +105,7 @@ class Screen(NamedTuple):
 
 def outweighing(block: Block, Qt: Floats, total_weight: float) -> Mask:
     """The rows that are far longer, in these coordinates, than all rows together should be."""
-    squares = np.einsum("ji,ji->i", Qt, Qt)
+    squares = squared_lengths(Qt)
     return (squares if block.weights is None else squares * block.weights) > _WILD * total_weight
 
 

@@ -21,7 +21,7 @@ from cvx_robust.data.rows import Rows
 from cvx_robust.estimators.cautions import FitWarning, cautions_of
 from cvx_robust.estimators.data import Data
 from cvx_robust.estimators.effects import notes
-from cvx_robust.estimators.effects.dormant import on_active_rows
+from cvx_robust.estimators.effects.dormant import on_active_rows, without
 from cvx_robust.estimators.effects.estimation import Solution, solve
 from cvx_robust.estimators.effects.panel import Panel, connected_sets, normalised
 from cvx_robust.estimators.estimates import Estimates, Score
@@ -310,13 +310,9 @@ def _within(source: Data, rows: Rows, is_aside: Mask, mean_weight: float) -> Dat
     given, first = source.rows, int(source.intercept)
     weights, counts, unit = given.weights, given.counts, 1.0
     if is_aside.any():
-        weights, counts, unit = (
-            given.whole().row_weights(),
-            given.sample_counts(given.n),
-            mean_weight,
-        )
-        weights[is_aside] = counts[is_aside] = 0.0
-        weights = counts if given.weights is given.counts else weights / unit
+        kept, unit = without(source, is_aside).rows, mean_weight
+        counts = kept.counts
+        weights = counts if given.weights is given.counts else kept.whole().row_weights() / unit
     terms = source.terms and {k: [j - first for j in own] for k, own in source.terms.items()}
     data = replace(source, rows=Rows(rows.X, rows.y, weights, counts), intercept=False, terms=terms)
     data.given_names = source.names[first:]

@@ -72,8 +72,7 @@ def _warn(fits: Quantiles) -> None:
 
 
 def _checked(tau: Any) -> Floats:
-    given = (each.item() if isinstance(each, np.generic) else each for each in tau)
-    taus = [_as_meant(number_in(each, "tau", 0.0, 1.0)) for each in given]
+    taus = [_as_meant(number_in(each, "tau", 0.0, 1.0)) for each in tau]
     if not taus:
         raise ValueError(Message(Keyword("tau"), " is an empty list"))
     if repeated := [each for k, each in enumerate(taus) if each in taus[:k]]:

@@ -15,6 +15,7 @@ from cvx_robust.estimators.inference.diagnostics import durbin_watson_statistic,
 from cvx_robust.estimators.selection.terms import Model, Pool
 from cvx_robust.numerics.arrays import Floats, Mask
 from cvx_robust.numerics.distances import robust_distances
+from cvx_robust.numerics.implicit import squared_lengths
 from cvx_robust.numerics.whitening import basis_of
 
 _FAR = 1.25  # times the 97.5% point of the robust distances
@@ -201,7 +202,7 @@ def _unvouched(fit: Fit, given: Floats, far: Mask) -> Mask:
     for _ in range(_ADMISSIONS):
         Qt, total = basis_of(rows.X, weights).transposed(rows.X), weights.sum()
         r = r - Qt.T @ (Qt @ (weights * r)) / total
-        leverage = np.einsum("ji,ji->i", Qt, Qt) / total
+        leverage = squared_lengths(Qt) / total
         limit = fit.cutoff * _scale(fit)
         admitted = far & (leverage <= _MAX_LEVERAGE) & (np.abs(r) <= limit)
         if not admitted.any():
